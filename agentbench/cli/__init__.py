@@ -1,0 +1,1 @@
+"""One thin file a command. Each imports what it needs only when it runs."""

@@ -1,0 +1,104 @@
+"""Prompts as runs of block ids.
+
+An id stands for a block and everything before it, as in a prefix cache. Ids are handed out in
+strands: consecutive ids for consecutive blocks. A prompt always enters a strand at its first id,
+so each run is the beginning of one strand, and two runs overlap only if they start alike. The
+cache model and the prompt builder rely on that.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Runs = tuple[tuple[int, int], ...]  # (first id, count)
+
+
+def count_blocks(runs: Runs) -> int:
+    return sum(count for _, count in runs)
+
+
+def shared_blocks(a: Runs, b: Runs) -> int:
+    """The length of the common prefix."""
+    shared = 0
+    for (first_a, count_a), (first_b, count_b) in zip(a, b, strict=False):
+        if first_a != first_b:
+            break
+        shared += min(count_a, count_b)
+        if count_a != count_b:
+            break
+    return shared
+
+
+def first_blocks(runs: Runs, blocks: int) -> Runs:
+    kept = []
+    for first, count in runs:
+        if blocks <= 0:
+            break
+        kept.append((first, min(count, blocks)))
+        blocks -= count
+    return tuple(kept)
+
+
+@dataclass(slots=True)
+class _Strand:
+    first: int
+    end: int  # one past the last id set aside for it
+    keys: list[int]
+
+
+class BlockIndex:
+    """Turns lists of block keys (a trace's hashes, or hashes of text) into runs, numbered from 1.
+
+    `room` sets ids aside for each strand to grow into, so that conversations which take turns
+    still get long runs.
+    """
+
+    def __init__(self, room: int = 0) -> None:
+        self._room = room
+        self._next_id = 1
+        self._strands: dict[tuple[int, int], _Strand] = {}  # by (id before it, its first key)
+
+    def __len__(self) -> int:
+        return len(self._strands)
+
+    def runs(self, keys: list[int]) -> Runs:
+        runs: list[tuple[int, int]] = []
+        position = previous_id = 0
+        while position < len(keys) and (strand := self._strands.get((previous_id, keys[position]))):
+            count = _common_length(strand.keys, keys[position : position + len(strand.keys)])
+            position += count
+            previous_id = strand.first + count - 1
+            if (
+                count == len(strand.keys)
+                and position < len(keys)
+                and (previous_id, keys[position]) not in self._strands
+                and self._extend(strand, keys[position:])
+            ):
+                return (*runs, (strand.first, len(strand.keys)))
+            runs.append((strand.first, count))
+        if rest := keys[position:]:
+            strand = _Strand(self._next_id, self._next_id + max(len(rest), self._room), rest)
+            self._strands[previous_id, rest[0]] = strand
+            self._next_id = strand.end
+            runs.append((strand.first, len(rest)))
+        return tuple(runs)
+
+    def keep_only(self, wanted: Callable[[int], bool]) -> None:
+        """Forget the strands whose first id is not wanted. Their ids are never used again."""
+        self._strands = {key: strand for key, strand in self._strands.items() if wanted(strand.first)}
+
+    def _extend(self, strand: _Strand, keys: list[int]) -> bool:
+        end = strand.first + len(strand.keys) + len(keys)
+        if end > strand.end:
+            if strand.end != self._next_id:
+                return False
+            strand.end = self._next_id = end
+        strand.keys += keys
+        return True
+
+
+def _common_length(a: list[int], b: list[int]) -> int:
+    if a == b:
+        return len(a)
+    # Comparing slices in C, a dozen times, beats one pass in Python.
+    return bisect_left(range(min(len(a), len(b))), True, key=lambda i: a[: i + 1] != b[: i + 1])

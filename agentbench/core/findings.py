@@ -1,0 +1,44 @@
+"""The closed list of findings. Each message says what was seen; the remedy stands here."""
+
+from typing import Literal
+
+import msgspec
+
+Level = Literal["error", "warning", "unknown"]
+
+REMEDIES = {
+    "unfinished": "Run the point again.",
+    "launch-failed": "Read the logs in the point's folder.",
+    "process-died": "Read its log in the point's folder, then run the point again.",
+    "warmup-failed": "Mend the server, or raise warmup-stall-s if it is only slow.",
+    "no-requests": "Raise --duration, or find out why the server does not answer.",
+    "requests-failed": "The errors are in requests.jsonl.",
+    "requests-overflowed": "Set max-context-tokens in the scenario, a little below the server's limit.",
+    "requests-cut": "Latencies leave them out, so the tail looks better than it is. Raise grace-s.",
+    "requests-short": "Check that the server honours ignore_eos and has room for the output.",
+    "usage-missing": "Use a server that honours stream_options.include_usage.",
+    "few-samples": "Raise --duration.",
+    "token-drift": "The chat template adds tokens to each message, which shows most in short prompts.",
+    "text-unmeasured": "Let /tokenize through to the server for exact prompt sizes.",
+    "traces-left-out": "Compare only with runs at the same limit, or raise the server's.",
+    "client-bound": "Give agentbench an idle core of its own.",
+    "scrapes-missed": "The timeline in server.jsonl has gaps.",
+    "cache-unknown": "Cache shares need vllm:prompt_tokens_by_source in /metrics, at both window edges.",
+    "counters-differ": "Other traffic, or a restart, would distort the figures. Use the server alone.",
+    "label-contradicted": "Correct the flag, or the server.",
+    "label-unconfirmed": "A server confirms its settings when started with VLLM_SERVER_DEV_MODE=1.",
+    "acceptance-not-golden": "Use the golden length, or give your own curves with --golden.",
+    "acceptance-no-curve": "Compare only with runs at the same length.",
+    "acceptance-mismatch": "Check that the engine applies synthetic acceptance with this method.",
+    "acceptance-unknown": "Measured acceptance needs vllm:spec_decode_* in /metrics.",
+}
+
+
+class Finding(msgspec.Struct, frozen=True):
+    code: str
+    level: Level
+    message: str
+
+
+def finding(code: str, level: Level, seen: str) -> Finding:
+    return Finding(code, level, f"{seen} {REMEDIES[code]}")

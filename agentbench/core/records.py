@@ -1,0 +1,155 @@
+"""The raw records of a run folder, format 1.
+
+Stored folders must open in every later release: add a field only with a default, and never rename,
+remove or redefine one. Times are seconds since the point began.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from agentbench.core.blocks import Runs
+from agentbench.core.point import Point
+from agentbench.core.scenario import Scenario
+
+FORMAT = 1
+
+Phase = Literal["primer", "warmup", "measure"]
+Status = Literal["ok", "short", "overflow", "failed", "cut"]
+Mark = Literal["open", "drained"]
+AbortReason = Literal["launch", "warmup", "failures", "interrupted", "error"]
+
+
+class TraceSet(msgspec.Struct, frozen=True, kw_only=True):
+    """Which of the traces a point replays, given the server's context limit."""
+
+    source: str
+    fingerprint: str
+    found: int
+    used: int
+    left_out: int
+    stopped: int
+    max_context_tokens: int | None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """point.json"""
+
+    format: int
+    simulated: bool
+    started_at: str
+    point: Point
+    scenario: Scenario
+    seed: int
+    nonce: str
+    url: str
+    versions: dict[str, str | None]
+    commands: list[list[str]]
+    env: dict[str, str] = {}  # the variables that we set for the servers
+    profile: dict[str, float | int | bool] | None = None  # the simulator's costs
+    traces: TraceSet | None = None  # None until the server has told its context limit
+    text_measured: bool | None = None  # whether the server's tokenizer sized the prompt text
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A line of requests.jsonl"""
+
+    lane: int
+    play: int
+    trace: str
+    stream: str
+    turn: int
+    phase: Phase
+    status: Status
+    start_s: float
+    end_s: float
+    ttft_s: float | None
+    e2e_s: float | None
+    send_lag_s: float
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    finish_reason: str | None
+    error: str | None
+    planned_input_tokens: int
+    planned_output_tokens: int
+    ideal_tokens: int
+    blocks: Runs
+
+
+class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A line of server.jsonl: one reading of /metrics, or why there was none."""
+
+    t_s: float
+    source: str
+    values: dict[str, float]
+    mark: Mark | None = None
+    error: str | None = None
+
+
+class Account(msgspec.Struct, frozen=True, kw_only=True):
+    """What a server says of itself. None means that it does not say."""
+
+    model: str
+    simulated: bool = False
+    version: str | None = None
+    max_model_len: int | None = None
+    tp: int | None = None
+    dp: int | None = None
+    pp: int | None = None
+    dcp: int | None = None
+    pcp: int | None = None
+    expert_parallel: bool | None = None
+    offload: str | None = None  # our name for the connector, or its own where we have none
+    dram_gb: float | None = None
+    lazy_offload: bool | None = None
+    prefix_caching: bool | None = None
+    block_tokens: int | None = None
+    gpu_kv_tokens: int | None = None
+    spec_method: str | None = None
+    draft_model: str | None = None
+    draft_sample_method: str | None = None
+    draft_tokens: int | None = None  # 0 without speculation
+    synthetic: bool | None = None
+    acceptance_length: float | None = None
+
+
+class _Event(msgspec.Struct, frozen=True, tag_field="event"):
+    t_s: float
+
+
+class ServerEvent(_Event, frozen=True, tag="server"):
+    account: Account
+
+
+class WindowEvent(_Event, frozen=True, tag="window"):
+    """The measured window opens at t_s."""
+
+    end_s: float
+
+
+class ClientEvent(_Event, frozen=True, tag="client"):
+    """Since the last such event: CPU time used, and how late each tick of the event loop came."""
+
+    elapsed_s: float
+    cpu_s: float
+    tick_s: float
+    lags_us: list[int]
+
+
+class ExitEvent(_Event, frozen=True, tag="exit"):
+    process: str
+    status: int
+    expected: bool
+
+
+class AbortEvent(_Event, frozen=True, tag="abort"):
+    reason: AbortReason
+    message: str
+
+
+class EndEvent(_Event, frozen=True, tag="end"):
+    """Without this marker the point is unfinished."""
+
+
+Event = ServerEvent | WindowEvent | ClientEvent | ExitEvent | AbortEvent | EndEvent

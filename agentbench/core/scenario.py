@@ -1,0 +1,41 @@
+"""How to replay. The fields are the keys of a scenario file; docs/scenarios.md explains each."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+MAX_SECONDS = 30 * 86_400
+
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+PositiveSeconds = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1, le=10**8)]
+
+
+class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    name: str = ""
+    traces: str | None = None
+    max_traces: Count | None = None
+    max_turns: Count | None = None
+    max_context_tokens: Count | None = None
+    over_long: Literal["leave-out", "stop"] = "leave-out"
+    shrink_tokens: Count = 1
+    shrink_pauses: Annotated[float, Meta(ge=1, le=1e9)] = 1.0
+    output_tokens: Count | None = None
+
+    duration_s: PositiveSeconds = 3600.0
+    grace_s: Seconds = 30.0
+    start_range: tuple[Fraction, Fraction] = (0.25, 0.75)
+    warmup_requests: Annotated[int, Meta(ge=0, le=1000)] = 10
+    warmup_stall_s: PositiveSeconds = 1800.0
+    system_idle_cap_s: Seconds | None = 10.0
+    tree_idle_cap_s: Seconds | None = 300.0
+    pause_cap_s: Seconds | None = None
+
+    max_failed_share: Fraction = 0.10
+    max_overflow_share: Fraction = 0.01
+
+    def __post_init__(self) -> None:
+        if self.start_range[0] > self.start_range[1]:
+            raise ValueError("start-range must give its lower end first")

@@ -1,0 +1,1 @@
+"""Takes points through launch, replay and verdict."""

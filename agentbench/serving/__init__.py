@@ -1,0 +1,1 @@
+"""Launch commands, server processes, and reading a live server."""

@@ -1,0 +1,1 @@
+"""An engine and cache model, and its vLLM-shaped HTTP front."""

@@ -1,0 +1,1 @@
+"""Trace formats, the generator and prompt text."""
