@@ -1,0 +1,110 @@
+"""Finds and loads a scenario's traces, and picks those that fit a server."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from agentbench.core.errors import InputError
+from agentbench.core.records import TraceSet
+from agentbench.core.scenario import Scenario
+from agentbench.workload.assemble import assemble
+from agentbench.workload.generator import generate
+from agentbench.workload.trace import Trace
+from agentbench.workload.weka import read_weka
+
+HUB = "hf://"
+
+
+def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
+    recordings = generate(seed) if scenario.traces is None else read_weka(_files(scenario.traces))
+    traces = [assemble(recording, scenario) for recording in recordings]
+    if not traces:
+        raise InputError(f"{scenario.traces}: holds no trace.")
+    return traces
+
+
+def select_traces(
+    traces: list[Trace], scenario: Scenario, server_limit_tokens: int | None = None
+) -> tuple[list[Trace], TraceSet]:
+    """Leave out or stop the traces that pass the context limit, then keep the first `max_traces`."""
+    limit = min(filter(None, (scenario.max_context_tokens, server_limit_tokens)), default=None)
+    used: list[Trace] = []
+    left_out = stopped = 0
+    for trace in traces:
+        if len(used) == scenario.max_traces:
+            break
+        sizes = (call.input_tokens + call.asked_tokens for call in trace.calls())
+        too_long = next((i for i, size in enumerate(sizes) if limit and size > limit), None)
+        if too_long is None:
+            used.append(trace)
+        elif too_long and scenario.over_long == "stop":
+            used.append(trace.first_calls(too_long))
+            stopped += 1
+        else:
+            left_out += 1
+    if not used:
+        raise InputError(
+            f"All {len(traces)} traces are too long for the context limit of {limit:,} tokens. Raise the "
+            "limit, or use a scenario with shrink-tokens, max-turns or `over-long: stop`."
+        )
+    return used, TraceSet(
+        source=scenario.traces or "generated",
+        fingerprint=_fingerprint(used),
+        found=len(traces),
+        used=len(used),
+        left_out=left_out,
+        stopped=stopped,
+        max_context_tokens=limit,
+    )
+
+
+def _fingerprint(traces: list[Trace]) -> str:
+    """Of the calls that are replayed, not of the files. Stored runs are matched on it: keep it stable."""
+    digest = hashlib.sha256()
+    for trace in traces:
+        streams = [
+            (s.name, [(c.start_s, c.duration_s, c.input_tokens, c.output_tokens, c.blocks) for c in s.calls])
+            for s in trace.streams
+        ]
+        digest.update(msgspec.msgpack.encode((trace.id, trace.block_tokens, streams)))
+    return digest.hexdigest()
+
+
+def _files(source: str) -> list[Path]:
+    if source.startswith(HUB):
+        return _download(source)
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"{source}: no such file or folder. Give a folder, a JSONL file or hf://OWNER/NAME.")
+    if not path.is_dir():
+        return [path]
+    files = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() in (".json", ".jsonl"))
+    if not files:
+        raise InputError(f"{source}: no .json or .jsonl file lies directly in this folder.")
+    return files
+
+
+def _download(source: str) -> list[Path]:
+    """hf://OWNER/NAME[@REVISION][/FILE], through the Hub's own cache."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import snapshot_download
+
+    owner, _, rest = source.removeprefix(HUB).removeprefix("datasets/").partition("/")
+    name, _, file = rest.partition("/")
+    name, _, revision = name.partition("@")
+    pattern = file or "*.jsonl"
+    try:
+        folder = snapshot_download(
+            f"{owner}/{name}", repo_type="dataset", revision=revision or None, allow_patterns=pattern
+        )
+    except Exception as error:  # the Hub raises its own errors and those of its HTTP library
+        raise InputError(
+            f"{source}: cannot be fetched: {' '.join(str(error).split())[:400]} "
+            "Check the name and HF_TOKEN, or download the file and give its path."
+        ) from None
+    files = sorted(Path(folder).glob(file) if file else Path(folder).rglob(pattern))
+    if not files:
+        raise InputError(f"{source}: the data set has no {pattern} file.")
+    return files

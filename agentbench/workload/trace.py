@@ -1,0 +1,72 @@
+"""The compact form that is replayed: a tree of streams, with no text."""
+
+import msgspec
+from msgspec.structs import replace
+
+from agentbench.core.blocks import Runs
+
+ROOT = 0
+
+Turn = tuple[int, int]  # (stream, turn)
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    start_s: float
+    duration_s: float
+    input_tokens: int
+    output_tokens: int  # as recorded, so possibly 0
+    blocks: Runs
+    ideal_blocks: int  # leading blocks that an earlier call of the trace also had
+    kept_blocks: int  # leading blocks that the stream's previous call also had
+    lead_blocks: int  # of the others, those of the system message (first turn) or the assistant's
+    waits: tuple[Turn, ...]  # calls of other streams that must have ended
+
+    @property
+    def asked_tokens(self) -> int:
+        return max(self.output_tokens, 1)
+
+
+class Spawn(msgspec.Struct, frozen=True):
+    """A child starts `delay_s` after a root turn has ended or, if it overlapped it, was sent."""
+
+    turn: int
+    delay_s: float
+    overlaps: bool
+
+
+class Stream(msgspec.Struct, frozen=True):
+    name: str
+    calls: tuple[Call, ...]
+    spawn: Spawn | None
+
+    def pause_s(self, turn: int) -> float:
+        """From the end of the previous turn to the start of this one."""
+        previous = self.calls[turn - 1]
+        return max(0.0, self.calls[turn].start_s - previous.start_s - previous.duration_s)
+
+
+class Trace(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    block_tokens: int
+    streams: tuple[Stream, ...]
+    order: tuple[Turn, ...]  # every call, by recorded time
+    orphaned_calls: int  # of subagents that no root turn precedes; they are not replayed
+
+    def call(self, turn: Turn) -> Call:
+        return self.streams[turn[0]].calls[turn[1]]
+
+    def calls(self) -> list[Call]:
+        return [self.call(turn) for turn in self.order]
+
+    def turns_before(self, position: int) -> list[int]:
+        """For each stream, how many of its calls are among the trace's first `position`."""
+        counts = [0] * len(self.streams)
+        for stream, turn in self.order[:position]:
+            counts[stream] = turn + 1
+        return counts
+
+    def first_calls(self, count: int) -> "Trace":
+        """Streams keep their numbers, so some may be left with no calls."""
+        turns = self.turns_before(count)
+        streams = tuple(replace(s, calls=s.calls[:n]) for s, n in zip(self.streams, turns, strict=True))
+        return replace(self, streams=streams, order=self.order[:count])
