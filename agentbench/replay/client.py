@@ -1,0 +1,152 @@
+"""Sends one call as a streamed chat completion and makes its record."""
+
+import asyncio
+import hashlib
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from agentbench.core.records import Request, Status
+from agentbench.core.secrets import mask
+from agentbench.replay.scheduler import Send
+from agentbench.replay.stream import Reply, error_message
+from agentbench.workload.prompts import Prompts
+from agentbench.workload.text import TextPool
+
+_ERROR_BODY_BYTES = 65_536
+_ERROR_CHARACTERS = 500
+
+
+def open_session(headers: dict[str, str]) -> aiohttp.ClientSession:
+    # A connection for each request. A pooled one may be closed by the server just as we write to
+    # it, and we could not know whether the request was read, so could neither fail nor repeat it.
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True, ttl_dns_cache=None),
+        timeout=aiohttp.ClientTimeout(total=None),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={**headers, "Content-Type": "application/json", "Accept-Encoding": "identity"},
+    )
+
+
+@dataclass(slots=True, kw_only=True)
+class Client:
+    session: aiohttp.ClientSession
+    url: str
+    model: str
+    pool: TextPool
+    seed: int
+    nonce: str
+    secrets: tuple[str, ...]
+    clock: Callable[[], float]
+    on_record: Callable[[Request], None]
+    _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
+
+    async def send(self, send: Send) -> Request:
+        """The record also goes to `on_record`, even when this task is cancelled: then it is `cut`."""
+        reply = Reply()
+        # Only the request holds the body, so that it is freed once sent, however long the reply takes.
+        request = self.session.post(
+            f"{self.url}/v1/chat/completions",
+            data=_Body(self._body(send)),
+            headers=self._headers(send),
+            allow_redirects=False,
+        )
+        start_s = self.clock()
+        try:
+            async with request as response:
+                await self._read(response, reply)
+        except (aiohttp.ClientError, OSError) as error:
+            reply.error = reply.error or f"{type(error).__name__}: {error}"
+        except asyncio.CancelledError:
+            self._record(send, reply, "cut", start_s)
+            raise
+        return self._record(send, reply, reply.status(send.output_tokens), start_s)
+
+    async def _read(self, response: aiohttp.ClientResponse, reply: Reply) -> None:
+        if response.status != 200 or response.content_type == "application/json":
+            body = b""
+            while len(body) < _ERROR_BODY_BYTES and (received := await response.content.readany()):
+                body += received
+            kind = "HTTP 200, but not a stream" if response.status == 200 else f"HTTP {response.status}"
+            reply.error = f"{kind}: {error_message(body)}"
+            return
+        while not reply.over:
+            if not (received := await response.content.readany()):
+                reply.close()
+                return
+            reply.feed(received, self.clock())
+
+    def _body(self, send: Send) -> bytes:
+        play, prompts = self._prompts.get(send.lane, (-1, None))
+        if prompts is None or play != send.play:
+            name = f"{send.lane}:{send.play}"
+            prompts = Prompts(self.pool, send.trace, seed=self.seed, nonce=self.nonce, play=name)
+            self._prompts[send.lane] = send.play, prompts
+        settings = {
+            "model": self.model,
+            "stream": True,
+            # Usage in every chunk tells how far a request had come when it was cut.
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+            "max_completion_tokens": send.output_tokens,
+            "ignore_eos": True,
+        }
+        parts = prompts.messages(send.stream, send.turn)
+        return b"".join((json.dumps(settings)[:-1].encode(), b', "messages":', *parts, b"}"))
+
+    def _headers(self, send: Send) -> dict[str, str]:
+        digest = hashlib.sha256(f"{self.nonce}:{send.lane}:{send.play}:{send.stream}".encode()).digest()
+        session = str(uuid.UUID(bytes=digest[:16], version=4))
+        return {
+            "X-Request-ID": str(uuid.uuid4()),
+            "X-Correlation-ID": session,
+            "X-Session-Affinity": session,
+            "X-Session-ID": session,
+        }
+
+    def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:
+        def since_start(time_s: float | None) -> float | None:
+            return None if time_s is None else round(time_s - start_s, 6)
+
+        record = Request(
+            lane=send.lane,
+            play=send.play,
+            trace=send.trace.id,
+            stream=send.trace.streams[send.stream].name,
+            turn=send.turn,
+            phase=send.phase,
+            status=status,
+            start_s=round(start_s, 6),
+            end_s=round(self.clock(), 6),
+            ttft_s=since_start(reply.first_text_s),
+            e2e_s=since_start(reply.last_text_s),
+            send_lag_s=round(max(0.0, start_s - send.due_s), 6),
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cached_tokens=reply.cached_tokens,
+            finish_reason=reply.finish_reason,
+            error=reply.error and mask(reply.error, self.secrets)[:_ERROR_CHARACTERS],
+            planned_input_tokens=send.call.input_tokens,
+            planned_output_tokens=send.output_tokens,
+            ideal_tokens=send.call.ideal_blocks * send.trace.block_tokens,
+            blocks=send.call.blocks,
+        )
+        self.on_record(record)
+        return record
+
+
+class _Body(aiohttp.Payload):
+    """aiohttp's own payload for bytes warns above 1 MiB, and keeps them until the response ends."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size = len(body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
+        body, self._value = self._value, b""
+        await writer.write(body)

@@ -1,0 +1,99 @@
+"""Runs the scheduler against a live server, on the real clock."""
+
+import asyncio
+from collections.abc import Callable
+
+from agentbench.core.records import AbortReason, Request
+from agentbench.core.scenario import Scenario
+from agentbench.replay.client import Client
+from agentbench.replay.scheduler import Scheduler, Send
+
+# Far above any validity limit, so that a bad first minute does not end a run that would be valid.
+HOPELESS_SHARE = 0.5
+HOPELESS_AFTER_REQUESTS = 20
+
+
+class Abort(Exception):
+    """The point cannot go on."""
+
+    def __init__(self, reason: AbortReason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Driver:
+    """Use as a context: on leaving it, whatever is still in flight is cut and recorded."""
+
+    def __init__(self, scheduler: Scheduler, client: Client, scenario: Scenario, conc: int) -> None:
+        self._scheduler = scheduler
+        self._client = client
+        self._scenario = scenario
+        self._clock = client.clock
+        self._judge_after = max(conc, HOPELESS_AFTER_REQUESTS)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._wake = asyncio.Event()
+        self._problem: Exception | None = None
+        self._last_reply_s = self._clock()
+        self._measured = self._lost = 0
+
+    async def __aenter__(self) -> "Driver":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cut()
+
+    async def warm_up(self) -> None:
+        stall_s = self._scenario.warmup_stall_s
+        await self._run(lambda: self._scheduler.warm, lambda: self._last_reply_s + stall_s)
+        if not self._scheduler.warm:
+            raise Abort("warmup", f"No primer or warm-up request was answered for {stall_s:g} s.")
+
+    async def measure(self, window_end_s: float) -> None:
+        await self._run(lambda: False, lambda: window_end_s)
+        await self._run(lambda: not self._scheduler.in_flight, lambda: window_end_s + self._scenario.grace_s)
+        await self._cut()
+
+    async def _run(self, finished: Callable[[], bool], deadline_s: Callable[[], float]) -> None:
+        loop = asyncio.get_running_loop()
+        window_end_s = self._scheduler.window_end_s
+        while not self._problem and not finished() and self._clock() < deadline_s():
+            self._wake.clear()
+            for send in self._scheduler.due(self._clock()):
+                task = loop.create_task(self._call(send))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+                # Let this one connect before the next prompt is built on its time.
+                await asyncio.sleep(0)
+            wake_s, due_s = deadline_s(), self._scheduler.next_due_s()
+            if due_s is not None and window_end_s is not None and self._clock() < window_end_s:
+                wake_s = min(wake_s, due_s)
+            # uvloop's timers count whole milliseconds, and a shorter one would spin.
+            timer = loop.call_later(max(wake_s - self._clock(), 0.001), self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+        if self._problem:
+            raise self._problem
+
+    async def _call(self, send: Send) -> None:
+        try:
+            record = await self._client.send(send)
+            self._last_reply_s = record.end_s
+            self._scheduler.complete(send, record.end_s, overflowed=record.status == "overflow")
+            self._judge(record)
+        except Exception as problem:
+            self._problem = self._problem or problem
+        self._wake.set()
+
+    def _judge(self, record: Request) -> None:
+        if record.phase == "primer" and record.status == "failed":
+            raise Abort("warmup", f"A primer failed: {record.error}.")
+        if record.phase == "measure":
+            self._measured += 1
+            self._lost += record.status in ("failed", "overflow")
+            if self._measured >= self._judge_after and self._lost > HOPELESS_SHARE * self._measured:
+                raise Abort("failures", f"{self._lost} of {self._measured} requests failed or overflowed.")
+
+    async def _cut(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

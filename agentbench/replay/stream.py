@@ -1,0 +1,175 @@
+"""Reads one streamed chat completion: bytes and their arrival times in, a status and timings out."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import msgspec
+
+from agentbench.core.records import Status
+
+MAX_EVENT_BYTES = 8 * 2**20
+
+_OVERFLOW = re.compile(
+    r"context length|maximum context|context_length_exceeded|prompt is too long"
+    r"|exceeds the available context size|longer than the maximum model length"
+    r"|cannot be greater than max_model_len",
+    re.IGNORECASE,
+)
+
+_Tokens = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolCall(msgspec.Struct, gc=False):
+    function: _Function | None = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+    def has_text(self) -> bool:
+        if self.content or self.reasoning or self.reasoning_content:
+            return True
+        return any(c.function and (c.function.name or c.function.arguments) for c in self.tool_calls or ())
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _PromptDetails(msgspec.Struct, gc=False):
+    cached_tokens: _Tokens | None = None
+
+
+class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens: _Tokens | None = None
+    completion_tokens: _Tokens | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+@dataclass(slots=True)
+class Reply:
+    """What has arrived so far. Token counts come from the server's `usage`, never from chunks."""
+
+    first_text_s: float | None = None
+    last_text_s: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    done: bool = False
+
+    _line: bytearray = field(default_factory=bytearray)
+    _data: list[bytes] = field(default_factory=list)
+    _event_bytes: int = 0
+    _after_cr: bool = False
+    _now_s: float = 0.0
+
+    @property
+    def over(self) -> bool:
+        return self.done or self.error is not None
+
+    def feed(self, received: bytes, now_s: float) -> None:
+        self._now_s = now_s
+        # A line may end in CR, LF or CRLF, and a read may end between the CR and the LF.
+        if self._after_cr and received.startswith(b"\n"):
+            received = received[1:]
+        self._after_cr = received.endswith(b"\r")
+        lines = received.splitlines()
+        unfinished = lines.pop() if lines and received[-1] not in b"\r\n" else b""
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        for line in lines:
+            self._read_line(line)
+        self._line += unfinished
+        if self._event_bytes + len(self._line) > MAX_EVENT_BYTES:
+            self.error = f"an event is larger than the limit of {MAX_EVENT_BYTES:,} bytes"
+
+    def close(self) -> None:
+        """The body has ended. Some servers leave out the blank line after their last event."""
+        self.feed(b"\r\n\n", self._now_s)
+
+    def status(self, asked_tokens: int) -> Status:
+        """For a response that has ended. Sets `error` where the stream stopped without saying why."""
+        complete = self.output_tokens is not None and self.output_tokens >= asked_tokens
+        if self.error is None and self.finish_reason in ("abort", "error"):
+            self.error = f"the server ended the request with finish_reason {self.finish_reason}"
+        elif self.error is None and not (self.finish_reason or complete):
+            self.error = "the stream ended before the reply was finished"
+        if self.error is not None:
+            return "overflow" if _OVERFLOW.search(self.error) else "failed"
+        return "ok" if complete or self.output_tokens is None else "short"
+
+    def _read_line(self, line: bytes) -> None:
+        if line:
+            line = line.removeprefix(b"\xef\xbb\xbf")
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+                self._event_bytes += len(line)
+        elif self._data:
+            data = b"\n".join(self._data).strip()
+            self._data.clear()
+            self._event_bytes = 0
+            if data and not self.over:
+                self._read_event(data)
+
+    def _read_event(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.done = True
+            return
+        try:
+            chunk = _decode(data)
+        except (ValueError, RecursionError) as error:
+            self.error = f"unreadable event ({error}): {data.decode(errors='replace')}"
+            return
+        if chunk.error is not None or chunk.object == "error":
+            self.error = error_message(data)
+        for choice in chunk.choices or ():
+            if choice.delta and choice.delta.has_text():
+                self.last_text_s = self._now_s
+                if self.first_text_s is None:
+                    self.first_text_s = self._now_s
+            self.finish_reason = choice.finish_reason or self.finish_reason
+        if usage := chunk.usage:
+            self.input_tokens, self.output_tokens = usage.prompt_tokens, usage.completion_tokens
+            if usage.prompt_tokens_details:
+                self.cached_tokens = usage.prompt_tokens_details.cached_tokens
+
+
+class _ErrorDetail(msgspec.Struct):
+    message: str
+    code: Any = None
+
+
+class _ErrorBody(msgspec.Struct):
+    error: _ErrorDetail
+
+
+def error_message(body: bytes) -> str:
+    """The message of an OpenAI-shaped error, or else the whole body."""
+    try:
+        error = msgspec.json.decode(body, type=_ErrorBody).error
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace").strip()
+    return f"{error.message} ({error.code})" if isinstance(error.code, str) else error.message
