@@ -1,0 +1,269 @@
+"""A model of a continuously batching engine. It has no clock, and jumps from event to event.
+
+Between two events every step has the same batch and so takes the same time. A stretch of such steps
+is applied at once, however many tokens it yields.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from agentbench.core.blocks import Runs, count_blocks
+from agentbench.core.point import BYTES_PER_GB
+from agentbench.simulator.cache import Cache
+from agentbench.simulator.profile import Profile
+
+_EPSILON = 1e-9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    profile: Profile
+    tp: int
+    dcp: int = 1
+    dram_gb: float = 0.0
+    lazy_offload: bool = False
+    draft_tokens: int = 0
+    acceptance_length: float = 1.0
+
+    @property
+    def block_tokens(self) -> int:
+        """The tokens that one block id stands for. A block spans all DCP ranks, so hits get coarser."""
+        return self.profile.block_tokens * self.dcp
+
+    @property
+    def gpu_blocks(self) -> int:
+        return self.profile.gpu_tokens(self.tp, self.dcp) // self.block_tokens
+
+    @property
+    def max_model_len(self) -> int:
+        return min(self.profile.max_model_len, self.gpu_blocks * self.block_tokens)
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    blocks: Runs
+    prompt_tokens: int
+    output_tokens: int
+    gpu_tokens: int = 0
+    host_tokens: int = 0
+    to_compute_tokens: int = 0
+    first_token_s: float | None = None
+    end_s: float | None = None
+    first_step: int = 0
+    decode_steps: int = 0
+    carry: float = 0.0  # the fraction of a token that it inherits, see Engine._start_decoding
+
+
+@dataclass(slots=True)
+class Counters:
+    gpu_tokens: int = 0
+    host_tokens: int = 0
+    computed_tokens: int = 0
+    generated_tokens: int = 0
+    drafts: int = 0
+    accepted_tokens: int = 0
+    finished: int = 0
+
+
+@dataclass(slots=True)
+class _Stretch:
+    steps: int
+    step_s: float
+    chunks: list[tuple[Job, int]]  # prompt tokens computed in each step
+
+
+class Engine:
+    """Call `advance` up to the present before `submit` or `abort`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        host_blocks = setup.profile.host_tokens(setup.tp, setup.dcp, setup.dram_gb) // setup.block_tokens
+        self.cache = Cache(setup.gpu_blocks, host_blocks, lazy=setup.lazy_offload)
+        self.waiting: deque[Job] = deque()
+        self._loading: deque[tuple[float, Job]] = deque()  # with the time at which each is on the GPU
+        self._prefilling: list[Job] = []
+        self._decoding: list[tuple[int, int, Job]] = []  # a heap, by last step
+        self._ties = count()
+        self._now_s = 0.0  # when the step in progress began
+        self._step = 0
+        self._stretch: _Stretch | None = None
+        self._context_tokens = 0
+        self._carry = 0.0
+        self._counters = Counters()
+
+    @property
+    def running(self) -> int:
+        return len(self._loading) + len(self._prefilling) + len(self._decoding)
+
+    def submit(self, job: Job) -> None:
+        if job.prompt_tokens + job.output_tokens > self.setup.max_model_len:
+            raise ValueError("the job is longer than the model's context")
+        self.waiting.append(job)
+        if self._stretch:
+            self._stretch.steps = 1
+
+    def abort(self, job: Job) -> None:
+        if job.end_s is not None:
+            return
+        if job in self.waiting:
+            self.waiting.remove(job)
+            return
+        valid_tokens = job.prompt_tokens - job.to_compute_tokens
+        if job.first_token_s is not None:
+            self._decoding = [entry for entry in self._decoding if entry[2] is not job]
+            heapify(self._decoding)
+            self._stop_decoding(job)
+        elif job in self._prefilling:
+            self._prefilling.remove(job)
+        else:
+            self._loading = deque(entry for entry in self._loading if entry[1] is not job)
+            valid_tokens = job.gpu_tokens
+        self._release(job, valid_tokens)
+        if self._stretch:
+            self._stretch.steps = 1
+            self._stretch.chunks = [chunk for chunk in self._stretch.chunks if chunk[0] is not job]
+
+    def advance(self, until_s: float) -> list[Job]:
+        """Apply every step that ends by then. Returns the jobs that finished."""
+        finished: list[Job] = []
+        while True:
+            if stretch := self._plan():
+                steps = min(stretch.steps, int((until_s - self._now_s + _EPSILON) / stretch.step_s))
+                if steps <= 0:
+                    return finished
+                finished += self._apply(stretch, steps)
+            elif self._loading and self._loading[0][0] <= until_s:
+                self._now_s = self._loading[0][0]
+            else:
+                self._now_s = max(self._now_s, until_s)
+                return finished
+
+    def next_event_s(self, *, every_step: bool = False) -> float | None:
+        """When the batch next changes or, for a caller that streams tokens, when the step ends."""
+        if stretch := self._plan():
+            return self._now_s + stretch.step_s * (1 if every_step else stretch.steps)
+        return self._loading[0][0] if self._loading else None
+
+    def tokens_out(self, job: Job) -> int:
+        if job.first_token_s is None:
+            return 0
+        return min(job.output_tokens, 1 + self._yield(job, self._steps_taken(job)))
+
+    def counters(self) -> Counters:
+        totals = replace(self._counters)
+        for _, _, job in self._decoding:
+            self._count_output(totals, job)
+        return totals
+
+    def _plan(self) -> _Stretch | None:
+        if self._stretch:
+            return self._stretch
+        setup, profile = self.setup, self.setup.profile
+        while self._loading and self._loading[0][0] <= self._now_s + _EPSILON:
+            self._prefilling.append(self._loading.popleft()[1])
+        positions = len(self._decoding) * (setup.draft_tokens + 1)
+        budget = profile.max_batched_tokens - positions
+        chunks: list[tuple[Job, int]] = []
+        while budget > 0 and (len(chunks) < len(self._prefilling) or self._admit()):
+            if len(chunks) < len(self._prefilling):
+                job = self._prefilling[len(chunks)]
+                chunks.append((job, min(budget, job.to_compute_tokens)))
+                budget -= chunks[-1][1]
+        if not chunks and not self._decoding:
+            return None
+
+        prefill_tokens = sum(tokens for _, tokens in chunks)
+        compute_s = prefill_tokens * profile.prefill_token_s + positions * profile.decode_token_s
+        read_s = self._context_tokens * profile.context_token_s / profile.shards(setup.tp, setup.dcp)
+        step_s = profile.step_s + compute_s * profile.tp / setup.tp + read_s
+        limits = [job.to_compute_tokens // tokens for job, tokens in chunks]
+        if self._decoding:
+            limits.append(self._decoding[0][0] - self._step)
+        if self._loading:
+            limits.append(max(1, math.ceil((self._loading[0][0] - self._now_s) / step_s)))
+        self._stretch = _Stretch(min(limits), step_s, chunks)
+        return self._stretch
+
+    def _admit(self) -> bool:
+        """Start the first waiting job. Its whole output is reserved now, so none is ever preempted."""
+        setup, profile = self.setup, self.setup.profile
+        if not self.waiting or self.running >= profile.max_num_seqs:
+            return False
+        job = self.waiting[0]
+        hits = self.cache.acquire(job.blocks, self._private_blocks(job))
+        if hits is None:
+            return False
+        self.waiting.popleft()
+        usable_blocks = (job.prompt_tokens - 1) // setup.block_tokens  # the last token is always computed
+        job.gpu_tokens = min(hits[0], usable_blocks) * setup.block_tokens
+        job.host_tokens = min(sum(hits), usable_blocks) * setup.block_tokens - job.gpu_tokens
+        job.to_compute_tokens = job.prompt_tokens - job.gpu_tokens - job.host_tokens
+        if job.host_tokens:
+            rank_bytes = job.host_tokens * profile.rank_bytes_per_token(setup.tp, setup.dcp)
+            link_free_s = self._loading[-1][0] if self._loading else self._now_s
+            self._loading.append((link_free_s + rank_bytes / (profile.host_link_gb_s * BYTES_PER_GB), job))
+        else:
+            self._prefilling.append(job)
+        return True
+
+    def _apply(self, stretch: _Stretch, steps: int) -> list[Job]:
+        self._now_s += steps * stretch.step_s
+        self._step += steps
+        stretch.steps -= steps
+        if not stretch.steps:
+            self._stretch = None
+        for job, tokens in stretch.chunks:
+            job.to_compute_tokens -= steps * tokens
+            if not job.to_compute_tokens:
+                self._start_decoding(job)
+        finished = []
+        while self._decoding and self._decoding[0][0] <= self._step:
+            job = heappop(self._decoding)[2]
+            job.end_s = self._now_s
+            self._stop_decoding(job)
+            self._release(job, job.prompt_tokens)
+            self._counters.finished += 1
+            finished.append(job)
+        return finished
+
+    def _start_decoding(self, job: Job) -> None:
+        self._prefilling.remove(job)
+        self.cache.computed(job.blocks)
+        self._counters.gpu_tokens += job.gpu_tokens
+        self._counters.host_tokens += job.host_tokens
+        self._counters.computed_tokens += job.prompt_tokens - job.gpu_tokens - job.host_tokens
+        job.first_token_s, job.first_step = self._now_s, self._step
+        # As in vLLM, a step yields the floor or the ceiling of the acceptance length. vLLM draws
+        # which; here the fraction is carried from step to step and from job to job.
+        length, job.carry = self.setup.acceptance_length, self._carry
+        job.decode_steps = max(0, math.ceil((job.output_tokens - 1 - job.carry - _EPSILON) / length))
+        self._carry = max(0.0, job.carry + job.decode_steps * length - self._yield(job, job.decode_steps))
+        self._context_tokens += job.prompt_tokens + job.output_tokens // 2
+        heappush(self._decoding, (self._step + job.decode_steps, next(self._ties), job))
+
+    def _stop_decoding(self, job: Job) -> None:
+        self._context_tokens -= job.prompt_tokens + job.output_tokens // 2
+        self._count_output(self._counters, job)
+
+    def _count_output(self, counters: Counters, job: Job) -> None:
+        counters.generated_tokens += self.tokens_out(job)
+        if self.setup.draft_tokens:
+            steps = self._steps_taken(job)
+            counters.drafts += steps
+            counters.accepted_tokens += self._yield(job, steps) - steps
+
+    def _steps_taken(self, job: Job) -> int:
+        return min(self._step - job.first_step, job.decode_steps)
+
+    def _yield(self, job: Job, steps: int) -> int:
+        return int(job.carry + steps * self.setup.acceptance_length + 2 * _EPSILON)
+
+    def _private_blocks(self, job: Job) -> int:
+        tokens = job.prompt_tokens + job.output_tokens
+        return -(-tokens // self.setup.block_tokens) - count_blocks(job.blocks)
+
+    def _release(self, job: Job, valid_tokens: int) -> None:
+        self.cache.release(job.blocks, self._private_blocks(job), valid_tokens // self.setup.block_tokens)
