@@ -6,6 +6,10 @@ from typing import Any
 import msgspec
 
 BYTES_PER_GB = 10**9
+BYTES_PER_GIB = 2**30
+
+# Golden lengths have two decimals.
+LENGTH_TOLERANCE = 0.005
 
 # How the simulator signs its entry in /v1/models, so that a run attached to it is marked too.
 SIMULATOR_OWNER = "agentbench-simulator"

@@ -113,6 +113,11 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     synthetic: bool | None = None
     acceptance_length: float | None = None
 
+    @property
+    def tp_label(self) -> int | None:
+        """InferenceX's `tp`, which counts the data-parallel engines too."""
+        return self.tp and self.tp * (self.dp or 1)
+
 
 class _Event(msgspec.Struct, frozen=True, tag_field="event"):
     t_s: float

@@ -30,7 +30,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     host_link_gb_s: _Positive  # to each GPU
 
     def shards(self, tp: int, dcp: int) -> int:
-        """KV is split by head as far as there are heads; beyond that, ranks hold copies unless DCP splits it."""
+        """KV is split by head. With more ranks than heads, they hold copies unless DCP splits those."""
         return min(tp, min(tp, self.kv_heads) * dcp)
 
     def rank_bytes_per_token(self, tp: int, dcp: int) -> float:

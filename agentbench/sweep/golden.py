@@ -1,0 +1,108 @@
+"""Golden acceptance curves, in InferenceX's layout.
+
+A file holds figures only. What they were measured with stands in its name:
+PREFIX_METHOD[_QUALIFIER...].yaml, as in minimaxm3_eagle3_gqa.yaml.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentbench.core.errors import InputError
+from agentbench.core.files import read_yaml, shipped
+
+_METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
+# Words of a file name that say nothing of the drafts. Verification is replaced by the synthetic kind.
+_FILLER = {"sample", "method", "block", "standard", "rejection", "model", "gpu"}
+_SAMPLE_METHODS = {"greedy", "probabilistic"}
+_PRECISION = re.compile(r"(nv|mx)?fp\d+|bf16|int\d")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Curve:
+    path: Path
+    model: str
+    prefix: str
+    method: str | None  # None: the name gives none, and the curve serves any
+    qualifiers: frozenset[str]
+    lengths: dict[str, dict[int, float | None]]  # by thinking mode, then draft tokens
+
+
+def load_curves(folder: Path | None) -> list[Curve]:
+    folder = folder.expanduser() if folder else shipped("golden_al_distribution")
+    paths = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in (".yaml", ".yml"))
+    if not paths:
+        raise InputError(f"{folder}: not a folder with golden curves (.yaml files).")
+    return [curve for path in paths for curve in _read(path)]
+
+
+def find_curve(
+    curves: list[Curve],
+    *,
+    model: str,
+    prefix: str | None,
+    method: str | None,
+    draft_model: str | None,
+    draft_sample_method: str | None,
+) -> Curve | None:
+    """The most specific curve that fits. Without a method, that of the model's own curve is taken."""
+    own = [curve for curve in curves if _model_words(curve.model) == _model_words(model)]
+    prefixes = {prefix.lower()} if prefix else {curve.prefix for curve in own}
+    family = [curve for curve in curves if curve.prefix in prefixes or curve.model.lower() in prefixes]
+    own = [curve for curve in own if curve in family]
+    if method is None:
+        methods = {curve.method for curve in own or family}
+        method = methods.pop() if len(methods) == 1 else None
+    drafts = {draft_sample_method or "greedy", *(set(_words(draft_model or "")) - _SAMPLE_METHODS)}
+    fitting = [c for c in family if c.method in (None, *_words(method or "mtp")) and c.qualifiers <= drafts]
+
+    def rank(curve: Curve) -> tuple[bool, bool, int]:
+        return curve in own, curve.method is not None, len(curve.qualifiers)
+
+    best = [curve for curve in fitting if rank(curve) == max(map(rank, fitting))]
+    if len(best) > 1:
+        names = " and ".join(f"{curve.path.name} ({curve.model})" for curve in best)
+        raise InputError(f"The golden curves {names} fit equally well. Keep one in the --golden folder.")
+    return best[0] if best else None
+
+
+def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
+    mode = "thinking_on" if thinking else "thinking_off"
+    lengths = {tokens: length for tokens, length in curve.lengths.get(mode, {}).items() if length is not None}
+    if not lengths:
+        raise InputError(f"{curve.path.name} has no golden values for {mode}. Change --thinking.")
+    if draft_tokens not in lengths:
+        raise InputError(
+            f"{curve.path.name} has no golden value for {draft_tokens} draft tokens ({mode}), and none is "
+            f"interpolated. Choose --draft-tokens from {', '.join(map(str, sorted(lengths)))}."
+        )
+    return lengths[draft_tokens]
+
+
+def _read(path: Path) -> list[Curve]:
+    prefix, *words = _words(path.stem) or [""]
+    method = next((word for word in words if word in _METHODS), None)
+    qualifiers = frozenset(words[words.index(method) + 1 :] if method else ()) - _FILLER
+    curves = []
+    for model, modes in read_yaml(path, dict[str, dict[str, dict[int, float | None]]]).items():
+        for mode, lengths in modes.items():
+            for tokens, length in lengths.items():
+                if length is not None and not 1 <= length <= tokens + 1:
+                    raise InputError(
+                        f"{path}: {mode} gives {length:g} for {tokens} draft tokens, "
+                        f"where an acceptance length is from 1 to {tokens + 1}."
+                    )
+        by_mode = {mode.lower(): lengths for mode, lengths in modes.items()}
+        curves.append(
+            Curve(path=path, model=model, prefix=prefix, method=method, qualifiers=qualifiers, lengths=by_mode)
+        )
+    return curves
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9.]+", name.rstrip("/").rpartition("/")[2].lower())
+
+
+def _model_words(name: str) -> list[str]:
+    """A curve holds for a model at any precision."""
+    return [word for word in _words(name) if not _PRECISION.fullmatch(word)]

@@ -1,0 +1,91 @@
+"""Expands the geometry flags into points."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from agentbench.core.errors import InputError
+from agentbench.core.point import Point, Speculation
+from agentbench.core.records import Account
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grid:
+    """None or empty: not given."""
+
+    conc: tuple[int, ...] = (1,)
+    tp: int | None = None
+    dcp: tuple[int, ...] = ()
+    offload: tuple[str, ...] = ()
+    dram_gb: float | None = None
+    lazy_offload: bool = False
+    chunk_tokens: int | None = None
+
+
+def launched_points(
+    grid: Grid, model: str, scenario: str, speculation: Speculation | None, engine_args: tuple[str, ...] = ()
+) -> list[Point]:
+    tp, backends = grid.tp or 1, grid.offload or ("none",)
+    for dcp in grid.dcp:
+        if tp % dcp:
+            raise InputError(f"--dcp {dcp} does not divide --tp {tp}. DCP splits the TP ranks, and adds none.")
+    if backends != ("none",) and not grid.dram_gb:
+        raise InputError("--offload needs --dram-gb: the host memory for KV, in GB for all ranks together.")
+    if grid.dram_gb and not grid.offload:
+        raise InputError("--dram-gb needs --offload vllm-simple or --offload lmcache.")
+    if grid.lazy_offload and "vllm-simple" not in backends:
+        raise InputError("--lazy-offload needs --offload vllm-simple.")
+    if grid.chunk_tokens and "lmcache" not in backends:
+        raise InputError("--chunk-size needs --offload lmcache.")
+    return [
+        Point(
+            model=model,
+            scenario=scenario,
+            conc=conc,
+            tp=tp,
+            pp=1,
+            ep=1,
+            dp_attn=False,
+            dcp=dcp,
+            pcp=1,
+            offload=offload,
+            dram_gb=0.0 if offload == "none" else grid.dram_gb,
+            lazy_offload=grid.lazy_offload and offload == "vllm-simple",
+            chunk_tokens=grid.chunk_tokens if offload == "lmcache" else None,
+            spec_decoding=speculation.label if speculation else "none",
+            speculation=speculation,
+            engine_args=engine_args,
+        )
+        for dcp, offload, conc in product(grid.dcp or (1,), backends, grid.conc)
+    ]
+
+
+def attached_points(
+    claims: Grid, account: Account, scenario: str, speculation: Speculation | None, claims_no_drafts: bool
+) -> list[Point]:
+    """Each label is the user's claim or, where there is none, the server's word."""
+    if len(claims.dcp) > 1 or len(claims.offload) > 1:
+        raise InputError(
+            "With --url, --dcp and --offload describe that one server, so each takes one value. "
+            "To sweep them, leave --url out and give --model."
+        )
+    offload = claims.offload[0] if claims.offload else account.offload
+    no_drafts = claims_no_drafts or account.draft_tokens == 0
+    return [
+        Point(
+            model=account.model,
+            scenario=scenario,
+            conc=conc,
+            tp=claims.tp or account.tp_label,
+            pp=account.pp,
+            ep=None if account.expert_parallel is None else account.tp_label if account.expert_parallel else 1,
+            dp_attn=None if account.dp is None else account.dp > 1,
+            dcp=claims.dcp[0] if claims.dcp else account.dcp,
+            pcp=account.pcp,
+            offload=offload,
+            dram_gb=claims.dram_gb or (0.0 if offload == "none" else account.dram_gb),
+            lazy_offload=claims.lazy_offload or bool(account.lazy_offload),
+            spec_decoding=speculation.label if speculation else "none" if no_drafts else None,
+            speculation=speculation,
+        )
+        for conc in claims.conc
+    ]

@@ -1,0 +1,134 @@
+"""From what the user asks of speculation, and the golden curves, to a point's `Speculation`."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from agentbench.core.errors import InputError
+from agentbench.core.point import LENGTH_TOLERANCE, Speculation
+from agentbench.core.records import Account
+from agentbench.sweep.golden import find_curve, golden_length, load_curves
+
+# Whose curve the simulator follows when it is told of no model.
+_SIMULATOR_PREFIX = "dsv4"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drafting:
+    """None: not given."""
+
+    draft_tokens: int | None = None
+    method: str | None = None
+    draft_model: str | None = None
+    draft_sample_method: str | None = None
+    acceptance_length: float | None = None
+    model_prefix: str | None = None
+    thinking: bool = True
+    golden: Path | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+def for_launch(asked: Drafting, model: str) -> Speculation | None:
+    speculation = _pinned(asked, model)
+    if speculation and speculation.golden_length and asked.acceptance_length:
+        if abs(asked.acceptance_length - speculation.golden_length) > LENGTH_TOLERANCE:
+            raise InputError(
+                f"--acceptance-length is {asked.acceptance_length:g}, but the golden value for "
+                f"{asked.draft_tokens} draft tokens is {speculation.golden_length:.2f} "
+                f"({speculation.golden_curve}). Leave the flag out, or give your own curves with --golden."
+            )
+    return speculation
+
+
+def for_simulator(asked: Drafting, model: str | None) -> Speculation | None:
+    if not (model or asked.model_prefix or asked.acceptance_length or asked.golden):
+        asked = replace(asked, model_prefix=_SIMULATOR_PREFIX)
+    return _pinned(asked, model or "")
+
+
+def for_attached(claimed: Drafting, account: Account) -> Speculation | None:
+    """What is claimed stands, for the server to confirm. The server fills in the rest."""
+    merged = replace(
+        claimed,
+        draft_tokens=account.draft_tokens if claimed.draft_tokens is None else claimed.draft_tokens,
+        method=claimed.method or account.spec_method,
+        draft_model=claimed.draft_model or account.draft_model,
+        draft_sample_method=claimed.draft_sample_method or account.draft_sample_method,
+    )
+    if not merged.draft_tokens:
+        _refuse_stray_flags(claimed)
+        return None
+    is_claim = bool(claimed.draft_tokens or claimed.model_prefix)
+    speculation = _looked_up(merged, account.model, needs_cell=is_claim)
+    if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
+        return structs.replace(speculation, acceptance_length=account.acceptance_length)
+    return speculation
+
+
+def _pinned(asked: Drafting, model: str) -> Speculation | None:
+    """For a server that we start, which always runs with synthetic acceptance."""
+    if not asked.draft_tokens:
+        _refuse_stray_flags(asked)
+        return None
+    speculation = _looked_up(asked, model, needs_cell=True)
+    if speculation.acceptance_length is None:
+        raise InputError(_no_curve(asked, model))
+    return structs.replace(speculation, method=speculation.method or "mtp")
+
+
+def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
+    draft_tokens = asked.draft_tokens or 0
+    if asked.acceptance_length is not None and not 1 <= asked.acceptance_length <= draft_tokens + 1:
+        raise InputError(f"--acceptance-length must be from 1 to {draft_tokens + 1}, the draft tokens plus 1.")
+    curve = find_curve(
+        load_curves(asked.golden),
+        model=model,
+        prefix=asked.model_prefix,
+        method=asked.method,
+        draft_model=asked.draft_model,
+        draft_sample_method=asked.draft_sample_method,
+    )
+    if not curve and asked.model_prefix and not asked.acceptance_length:
+        raise InputError(_no_curve(asked, model))
+    golden = None
+    try:
+        golden = golden_length(curve, draft_tokens, thinking=asked.thinking) if curve else None
+    except InputError:
+        if needs_cell:
+            raise
+    return Speculation(
+        method=asked.method or (curve.method if curve else None),
+        draft_tokens=draft_tokens,
+        acceptance_length=asked.acceptance_length or golden,
+        golden_length=golden,
+        golden_curve=curve.path.name if curve and golden else None,
+        draft_model=asked.draft_model,
+        draft_sample_method=asked.draft_sample_method,
+        thinking=asked.thinking,
+        extras=asked.extras,
+    )
+
+
+def _no_curve(asked: Drafting, model: str) -> str:
+    known = sorted({f"{curve.prefix} ({curve.method or 'any method'})" for curve in load_curves(asked.golden)})
+    wanted = " with ".join(filter(None, (asked.model_prefix or model or "the model", asked.method)))
+    return (
+        f"No golden curve fits {wanted}. Choose one with --model-prefix and --spec-method: "
+        f"{', '.join(known)}. Or state --acceptance-length, which marks the point as not golden."
+    )
+
+
+def _refuse_stray_flags(asked: Drafting) -> None:
+    """Else a run that was meant to speculate would quietly not."""
+    given = {
+        "--spec-method": asked.method,
+        "--draft-model": asked.draft_model,
+        "--draft-sample-method": asked.draft_sample_method,
+        "--acceptance-length": asked.acceptance_length,
+        "--speculative-config": asked.extras or None,
+    }
+    for flag, value in given.items():
+        if value is not None:
+            raise InputError(f"{flag} needs --draft-tokens, above 0.")
