@@ -14,10 +14,13 @@ from agentbench.core.scenario import Scenario
 
 FORMAT = 1
 
+# The names of the processes, their logs and their samples.
+ENGINE, SIDECAR = "engine", "lmcache"
+
 Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
 Mark = Literal["open", "drained"]
-AbortReason = Literal["launch", "warmup", "failures", "interrupted", "error"]
+AbortReason = Literal["launch", "label", "warmup", "failures", "interrupted", "error"]
 
 
 class TraceSet(msgspec.Struct, frozen=True, kw_only=True):

@@ -185,7 +185,7 @@ class _Front:
 
 def _render(messages: list[_Message]) -> str:
     """The chat template: three tokens a message."""
-    parts = []
+    parts: list[str] = []
     for message in messages:
         content = message.content or ""
         parts += (

@@ -94,7 +94,9 @@ def _read(path: Path) -> list[Curve]:
                     )
         by_mode = {mode.lower(): lengths for mode, lengths in modes.items()}
         curves.append(
-            Curve(path=path, model=model, prefix=prefix, method=method, qualifiers=qualifiers, lengths=by_mode)
+            Curve(
+                path=path, model=model, prefix=prefix, method=method, qualifiers=qualifiers, lengths=by_mode
+            )
         )
     return curves
 

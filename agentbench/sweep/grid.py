@@ -27,7 +27,9 @@ def launched_points(
     tp, backends = grid.tp or 1, grid.offload or ("none",)
     for dcp in grid.dcp:
         if tp % dcp:
-            raise InputError(f"--dcp {dcp} does not divide --tp {tp}. DCP splits the TP ranks, and adds none.")
+            raise InputError(
+                f"--dcp {dcp} does not divide --tp {tp}. DCP splits the TP ranks, and adds none."
+            )
     if backends != ("none",) and not grid.dram_gb:
         raise InputError("--offload needs --dram-gb: the host memory for KV, in GB for all ranks together.")
     if grid.dram_gb and not grid.offload:
@@ -77,7 +79,11 @@ def attached_points(
             conc=conc,
             tp=claims.tp or account.tp_label,
             pp=account.pp,
-            ep=None if account.expert_parallel is None else account.tp_label if account.expert_parallel else 1,
+            ep=None
+            if account.expert_parallel is None
+            else account.tp_label
+            if account.expert_parallel
+            else 1,
             dp_attn=None if account.dp is None else account.dp > 1,
             dcp=claims.dcp[0] if claims.dcp else account.dcp,
             pcp=account.pcp,

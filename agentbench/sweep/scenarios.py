@@ -10,8 +10,10 @@ from agentbench.core.scenario import MAX_SECONDS, Scenario
 from agentbench.workload.corpus import HUB
 
 
-def load_scenario(name_or_path: str, traces: str | None = None, duration_s: float | None = None) -> Scenario:
-    path = find_settings(name_or_path, "scenarios", "scenario")
+def load_scenario(
+    name_or_path: str | None, default: str, *, traces: str | None = None, duration_s: float | None = None
+) -> Scenario:
+    path = find_settings(name_or_path or default, "scenarios", "scenario")
     scenario = read_yaml(path, Scenario)
     if traces is None and scenario.traces and not scenario.traces.startswith(HUB):
         traces = str(path.parent / Path(scenario.traces).expanduser())

@@ -32,13 +32,13 @@ class Drafting:
 
 def for_launch(asked: Drafting, model: str) -> Speculation | None:
     speculation = _pinned(asked, model)
-    if speculation and speculation.golden_length and asked.acceptance_length:
-        if abs(asked.acceptance_length - speculation.golden_length) > LENGTH_TOLERANCE:
-            raise InputError(
-                f"--acceptance-length is {asked.acceptance_length:g}, but the golden value for "
-                f"{asked.draft_tokens} draft tokens is {speculation.golden_length:.2f} "
-                f"({speculation.golden_curve}). Leave the flag out, or give your own curves with --golden."
-            )
+    golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
+    if speculation and golden and stated and abs(stated - golden) > LENGTH_TOLERANCE:
+        raise InputError(
+            f"--acceptance-length is {stated:g}, but the golden value for "
+            f"{asked.draft_tokens} draft tokens is {golden:.2f} "
+            f"({speculation.golden_curve}). Leave the flag out, or give your own curves with --golden."
+        )
     return speculation
 
 
@@ -81,7 +81,9 @@ def _pinned(asked: Drafting, model: str) -> Speculation | None:
 def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
     draft_tokens = asked.draft_tokens or 0
     if asked.acceptance_length is not None and not 1 <= asked.acceptance_length <= draft_tokens + 1:
-        raise InputError(f"--acceptance-length must be from 1 to {draft_tokens + 1}, the draft tokens plus 1.")
+        raise InputError(
+            f"--acceptance-length must be from 1 to {draft_tokens + 1}, the draft tokens plus 1."
+        )
     curve = find_curve(
         load_curves(asked.golden),
         model=model,
@@ -112,7 +114,9 @@ def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
 
 
 def _no_curve(asked: Drafting, model: str) -> str:
-    known = sorted({f"{curve.prefix} ({curve.method or 'any method'})" for curve in load_curves(asked.golden)})
+    known = sorted(
+        {f"{curve.prefix} ({curve.method or 'any method'})" for curve in load_curves(asked.golden)}
+    )
     wanted = " with ".join(filter(None, (asked.model_prefix or model or "the model", asked.method)))
     return (
         f"No golden curve fits {wanted}. Choose one with --model-prefix and --spec-method: "

@@ -56,7 +56,8 @@ class Prompts:
             texts += self._tail(tail_tokens, stream, turn)
             layout[-1] = (_USER, len(texts))
 
-        parts, start = [], 0
+        parts: list[bytes] = []
+        start = 0
         for role, end in layout:
             parts += (b',{"role":"' if start else b'[{"role":"', role, b'","content":"')
             parts += texts[start:end]

@@ -1,0 +1,51 @@
+"""Golden against configured against measured acceptance."""
+
+import math
+from collections.abc import Iterator
+
+from agentbench.core.findings import Finding, finding
+from agentbench.core.point import LENGTH_TOLERANCE
+from agentbench.results.counters import DRAFTS, window_growth
+from agentbench.results.folder import Run
+from agentbench.results.metrics import Figures
+
+_SMALLEST_TOLERANCE = 0.02
+# A step yields the floor or the ceiling of the length, so its deviation is at most a half.
+_STEP_DEVIATION, _DEVIATIONS = 0.5, 4
+
+
+def check_acceptance(run: Run, figures: Figures) -> Iterator[Finding]:
+    speculation, account = run.manifest.point.speculation, run.account
+    if not (speculation and account) or account.draft_tokens == 0:
+        return
+    golden, configured, measured = (
+        figures["acceptance"][key] for key in ("golden", "configured", "measured")
+    )
+    drafting = f"{speculation.draft_tokens} draft tokens"
+    if golden is None:
+        yield finding("acceptance-no-curve", "warning", f"No golden value fits this model with {drafting}.")
+    else:
+        curve = f"the golden value for {drafting} is {golden:.2f} ({speculation.golden_curve})."
+        if account.synthetic is False:
+            yield finding("acceptance-not-golden", "warning", f"The server verifies its drafts; {curve}")
+        elif configured is not None and abs(configured - golden) > LENGTH_TOLERANCE:
+            yield finding(
+                "acceptance-not-golden", "error", f"The acceptance length is {configured:g}; {curve}"
+            )
+
+    if not run.completed:
+        return
+    drafts = window_growth(run.samples).of(DRAFTS)
+    if measured is None or not drafts:
+        seen = "The server counted no draft in the window." if drafts == 0 else "Acceptance was not measured."
+        yield finding("acceptance-unknown", "unknown", seen)
+    elif expected := configured or (golden if account.synthetic is None else None):
+        tolerance = max(_SMALLEST_TOLERANCE * expected, _DEVIATIONS * _STEP_DEVIATION / math.sqrt(drafts))
+        if abs(measured - expected) > tolerance:
+            seen = f"The counters give an acceptance length of {measured:.2f} over {drafts:,.0f} drafts"
+            if configured:
+                yield finding("acceptance-mismatch", "error", f"{seen}, where {configured:g} is configured.")
+            else:
+                yield finding(
+                    "acceptance-not-golden", "warning", f"{seen}; the golden value is {golden:.2f}."
+                )

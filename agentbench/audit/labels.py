@@ -1,0 +1,67 @@
+"""The server is the witness: compares a point's labels with what it says of itself."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from agentbench.core.findings import Finding, finding
+from agentbench.core.point import LENGTH_TOLERANCE, Point
+from agentbench.core.records import Account
+
+# Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
+_DRAM_TOLERANCE = 0.01
+
+
+def check_labels(point: Point, account: Account) -> Iterator[Finding]:
+    unconfirmed = []
+    for name, label, said in _pairs(point, account):
+        if said is None:
+            unconfirmed.append(name)
+        elif label is not None and not _agree(name, label, said):
+            seen = f"The point has {name} {_show(label)}, but the server runs with {_show(said)}."
+            yield finding("label-contradicted", "error", seen)
+    if unconfirmed:
+        yield finding("label-unconfirmed", "unknown", f"The server does not tell: {', '.join(unconfirmed)}.")
+
+
+def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
+    yield "TP", point.tp, account.tp_label
+    yield "DCP", point.dcp, account.dcp
+    # A launched point always has these, and an attached one has them from the server.
+    for name, label, said in (("PP", point.pp, account.pp), ("PCP", point.pcp, account.pcp)):
+        if label is not None and said is not None:
+            yield name, label, said
+    yield "offload", point.offload, account.offload
+    if point.offload != "none":
+        if point.dram_gb or account.offload in (None, point.offload):
+            yield "host GB", point.dram_gb, account.dram_gb
+        if point.offload == "vllm-simple" or point.lazy_offload:
+            yield "lazy offload", point.lazy_offload, account.lazy_offload
+        if point.offload:
+            yield "prefix caching", True, account.prefix_caching
+
+    speculation = point.speculation
+    no_drafts = 0 if point.spec_decoding == "none" else None
+    yield "draft tokens", speculation.draft_tokens if speculation else no_drafts, account.draft_tokens
+    if speculation and account.draft_tokens != 0:
+        yield "method", speculation.method, account.spec_method
+        if speculation.draft_sample_method:
+            yield "draft sampling", speculation.draft_sample_method, account.draft_sample_method
+        length = "real verification" if account.synthetic is False else account.acceptance_length
+        yield "acceptance length", speculation.acceptance_length, length
+
+
+def _agree(name: str, label: Any, said: Any) -> bool:
+    if name == "host GB":
+        return math.isclose(label, said, rel_tol=_DRAM_TOLERANCE)
+    if name == "acceptance length":
+        return not isinstance(said, str) and abs(label - said) <= LENGTH_TOLERANCE
+    if name == "method":  # vLLM renames every model's own MTP method, such as deepseek_mtp
+        return bool(label == said or (label.endswith("mtp") and said.endswith("mtp")))
+    return bool(label == said)
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:g}" if isinstance(value, float) else str(value)

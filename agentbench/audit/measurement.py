@@ -1,0 +1,139 @@
+"""Rules for how the measurement went: its course, its requests, the client and the counters."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from agentbench.core.findings import Finding, Level, finding
+from agentbench.core.records import AbortEvent, ClientEvent, EndEvent, ExitEvent, Request, WindowEvent
+from agentbench.results.counters import restarted
+from agentbench.results.folder import Run
+from agentbench.results.metrics import Figures, has_usage
+
+_FEWEST_FOR_P99 = 100
+_DRIFT_SHARE = 0.02
+_STALL_S = 0.1
+# Lag is material when it is above both: a floor for an ordinary busy machine, and a share of the latency.
+_LAG_FLOOR_S, _LAG_SHARE = 0.025, 0.1
+# How much larger than planned a prompt that the server never counted for us may have been.
+_UNCOUNTED_MARGIN = 1.5
+
+
+def check_course(run: Run, _: Figures) -> Iterator[Finding]:
+    aborts = run.events_of(AbortEvent)
+    if aborts and aborts[0].reason == "launch":
+        yield finding("launch-failed", "error", aborts[0].message.partition(" The end of ")[0])
+        return
+    for event in run.events_of(ExitEvent):
+        if not event.expected:
+            yield finding("process-died", "error", f"The {event.process} process exited with {event.status}.")
+    if aborts and aborts[0].reason == "warmup":
+        yield finding("warmup-failed", "error", aborts[0].message)
+    elif aborts or not run.events_of(EndEvent):
+        why = aborts[0].message if aborts else "Its records have no end marker."
+        yield finding("unfinished", "error", f"The point did not run to its end. {why}")
+
+
+def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
+    scenario, total, counts = run.manifest.scenario, len(run.measured), figures["requests"]
+
+    def of(status: str) -> list[Request]:
+        return [request for request in run.measured if request.status == status]
+
+    for code, status, verb, limit in (
+        ("requests-failed", "failed", "failed", scenario.max_failed_share),
+        ("requests-overflowed", "overflow", "overflowed the context", scenario.max_overflow_share),
+    ):
+        if counts[status]:
+            ended = total - counts["cut"]
+            share = counts[status] / ended
+            level: Level = "error" if share > limit else "warning"
+            seen = f"{counts[status]} of {ended} requests {verb} ({share:.1%}, limit {limit:.1%})"
+            yield finding(code, level, f"{seen}, most often with: {_commonest_error(of(status))}.")
+    early = [r for r in run.requests if r.phase != "measure" and r.status in ("failed", "overflow")]
+    opened = bool(run.events_of(WindowEvent))
+    if early and opened:
+        seen = f"{len(early)} requests before the window failed, so their lanes began colder"
+        yield finding("requests-failed", "warning", f"{seen}; most often with: {_commonest_error(early)}.")
+    if cut := of("cut"):
+        seen = f"{len(cut)} of {total} requests were still running at the end."
+        if uncounted := sum(r.ttft_s is not None and not has_usage(r) for r in cut):
+            seen += f" Throughput lacks the tokens of {uncounted}, for which the server had sent no count."
+        yield finding("requests-cut", "warning", seen)
+    if counts["short"]:
+        yield finding(
+            "requests-short", "warning", f"{counts['short']} of {total} replies were shorter than asked."
+        )
+    if missing := sum(not has_usage(request) for request in run.completed):
+        seen = f"{missing} of {total} replies gave no token counts, so throughput is unknown."
+        yield finding("usage-missing", "unknown", seen)
+    if opened and not run.completed:
+        yield finding("no-requests", "error", "No measured request was completed.")
+    elif 0 < len(run.completed) < _FEWEST_FOR_P99:
+        yield finding("few-samples", "warning", f"{len(run.completed)} requests are too few for a p99.")
+
+
+def _commonest_error(requests: list[Request]) -> str:
+    return Counter(request.error or "no message" for request in requests).most_common(1)[0][0].rstrip(".")
+
+
+def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
+    traces, drift = run.manifest.traces, figures["tokens"]["input_drift"]
+    if traces and (traces.left_out or traces.stopped):
+        seen = (
+            f"For the limit of {traces.max_context_tokens:,} tokens, {traces.left_out} of "
+            f"{traces.used + traces.left_out} traces were left out"
+        )
+        stopped = f" and {traces.stopped} stopped early" if traces.stopped else ""
+        yield finding("traces-left-out", "warning", f"{seen}{stopped}.")
+    if run.manifest.text_measured is False:
+        yield finding("text-unmeasured", "warning", "Prompts were sized by an estimate of the tokenizer.")
+    if drift is not None and abs(drift) > _DRIFT_SHARE:
+        way = "more" if drift > 0 else "fewer"
+        seen = f"The server counted {abs(drift):.1%} {way} prompt tokens than planned."
+        yield finding("token-drift", "warning", seen)
+
+
+def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
+    lag_s, ttft_s, e2e_s = (
+        figures["client"]["loop_lag_p99_s"],
+        figures["ttft_s"]["p50"],
+        figures["e2e_s"]["p50"],
+    )
+    if lag_s is None or ttft_s is None:
+        return
+    latency_s = min(ttft_s, e2e_s - ttft_s) or ttft_s
+    longest_s = max(lag_us for event in run.events_of(ClientEvent) for lag_us in event.lags_us) / 1e6
+    material = lag_s > max(_LAG_FLOOR_S, _LAG_SHARE * latency_s)
+    if material or longest_s >= _STALL_S:
+        seen = (
+            f"The client ran up to {longest_s * 1e3:.0f} ms late ({lag_s * 1e3:.0f} ms at p99), and that "
+            f"delay is inside the latencies (median TTFT {ttft_s * 1e3:.0f} ms)."
+        )
+        yield finding("client-bound", "error" if material else "warning", seen)
+
+
+def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
+    if not run.completed:
+        return
+    if figures["cache"]["gpu_share"] is None:
+        yield finding("cache-unknown", "unknown", "Where the prompt tokens came from was not observed.")
+    for source in dict.fromkeys(sample.source for sample in run.samples):
+        errors = [sample.error for sample in run.samples if sample.source == source]
+        if None in errors and (missed := list(filter(None, errors))):
+            seen = f"{len(missed)} of {len(errors)} readings of the {source} metrics failed ({missed[0]})."
+            yield finding("scrapes-missed", "warning", seen)
+    if restarted(run.samples):
+        yield finding("counters-differ", "warning", "The server's counters began again within the window.")
+
+    # The server may have worked on a failed or cut request beyond what it told us.
+    unsure = [r for r in run.measured if r.status in ("failed", "cut") or not has_usage(r)]
+    unsure = [request for request in unsure if request.status != "overflow"]
+    margins = {
+        "input": _UNCOUNTED_MARGIN * sum(r.planned_input_tokens for r in unsure if r.input_tokens is None),
+        "output": sum(max(0, r.planned_output_tokens - (r.output_tokens or 0)) for r in unsure),
+    }
+    for kind, margin in margins.items():
+        ours, theirs = figures["tokens"][kind] or 0, figures["tokens"][f"server_{kind}"]
+        if theirs is not None and not ours <= theirs <= ours + margin:
+            seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {ours:,}."
+            yield finding("counters-differ", "warning", seen)

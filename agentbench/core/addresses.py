@@ -1,0 +1,48 @@
+"""Hosts and URLs, as users type them."""
+
+import ipaddress
+import re
+import socket
+from urllib.parse import urlsplit
+
+from agentbench.core.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def listen(host: str, port: int = 0) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, TypeError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port or 'any'}: {error}.") from None
+
+
+def local_url(host: str, port: int) -> str:
+    """Where a server that listens on this address is reached from this machine."""
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def base_url(typed: str) -> str:
+    """Without /v1, since /metrics and /tokenize lie beside it."""
+    typed = typed.strip()
+    try:
+        parts = urlsplit(typed if "://" in typed else f"http://{typed}")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    # Neither message repeats the URL, which may hold a password.
+    if not usable:
+        raise InputError("--url is not an HTTP address. Give one such as http://localhost:8000.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise InputError("--url takes no user, password or query. Put an API key in OPENAI_API_KEY.")
+    path = re.sub(r"/v1(/chat/completions|/completions|/models)?$", "", parts.path.rstrip("/"), flags=re.I)
+    return f"{parts.scheme}://{parts.netloc}{path}"

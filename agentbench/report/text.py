@@ -1,0 +1,34 @@
+"""Figures and other people's words, as text for a terminal."""
+
+from collections.abc import Sequence
+
+ABSENT = "-"
+
+
+def printable(text: str) -> str:
+    """A server's or a file's words must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def number(value: float | None, scale: float = 1.0) -> str:
+    """At least three significant digits."""
+    if value is None:
+        return ABSENT
+    value *= scale
+    return f"{value:,.{0 if value >= 100 or not value else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return ABSENT if share is None else f"{share:.{digits}%}"
+
+
+def columns(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """Never cut to the terminal's width: half a number is a wrong one. The first `left` align left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if i < left else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]

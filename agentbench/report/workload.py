@@ -1,0 +1,35 @@
+"""A workload's description, as text."""
+
+from typing import Any
+
+from agentbench.report.text import columns, number, percent, printable
+
+_COUNTS = {
+    "traces": "traces",
+    "traces_left_out": "  left out as too long",
+    "traces_stopped": "  stopped at the limit",
+    "traces_with_subagents": "  with subagents",
+    "subagents": "subagents",
+    "side_chains": "side chains",
+    "requests": "requests",
+    "orphaned_requests": "  not replayed (no parent turn)",
+    "input_tokens": "input tokens",
+    "output_tokens": "output tokens",
+    "blocks": "blocks",
+    "reused_blocks": "  seen before in their trace",
+}
+_SPREADS = {
+    "request_input_tokens": "input tokens a request",
+    "request_output_tokens": "output tokens a request",
+    "pause_s": "pause, seconds",
+    "trace_requests": "requests a trace",
+}
+
+
+def render(facts: dict[str, Any]) -> str:
+    counts = [[name, f"{facts[key]:,}"] for key, name in _COUNTS.items() if facts[key] or name[0] != " "]
+    counts.append(["ideal hit rate", percent(facts["ideal_hit_rate"], digits=2)])
+    spreads = [["", *facts["pause_s"]]]
+    spreads += ([name, *map(number, facts[key].values())] for key, name in _SPREADS.items())
+    title = f"{facts['source']} (fingerprint {facts['fingerprint'][:12]})"
+    return printable("\n".join((title, "", *columns(counts, left=1), "", *columns(spreads, left=1))))

@@ -1,0 +1,134 @@
+"""A point's folder on disk: writing its raw records, and reading them back."""
+
+import os
+import queue
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from agentbench.core.errors import InputError
+from agentbench.core.records import FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
+
+MANIFEST, SUMMARY = "point.json", "summary.json"
+REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
+
+E = TypeVar("E")
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: Manifest
+    requests: list[Request]
+    samples: list[Sample]
+    events: list[Event]
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @cached_property
+    def account(self) -> Account | None:
+        return next((event.account for event in self.events_of(ServerEvent)), None)
+
+    @cached_property
+    def measured(self) -> list[Request]:
+        return [request for request in self.requests if request.phase == "measure"]
+
+    @cached_property
+    def completed(self) -> list[Request]:
+        return [request for request in self.measured if request.status in ("ok", "short")]
+
+
+class Recorder:
+    """Appends from a thread of its own, since a slow disk must not hold up the event loop."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        folder.mkdir(parents=True)  # fails if it exists: a result is never overwritten
+        self.folder = folder
+        self.error: OSError | None = None
+        write_json(folder / MANIFEST, manifest)
+        self._files = {name: (folder / name).open("xb") for name in (REQUESTS, SAMPLES, EVENTS)}
+        self._lines: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+
+    def add(self, record: Request | Sample | Event) -> None:
+        name = REQUESTS if isinstance(record, Request) else SAMPLES if isinstance(record, Sample) else EVENTS
+        self._lines.put((name, msgspec.json.encode(record) + b"\n"))
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._writer.join()
+
+    def _write(self) -> None:
+        # Nothing is written after a failure, so an end marker vouches for every record before it.
+        try:
+            while entry := self._lines.get():
+                self._files[entry[0]].write(entry[1])
+                self._files[entry[0]].flush()
+        except OSError as error:
+            self.error = error
+        for file in self._files.values():
+            try:
+                file.close()
+            except OSError as error:
+                self.error = error
+
+
+def write_json(path: Path, value: Any) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+def read_run(folder: str | os.PathLike[str]) -> Run:
+    folder = Path(folder)
+    text = _read_text(folder / MANIFEST)
+    if (found := _decode(text, _Format, folder / MANIFEST).format) != FORMAT:
+        raise InputError(
+            f"{folder}: has format {found}, and this release reads {FORMAT}. Upgrade agentbench."
+        )
+    return Run(
+        _decode(text, Manifest, folder / MANIFEST),
+        _read_lines(folder / REQUESTS, Request),
+        _read_lines(folder / SAMPLES, Sample),
+        _read_lines(folder / EVENTS, Event),
+    )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        # A kill can tear the last line within a character.
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Give the folder of one point.") from None
+
+
+def _read_lines(path: Path, shape: Any) -> list[Any]:
+    *lines, last = _read_text(path).split("\n")
+    records = [_decode(line, shape, f"{path}:{n}") for n, line in enumerate(lines, 1) if line.strip()]
+    try:
+        return [*records, _decode(last, shape, path)]
+    except InputError:
+        return records  # empty, or torn by a kill or a full disk
+
+
+def _decode(text: str, shape: Any, place: Path | str) -> Any:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not a record of a run folder: {error}.") from None

@@ -1,0 +1,90 @@
+"""Replays the workload against a server that is up: primers, warm-up, the window and the drain."""
+
+import asyncio
+import contextlib
+import gc
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+from agentbench.core.records import ENGINE, Request, Sample, WindowEvent
+from agentbench.core.scenario import Scenario
+from agentbench.replay.client import Client, open_session
+from agentbench.replay.driver import Driver
+from agentbench.replay.lag import watch_lag
+from agentbench.replay.scheduler import Scheduler
+from agentbench.report.live import Progress
+from agentbench.results.folder import Recorder
+from agentbench.runner.sampler import Sampler
+from agentbench.serving.endpoint import Endpoint
+from agentbench.workload.text import TextPool
+from agentbench.workload.trace import Trace
+
+
+async def measure(
+    endpoints: dict[str, Endpoint],
+    recorder: Recorder,
+    progress: Progress,
+    *,
+    model: str,
+    traces: list[Trace],
+    pool: TextPool,
+    scenario: Scenario,
+    conc: int,
+    seed: int,
+    nonce: str,
+    secrets: tuple[str, ...],
+) -> None:
+    clock = progress.clock
+
+    def record(entry: Request | Sample) -> None:
+        recorder.add(entry)
+        progress.see(entry)
+
+    def phase() -> str:
+        if scheduler.window_end_s is None:
+            return f"{scheduler.phase} ({scheduler.unmeasured_left} requests before the window)"
+        return "measure" if clock() < scheduler.window_end_s else "drain"
+
+    for block_tokens in {trace.block_tokens for trace in traces}:
+        pool.blocks(block_tokens)
+    scheduler = Scheduler(traces, scenario, conc, seed)
+    progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
+    sampler = Sampler(endpoints, clock, record)
+    async with open_session(endpoints[ENGINE].headers) as session, _beside(sampler.keep_sampling()):
+        client = Client(
+            session=session,
+            url=endpoints[ENGINE].url,
+            model=model,
+            pool=pool,
+            seed=seed,
+            nonce=nonce,
+            secrets=secrets,
+            clock=clock,
+            on_record=record,
+        )
+        async with Driver(scheduler, client, scenario, conc) as driver:
+            await driver.warm_up()
+            # A full collection that walked the traces would stall the loop for tens of milliseconds.
+            gc.collect()
+            gc.freeze()
+            await sampler.mark("open")
+            async with _beside(watch_lag(clock, recorder.add)):
+                open_s = round(clock(), 6)
+                progress.window_s = open_s, open_s + scenario.duration_s
+                recorder.add(WindowEvent(*progress.window_s))
+                scheduler.open(open_s)
+                await driver.measure(progress.window_s[1])
+        await sampler.mark("drained")
+
+
+@contextlib.asynccontextmanager
+async def _beside(endless: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(endless)
+    await asyncio.sleep(0)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()

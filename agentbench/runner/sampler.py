@@ -1,0 +1,47 @@
+"""Samples each server's /metrics once a second, and at the edges of the window."""
+
+import asyncio
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from agentbench.core.records import Mark, Sample
+from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.scrape import scrape
+
+INTERVAL_S = 1.0
+# vLLM updates its counters just after it hands out the tokens.
+_SETTLE_S = 0.1
+_MARK_TRIES = 3
+
+
+class Sampler:
+    def __init__(
+        self, endpoints: dict[str, Endpoint], clock: Callable[[], float], record: Callable[[Sample], None]
+    ) -> None:
+        self._endpoints = endpoints
+        self._clock = clock
+        self._record = record
+        # One reading at a time: out of order, two would look like counters that went back.
+        self._turns = {source: asyncio.Lock() for source in endpoints}
+
+    async def keep_sampling(self) -> None:
+        await asyncio.gather(*map(self._every_second, self._endpoints))
+
+    async def mark(self, mark: Mark) -> None:
+        for source in self._endpoints:
+            for _ in range(_MARK_TRIES):
+                await asyncio.sleep(_SETTLE_S)
+                if not (await self._read(source, mark)).error:
+                    break
+
+    async def _every_second(self, source: str) -> None:
+        while True:
+            await self._read(source, None)
+            await asyncio.sleep(INTERVAL_S - self._clock() % INTERVAL_S + 0.002)
+
+    async def _read(self, source: str, mark: Mark | None) -> Sample:
+        async with self._turns[source]:
+            sample = replace(await scrape(self._endpoints[source], source, self._clock), mark=mark)
+            self._record(sample)
+            return sample

@@ -1,0 +1,113 @@
+"""Free-form engine arguments, which may add to a point's command but never override it."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from agentbench.core.errors import InputError
+
+_NO_FLAG = "Start that server yourself, and attach to it with --url."
+_OUR_ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
+_OWNED = {
+    "--model": "Give --model before the `--`.",
+    "--host": "Give --host before the `--`.",
+    "--tensor-parallel-size": "Use --tp.",
+    "--decode-context-parallel-size": "Use --dcp.",
+    "--pipeline-parallel-size": _NO_FLAG,
+    "--prefill-context-parallel-size": _NO_FLAG,
+    "--data-parallel-size": _NO_FLAG,
+    "--enable-expert-parallel": _NO_FLAG,
+    "--kv-transfer-config": "Use --offload and --dram-gb.",
+    "--kv-offloading-size": "Use --offload and --dram-gb.",
+    "--kv-offloading-backend": "Use --offload and --dram-gb.",
+    "--no-enable-prefix-caching": "Replay and offload need prefix caching.",
+    "--spec-method": "Give --spec-method before the `--`.",
+    "--spec-model": "Use --draft-model.",
+    "--spec-tokens": "Use --draft-tokens.",
+    "--config": "A file could set anything: give its settings as arguments.",
+    **dict.fromkeys(("--port", "--uds", "--headless", "--grpc", "--ssl-certfile"), _OUR_ADDRESS),
+}
+_SPECULATIVE = "--speculative-config"
+_SHORT = {
+    "-tp": "--tensor-parallel-size",
+    "-dcp": "--decode-context-parallel-size",
+    "-pp": "--pipeline-parallel-size",
+    "-pcp": "--prefill-context-parallel-size",
+    "-dp": "--data-parallel-size",
+    "-ep": "--enable-expert-parallel",
+    "-sc": _SPECULATIVE,
+}
+_OWNED_SPECULATIVE = {
+    "method": "Use --spec-method.",
+    "model": "Use --draft-model.",
+    "num_speculative_tokens": "Use --draft-tokens.",
+    "num_speculative_tokens_per_batch_size": "A golden value holds for one draft length.",
+    "enable_adaptive_verification": "A golden value holds for one draft length.",
+    "draft_sample_method": "Use --draft-sample-method.",
+    "rejection_sample_method": "Acceptance is always synthetic.",
+    "synthetic_acceptance_length": "It comes from the golden curve.",
+    "synthetic_acceptance_rates": "They come from the golden curve.",
+}
+
+
+def check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The arguments to pass on, and the keys that they add to the point's speculative config.
+
+    Those keys are taken out and merged, since vLLM would keep only the last of two such flags.
+    """
+    kept: list[str] = []
+    extras: dict[str, Any] = {}
+    rest = iter(arguments)
+    for argument in rest:
+        flag, key, value = _split(argument)
+        for owned, remedy in _OWNED.items():
+            if _spells(flag, owned):
+                raise InputError(f"The engine argument {flag} sets what the point owns. {remedy}")
+        if _spells(flag, _SPECULATIVE):
+            extras |= _speculative_keys(key, next(rest, "") if value is None else value)
+        else:
+            kept.append(argument)
+    return tuple(kept), extras
+
+
+def argument_value(arguments: Sequence[str], name: str) -> str | None:
+    """What vLLM would take for this flag: the value of its last use."""
+    found = None
+    for argument, following in zip(arguments, (*arguments[1:], None), strict=False):
+        flag, _, value = _split(argument)
+        if flag == name:
+            found = following if value is None else value
+    return found
+
+
+def argument_count(arguments: Sequence[str], name: str) -> int | None:
+    """None too for a value such as `auto` or `32k`, which only the engine can settle."""
+    value = argument_value(arguments, name) or ""
+    return int(value) if re.fullmatch(r"[1-9][0-9]{0,9}", value) else None
+
+
+def _split(argument: str) -> tuple[str, str, str | None]:
+    """vLLM reads `--a_b.c=d` as the flag --a-b, its key c and the value d."""
+    name, equals, value = argument.partition("=")
+    flag, _, key = name.partition(".")
+    return _SHORT.get(flag, flag.replace("_", "-")), key, value if equals else None
+
+
+def _spells(flag: str, name: str) -> bool:
+    """vLLM takes any beginning of a flag that is not ambiguous."""
+    return len(flag) > 2 and name.startswith(flag)
+
+
+def _speculative_keys(key: str, value: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError):
+        parsed = value
+    keys = {key.replace("-", "_"): parsed} if key else parsed
+    if not isinstance(keys, dict) or "." in key or not value:
+        raise InputError(f"{_SPECULATIVE} takes one JSON object, such as '{{\"prompt_lookup_max\": 3}}'.")
+    for owned, remedy in _OWNED_SPECULATIVE.items():
+        if owned in keys:
+            raise InputError(f"{owned} in {_SPECULATIVE} sets what the point owns. {remedy}")
+    return keys

@@ -1,0 +1,125 @@
+"""Starts a server under a guard, waits until it is healthy, and stops it."""
+
+import asyncio
+import contextlib
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from agentbench.core.addresses import listen
+from agentbench.core.errors import InputError, LaunchError
+from agentbench.serving.commands import Ports, Service
+from agentbench.serving.endpoint import Endpoint, Unreachable
+
+READY_TIMEOUT_S = 7200.0
+_POLL_S = 0.1
+_TAIL_LINES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 25, 2**18, 400
+# -P keeps the working folder off the import path.
+_PYTHON = (sys.executable, "-P", "-m")
+
+
+def free_ports(host: str) -> Ports:
+    with listen(host) as engine, listen(host) as sidecar, listen(host) as sidecar_http:
+        return Ports(*(listener.getsockname()[1] for listener in (engine, sidecar, sidecar_http)))
+
+
+def find_program(name: str) -> list[str]:
+    if name == "agentbench":
+        return [*_PYTHON, name]
+    found = shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+    if not found:
+        raise InputError(
+            f"`{name}` is not on PATH. Activate the environment that has it, or attach to a running "
+            "server with --url."
+        )
+    return [found]
+
+
+class Process:
+    def __init__(self, service: Service, environment: dict[str, str], folder: Path) -> None:
+        self.service = service
+        self._log = folder / f"{service.name}.log"
+        self._died_with: int | None = None
+        command = [*find_program(service.command[0]), *service.command[1:]]
+        with self._log.open("ab") as log:
+            # In a session of its own, so that Ctrl-C reaches us alone and we stop things in order.
+            self._guard = subprocess.Popen(
+                [*_PYTHON, "agentbench.serving.guard", self._log, *command],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=os.environ | environment,
+                start_new_session=True,
+            )
+        self._stopping = False
+
+    def died_with(self) -> int | None:
+        """Its exit status, if it has ended without our asking."""
+        assert self._guard.stdout
+        # poll, since select cannot take the high descriptors that many connections bring.
+        pipe = select.poll()
+        pipe.register(self._guard.stdout, select.POLLIN)
+        if self._died_with is None and pipe.poll(0):
+            if report := self._guard.stdout.readline():
+                self._died_with = int(report)
+            elif not self._stopping:
+                self._died_with = self._guard.poll()
+        return self._died_with
+
+    async def stop(self) -> int:
+        assert self._guard.stdin
+        self.died_with()
+        self._stopping = True
+        self._guard.stdin.close()
+        while (status := self._guard.poll()) is None:
+            await asyncio.sleep(_POLL_S / 5)
+        if status < 0:  # the guard was itself killed, and its group is what is left of the server
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+        return status
+
+    def listens(self) -> bool:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(self._guard.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    listening = (c for c in process.net_connections("tcp") if c.status == psutil.CONN_LISTEN)
+                    if any(c.laddr and c.laddr.port == self.service.port for c in listening):
+                        return True
+        return False
+
+    def failure(self, what: str) -> LaunchError:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
+            lines = [line for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+        tail = "".join(f"\n  {line[:_TAIL_LINE_CHARACTERS]}" for line in lines[-_TAIL_LINES:])
+        program = " ".join(self.service.command[:2])
+        ending = f"The end of {self._log}:{tail}" if tail else f"{self._log} is empty."
+        return LaunchError(f"`{program}` {what}. {ending}")
+
+
+async def wait_until_healthy(
+    processes: list[Process], endpoint: Endpoint, timeout_s: float = READY_TIMEOUT_S
+) -> None:
+    """Wait for the last of them. It depends on the others, so none may die meanwhile."""
+    awaited, deadline_s = processes[-1], time.monotonic() + timeout_s
+    while True:
+        with contextlib.suppress(Unreachable):
+            if (await endpoint.fetch(awaited.service.health_path, timeout_s=5)).status == 200:
+                break
+        for process in processes:
+            if (status := process.died_with()) is not None:
+                await process.stop()  # only then is the log whole
+                raise process.failure(f"exited with status {status} while starting")
+        if time.monotonic() > deadline_s:
+            raise awaited.failure(f"was not healthy after {timeout_s:g} s")
+        await asyncio.sleep(_POLL_S)
+    if not awaited.listens():
+        raise awaited.failure(f"is not the process that answers on port {awaited.service.port}")
