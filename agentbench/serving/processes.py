@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import select
 import shutil
 import signal
@@ -20,7 +21,9 @@ from agentbench.serving.endpoint import Endpoint, Unreachable
 
 READY_TIMEOUT_S = 7200.0
 _POLL_S = 0.1
-_TAIL_LINES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 25, 2**18, 400
+_TAIL_LINES, _TAIL_CAUSES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 15, 4, 2**20, 600
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception): .*")
 # -P keeps the working folder off the import path.
 _PYTHON = (sys.executable, "-P", "-m")
 
@@ -98,11 +101,16 @@ class Process:
     def failure(self, what: str) -> LaunchError:
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
-            lines = [line for line in log.read().decode(errors="replace").splitlines() if line.strip()]
-        tail = "".join(f"\n  {line[:_TAIL_LINE_CHARACTERS]}" for line in lines[-_TAIL_LINES:])
+            text = _COLOUR.sub("", log.read().decode(errors="replace"))
+        lines = [line[:_TAIL_LINE_CHARACTERS] for line in text.splitlines() if line.strip()]
+        shown = lines[-_TAIL_LINES:]
+        # vLLM's last words are only "see root cause above": a worker's exception, pages earlier.
+        causes = {match[0]: line for line in lines[:-_TAIL_LINES] if (match := _EXCEPTION.search(line))}
+        if causes:
+            shown = [*list(causes.values())[-_TAIL_CAUSES:], "[...]", *shown]
+        tail = "".join(f"\n  {line}" for line in shown)
         program = " ".join(self.service.command[:2])
-        ending = f"The end of {self._log}:{tail}" if tail else f"{self._log} is empty."
-        return LaunchError(f"`{program}` {what}. {ending}")
+        return LaunchError(f"`{program}` {what}. The end of {self._log}:{tail or ' it is empty.'}")
 
 
 async def wait_until_healthy(

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+ENGINE_CACHE ?= $(HOME)/.cache/agentbench
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint test-engine test-install benchmark
+
+demo: $(VENV)/installed
+	$(BIN)/agentbench run --conc 1,32,72
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-engine: $(VENV)/installed-test
+	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \
+	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest -m engine
+
+test-install: $(VENV)/installed-test
+	$(BIN)/pytest -m install
+
+benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/client.py $(TRACES)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@

@@ -1,0 +1,66 @@
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import ROOT, command, marked_processes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_keys_of_the_developer(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("AGENTBENCH_TEST_DATA")
+    if not folder:
+        pytest.skip("AGENTBENCH_TEST_DATA is not set; see docs/development.md")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def weka(test_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weka")
+    with tarfile.open(test_data / "weka" / "traces.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "traces"
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    """Starts `agentbench sim` with these flags, and gives its URL."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags):
+            process = subprocess.Popen(command("sim", "--port", 0, *flags), stderr=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            return re.search(r"http://\S+", process.stderr.readline())[0]
+
+        yield start
+
+
+@pytest.fixture
+def engines(tmp_path):
+    """Variables under which `vllm` and `lmcache` are stand-ins. No process of theirs may outlive the test."""
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("vllm", "lmcache"):
+        start = shlex.join([sys.executable, str(ROOT / "tests" / "fake_engine.py"), name])
+        (programs / name).write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+        (programs / name).chmod(0o755)
+    yield {"PATH": f"{programs}:{os.environ['PATH']}", "AGENTBENCH_TEST_MARK": str(tmp_path)}
+    left = marked_processes(tmp_path)
+    for process in left:
+        process.kill()
+    assert not left

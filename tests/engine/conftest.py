@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import marked_processes
+
+from agentbench.serving.commands import vllm_environment
+
+
+@pytest.fixture(scope="session")
+def engine(tmp_path_factory):
+    """Variables under which `vllm`, `lmcache` and `python` are those of the CPU engine."""
+    folder = os.environ.get("AGENTBENCH_ENGINE")
+    if not folder:
+        pytest.fail("AGENTBENCH_ENGINE is not set; run `make test-engine`")
+    mark = tmp_path_factory.mktemp("engine")
+    yield {
+        "PATH": f"{Path(folder, 'bin')}:{os.environ['PATH']}",
+        "AGENTBENCH_TEST_MARK": str(mark),
+        "VLLM_TARGET_DEVICE": "cpu",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "OMP_NUM_THREADS": "1",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        # Speculation samples with Triton kernels, which must then be interpreted.
+        "TRITON_INTERPRET": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    assert not marked_processes(mark)
+
+
+@pytest.fixture(scope="session")
+def inside(engine, tmp_path_factory):
+    """Runs a job of inside.py on each item."""
+
+    def run(job, items):
+        given, got = (tmp_path_factory.mktemp(job) / name for name in ("given.json", "got.json"))
+        given.write_text(json.dumps(items))
+        environment = os.environ | vllm_environment("127.0.0.1") | engine
+        subprocess.run(
+            ["python", Path(__file__).with_name("inside.py"), job, given, got], env=environment, check=True
+        )
+        return json.loads(got.read_text())
+
+    return run

@@ -1,0 +1,65 @@
+"""Stands in for the programs `vllm` and `lmcache`, to test how they are started and ended.
+
+It logs its arguments and variables, leaves a detached worker as real engines do, and serves the
+simulator with the geometry on its command line. FAKE_ENGINE names a fault.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+
+def value(flag):
+    return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else None
+
+
+def sidecar():
+    pool = {"memory_configured_bytes": int(float(value("--l1-size-gb")) * 2**30)}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            status = json.dumps({"storage_manager": {"l1_manager": pool}})
+            self.wfile.write(
+                (status if self.path == "/status" else "lmcache_mp_l1_usage_ratio 0.5\n").encode()
+            )
+
+    HTTPServer(("127.0.0.1", int(value("--http-port"))), Handler).serve_forever()
+
+
+def engine():
+    fault = os.environ.get("FAKE_ENGINE")
+    if fault == "exits":
+        sys.exit("OutOfMemoryError: on rank 3\n" + "  a frame\n" * 100 + "RuntimeError: see above")
+    if fault == "hangs":
+        os.execvp("sleep", ["sleep", "600"])
+    transfer = json.loads(value("--kv-transfer-config") or "{}")
+    drafts = json.loads(value("--speculative-config") or "{}")
+    tp = int(value("--tensor-parallel-size"))
+    rank_bytes = transfer.get("kv_connector_extra_config", {}).get("cpu_bytes_to_use_per_rank", 1e9)
+    backends = {None: "none", "SimpleCPUOffloadConnector": "vllm-simple", "LMCacheMPConnector": "lmcache"}
+    flags = {
+        "--port": value("--port"),
+        "--model": sys.argv[3],
+        "--tp": tp,
+        "--dcp": 1 if fault == "ignores-dcp" else value("--decode-context-parallel-size"),
+        "--offload": backends[transfer.get("kv_connector")],
+        "--dram-gb": rank_bytes * tp / 1e9,
+        "--draft-tokens": drafts.get("num_speculative_tokens"),
+        "--spec-method": drafts.get("method"),
+        "--acceptance-length": drafts.get("synthetic_acceptance_length"),
+    }
+    arguments = [str(part) for pair in flags.items() if pair[1] is not None for part in pair]
+    os.execv(sys.executable, [sys.executable, "-m", "agentbench", "sim", *arguments])
+
+
+if __name__ == "__main__":
+    names = ("VLLM_SERVER_DEV_MODE", "DO_NOT_TRACK", "HF_TOKEN")
+    print(
+        json.dumps({"argv": sys.argv[1:], "pid": os.getpid(), **{n: os.getenv(n) for n in names}}), flush=True
+    )
+    subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=True, check=True)
+    sidecar() if sys.argv[1] == "lmcache" else engine()

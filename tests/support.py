@@ -1,0 +1,153 @@
+"""Running the command line, and making its input files."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).parent.parent
+CAPTURES = ROOT / "tests" / "captures"
+AGENTBENCH = [sys.executable, "-m", "agentbench"]
+
+
+def command(*arguments):
+    return [*AGENTBENCH, *map(str, arguments)]
+
+
+def cli(*arguments, env=None, cwd=None, timeout_s=120):
+    done = subprocess.run(
+        command(*arguments),
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=timeout_s,
+    )
+    assert "Traceback" not in done.stderr.partition("The end of")[0], done.stderr
+    return done
+
+
+def refusal(*arguments, **settings):
+    """The one message of a command that must be refused as bad input."""
+    done = cli(*arguments, **settings)
+    assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (2, "", 1), done.stderr
+    return done.stderr
+
+
+@dataclass
+class Result:
+    status: int
+    summaries: list
+    out: Path
+    stderr: str
+
+    @property
+    def summary(self):
+        (only,) = self.summaries
+        return only
+
+    def folder(self, place=0):
+        return self.out / self.summaries[place]["point"]["name"]
+
+    def lines(self, name, place=0):
+        return read_lines(self.folder(place) / f"{name}.jsonl")
+
+    def findings(self, place=0):
+        return levels(self.summaries[place])
+
+    def message(self, code, place=0):
+        return " ".join(f["message"] for f in self.summaries[place]["findings"] if f["code"] == code)
+
+
+def levels(summary):
+    """Each finding's code, with its gravest level."""
+    return {found["code"]: found["level"] for found in reversed(summary["findings"])}
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def run(folder, *arguments, traces=None, engine_args=(), env=None, timeout_s=120, **scenario):
+    flags = run_flags(folder, traces, **scenario)
+    tail = ("--", *engine_args) if engine_args else ()
+    done = cli("run", *flags, "--json", *arguments, *tail, env=env, timeout_s=timeout_s)
+    assert done.stdout, done.stderr
+    return Result(done.returncode, json.loads(done.stdout), folder / "out", done.stderr)
+
+
+def run_flags(folder, traces=None, **scenario):
+    traces_path = write_traces(folder / "traces.jsonl", traces or [conversation("t", 50)])
+    return [
+        "--traces",
+        traces_path,
+        "--scenario",
+        write_scenario(folder, **scenario),
+        "--out",
+        folder / "out",
+    ]
+
+
+def write_scenario(folder, **changes):
+    keys = {"duration_s": 0.5, "grace_s": 5, "start_range": [0, 0], "warmup_requests": 0, **changes}
+    path = folder / "scenario.yaml"
+    path.write_text(yaml.safe_dump({key.replace("_", "-"): value for key, value in keys.items()}))
+    return path
+
+
+def write_traces(path, traces):
+    path.write_text("".join(json.dumps(trace) + "\n" for trace in traces))
+    return path
+
+
+def call(t, blocks, out=8, tail=10, api_time=0.0, **more):
+    blocks = list(blocks)
+    sizes = {"in": 64 * len(blocks) + tail, "out": out}
+    return {"type": "n", "t": t, "model": "m", **sizes, "hash_ids": blocks, "api_time": api_time, **more}
+
+
+def subagent(t, name, calls, duration_s):
+    keys = {
+        "subagent_type": "Explore",
+        "status": "completed",
+        "models": ["m"],
+        "duration_ms": duration_s * 1000,
+    }
+    return {"type": "subagent", "t": t, "agent_id": name, "requests": calls, **keys}
+
+
+def trace(name, requests, **more):
+    return {
+        "id": name,
+        "models": ["m"],
+        "block_size": 64,
+        "hash_id_scope": "local",
+        "requests": requests,
+        **more,
+    }
+
+
+def conversation(name, turns, *, first_blocks=8, pause_s=0.01, out=8):
+    """Each turn adds two blocks to the one before."""
+    return trace(name, [call(i * pause_s, range(first_blocks + 2 * i), out) for i in range(turns)])
+
+
+def wait_for(condition, timeout_s=30):
+    deadline_s = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline_s, "waited in vain"
+        time.sleep(0.02)
+    return found
+
+
+def marked_processes(mark):
+    """Live processes that inherited AGENTBENCH_TEST_MARK=mark, whoever their parent is by now."""
+    found = psutil.process_iter(["environ", "status"])
+    live = (process for process in found if process.info["status"] != psutil.STATUS_ZOMBIE)
+    return [p for p in live if (p.info["environ"] or {}).get("AGENTBENCH_TEST_MARK") == str(mark)]

@@ -1,0 +1,188 @@
+"""Launching and ending servers, with stand-ins for the engines. tests/engine has the real ones."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from scripted import Scripted
+from support import cli, command, levels, marked_processes, refusal, run, run_flags, wait_for
+
+import agentbench
+from agentbench.core.errors import LaunchError
+from agentbench.replay.client import open_session
+from agentbench.serving.commands import Service, vllm_environment
+from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.processes import Process, wait_until_healthy
+
+MODEL = "deepseek-ai/DeepSeek-V4-Pro"
+
+
+def started(log):
+    return json.loads(log.read_text().splitlines()[0])
+
+
+def flag(argv, name):
+    return argv[argv.index(name) + 1]
+
+
+def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
+    geometry = ["--tp", 8, "--dcp", 8, "--offload", "None, vllm-simple,LMCACHE", "--dram-gb", 2399]
+    extra = ["--block-size", "1536", "--speculative_config.attention_backend=TRITON"]
+    result = run(tmp_path, "--model", MODEL, *geometry, "--draft-tokens", 3, engine_args=extra, env=engines)
+    none, simple, lmcache = (started(result.folder(place) / "engine.log") for place in range(3))
+    sidecar = started(result.folder(2) / "lmcache.log")["argv"]
+
+    assert [s["point"]["name"] for s in result.summaries] == [
+        f"deepseek-v4-pro_tp8_dcp8_{offload}_k3_c1_r1" for offload in ("none", "vllm-simple", "lmcache")
+    ]
+    assert "--kv-transfer-config" not in none["argv"]
+    assert json.loads(flag(simple["argv"], "--kv-transfer-config"))["kv_connector_extra_config"] == {
+        "cpu_bytes_to_use_per_rank": 299_875_000_000,
+        "lazy_offload": False,
+    }
+    assert float(flag(sidecar, "--l1-size-gb")) == pytest.approx(2399e9 / 2**30)
+    assert flag(sidecar, "--chunk-size") == "12288"
+    assert json.loads(flag(lmcache["argv"], "--speculative-config")) == {
+        "attention_backend": "TRITON",
+        "method": "mtp",
+        "num_speculative_tokens": 3,
+        "rejection_sample_method": "synthetic",
+        "synthetic_acceptance_length": 2.49,
+    }
+    assert (flag(none["argv"], "--host"), none["VLLM_SERVER_DEV_MODE"], none["DO_NOT_TRACK"]) == (
+        "127.0.0.1",
+        "1",
+        "1",
+    )
+    assert json.loads((result.folder(2) / "point.json").read_text())["commands"] == [sidecar, lmcache["argv"]]
+    assert {sample["source"] for sample in result.lines("server", 2)} == {"engine", "lmcache"}
+    for summary in result.summaries:
+        assert levels(summary).keys() <= {"few-samples", "client-bound"}
+
+
+def test_dev_mode_is_off_beyond_loopback():
+    modes = [vllm_environment(host)["VLLM_SERVER_DEV_MODE"] for host in ("::1", "0.0.0.0", "node7")]
+    assert modes == ["1", "0", "0"]
+
+
+def test_secrets_reach_the_engine_but_no_result_or_log(tmp_path, engines):
+    secrets = ["hf_abcdefghij", "key-for-the-engine", "inside-some-json"]
+    extra = ["--api-key", secrets[1], "--model-loader-extra-config", json.dumps({"aws_secret": secrets[2]})]
+    result = run(tmp_path, "--model", "m", engine_args=extra, env=engines | {"HF_TOKEN": secrets[0]})
+    written = result.stderr + "".join(path.read_text() for path in result.folder().iterdir())
+    assert started(result.folder() / "engine.log")["HF_TOKEN"] == "***"
+    assert [secret for secret in secrets if secret in written] == []
+
+
+def test_a_server_that_contradicts_its_label_is_stopped_before_the_window(tmp_path, engines):
+    result = run(
+        tmp_path, "--model", "m", "--tp", 8, "--dcp", 8, env=engines | {"FAKE_ENGINE": "ignores-dcp"}
+    )
+    assert "DCP 8, but the server runs with 1" in result.message("label-contradicted")
+    assert (result.status, result.lines("requests")) == (1, [])
+
+
+def test_an_engine_that_exits_gives_one_message_with_the_end_of_its_log(tmp_path, engines):
+    flags = ["--model", "m", "--offload", "lmcache", "--dram-gb", 1, "--conc", "1,2", *run_flags(tmp_path)]
+    done = cli("run", *flags, env=engines | {"FAKE_ENGINE": "exits"})
+    assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (1, "", 1)
+    assert "`vllm serve` exited with status 1 while starting" in done.stderr
+    assert "OutOfMemoryError: on rank 3" in done.stderr
+    assert done.stderr.endswith("RuntimeError: see above\n")
+    (folder,) = (tmp_path / "out").iterdir()
+    assert levels(agentbench.read_summary(folder)) == {"launch-failed": "error"}
+
+
+def test_a_broken_trace_is_found_before_any_launch(tmp_path, engines):
+    flags = run_flags(tmp_path)
+    (tmp_path / "traces.jsonl").write_text("{")
+    assert "traces.jsonl:1" in refusal("run", "--model", "m", *flags, env=engines)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def measuring(tmp_path, engines):
+    """A harness in mid-window, and its point's folder."""
+    flags = ["--model", "m", "--offload", "lmcache", "--dram-gb", 1, *run_flags(tmp_path, duration_s=600)]
+    with subprocess.Popen(command("run", *flags), env=os.environ | engines) as harness:
+        try:
+            records = wait_for(lambda: [p for p in tmp_path.glob("out/*/requests.jsonl") if p.stat().st_size])
+            yield harness, records[0].parent
+        finally:
+            harness.kill()
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_an_ended_harness_leaves_readable_records_and_no_process(tmp_path, measuring, number, status):
+    harness, folder = measuring
+    harness.send_signal(number)
+    assert harness.wait(60) == status
+    if number == signal.SIGKILL:
+        wait_for(lambda: not marked_processes(tmp_path))
+    summary = agentbench.read_summary(folder)
+    assert (summary["valid"], levels(summary)["unfinished"]) == (False, "error")
+    assert summary["requests"]["ok"] > 0
+
+
+@pytest.mark.parametrize("name", ["engine", "lmcache"])
+def test_a_server_that_dies_makes_the_point_invalid(measuring, name):
+    harness, folder = measuring
+    os.kill(started(folder / f"{name}.log")["pid"], signal.SIGKILL)
+    assert harness.wait(60) == 1
+    findings = json.loads((folder / "summary.json").read_text())["findings"]
+    assert [f["message"].split(".")[0] for f in findings if f["code"] == "process-died"] == [
+        f"The {name} process exited with 137"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pages", "words"), [({"/health": b""}, "not the process that answers"), ({}, "not healthy")]
+)
+def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
+    async def start(url):
+        service = Service("engine", ["sleep", "600"], "127.0.0.1", int(url.rpartition(":")[2]), "/health")
+        process = Process(service, {}, tmp_path)
+        try:
+            async with open_session({}) as session:
+                await wait_until_healthy([process], Endpoint(session, url), timeout_s=0.3)
+        finally:
+            await process.stop()
+
+    with Scripted(pages=pages) as stranger, pytest.raises(LaunchError, match=words):
+        asyncio.run(start(stranger.url))
+
+
+def test_a_server_that_ignores_sigterm_is_killed(tmp_path):
+    guard = "from agentbench.serving import guard; import sys; guard.TERMINATE_WAIT_S = 0.2; "
+    guard += "sys.exit(guard.guard(sys.argv[1], ['sh', '-c', 'trap \"\" TERM; echo up; sleep 600']))"
+    log = tmp_path / "log"
+    with subprocess.Popen([sys.executable, "-c", guard, log], stdin=subprocess.PIPE) as process:
+        wait_for(lambda: log.exists() and log.read_text())
+    assert process.returncode == 137
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--tp 8 --dcp 3", "does not divide"),
+        ("--offload lmcash", "Did you mean lmcache?"),
+        ("--offload lmcache", "needs --dram-gb"),
+        ("--conc 1,024", "024 is not one"),
+        ("--tp 8 --dcp 8 --offload lmcache --dram-gb 1 --chunk-size 256 -- --block-size 1536", "12,288"),
+        ("-- --tensor_parallel_size=4", "Use --tp"),
+        ("-- -dcp 2", "Use --dcp"),
+        ("-- --kv-transfer-config.kv_connector X", "Use --offload"),
+        ("-- --kv-offloading-s 8", "Use --offload"),
+        ("--draft-tokens 3 -- -sc.synthetic_acceptance_length 4", "golden curve"),
+        ("-- --max-model-len 100", "too long for the context limit"),
+    ],
+)
+def test_what_cannot_run_as_labelled_is_refused_before_launch(tmp_path, engines, flags, words):
+    assert words in refusal("run", "--model", MODEL, *run_flags(tmp_path), *flags.split(), env=engines)
+    assert not (tmp_path / "out").exists()
