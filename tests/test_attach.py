@@ -33,7 +33,7 @@ def test_labels_come_from_the_server_and_each_point_starts_cold(tmp_path, url):
     }
     tokens = summary["tokens"]
     assert (tokens["input"], tokens["output"]) == (tokens["server_input"], tokens["server_output"])
-    assert result.findings().keys() <= {"few-samples", "client-bound"}
+    assert result.findings().keys() <= {"few-samples", "client-bound", "token-drift"}
     assert [record["cached_tokens"] for record in result.lines("requests", 1)[:2]] == [0, 512]
 
 

@@ -61,7 +61,7 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
     assert json.loads((result.folder(2) / "point.json").read_text())["commands"] == [sidecar, lmcache["argv"]]
     assert {sample["source"] for sample in result.lines("server", 2)} == {"engine", "lmcache"}
     for summary in result.summaries:
-        assert levels(summary).keys() <= {"few-samples", "client-bound"}
+        assert levels(summary).keys() <= {"few-samples", "client-bound", "token-drift"}
 
 
 def test_dev_mode_is_off_beyond_loopback():

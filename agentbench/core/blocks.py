@@ -6,7 +6,6 @@ so each run is the beginning of one strand, and two runs overlap only if they st
 cache model and the prompt builder rely on that.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -100,5 +99,12 @@ class BlockIndex:
 def _common_length(a: list[int], b: list[int]) -> int:
     if a == b:
         return len(a)
-    # Comparing slices in C, a dozen times, beats one pass in Python.
-    return bisect_left(range(min(len(a), len(b))), True, key=lambda i: a[: i + 1] != b[: i + 1])
+    # Comparing slices in C beats one pass in Python. Each slice is half the last, and all before it is equal.
+    low, high = 0, min(len(a), len(b))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -38,20 +38,24 @@ _TRIM, _REWRITE, _RESTART = 0.046, 0.016, 0.0016
 # A session is compacted before a window of 200,000 tokens fills. One that starts beyond that has a
 # larger window, and is compacted once it has grown by the second figure.
 _COMPACT_AT_TOKENS, _LONG_GROWTH_TOKENS = 170_000, 70_000
+# Some have a larger window from the start. The share is fitted to the tail of the prompt sizes.
+_WITH_LARGE_WINDOW, _LARGE_COMPACT_AT_TOKENS = 0.1, 850_000
+_GOLDEN_STEP, _SILVER_STEP = 0.6180339887, 0.4142135624
 
 
 def generate(seed: int) -> Iterator[Recording]:
     rng = random.Random(f"traces:{seed}")
 
-    def spread() -> list[float]:
-        """A level for each session, evenly spaced, so that no seed is much heavier than another."""
-        return rng.sample([(i + 0.5) / TRACES for i in range(TRACES)], TRACES)
-
-    for number, levels in enumerate(zip(spread(), spread(), spread(), strict=True)):
+    # The levels lie on a lattice, not at random, so that no seed pairs all its long sessions with
+    # large contexts and comes out much heavier than another.
+    shifts = rng.random(), rng.random()
+    with_subagents = rng.sample(range(TRACES), round(_WITH_SUBAGENTS * TRACES))
+    for number, i in enumerate(rng.sample(range(TRACES), TRACES)):
+        levels = (i + 0.5) / TRACES, (shifts[0] + i * _GOLDEN_STEP) % 1
         turns, first_tokens = _quantile(_TURNS, levels[0]), _quantile(_FIRST_TOKENS, levels[1])
-        session = _Session(rng)
-        yield session.record(
-            f"generated_{number:03}", round(turns), first_tokens, levels[2] < _WITH_SUBAGENTS
+        large_window = (shifts[1] + i * _SILVER_STEP) % 1 < _WITH_LARGE_WINDOW
+        yield _Session(rng).record(
+            f"generated_{number:03}", round(turns), first_tokens, large_window, number in with_subagents
         )
 
 
@@ -68,11 +72,15 @@ class _Session:
         self._next_id = 1
         self._positions = count()
 
-    def record(self, name: str, turns: int, tokens: float, with_subagents: bool) -> Recording:
+    def record(
+        self, name: str, turns: int, tokens: float, large_window: bool, with_subagents: bool
+    ) -> Recording:
         rng = self._rng
         preamble_tokens = min(self._draw(_PREAMBLE_TOKENS), tokens - 2 * BLOCK_TOKENS)
         preamble_blocks = int(preamble_tokens) // BLOCK_TOKENS + 1
-        compact_at = max(_COMPACT_AT_TOKENS, tokens + _LONG_GROWTH_TOKENS)
+        compact_at = max(
+            _COMPACT_AT_TOKENS, tokens + _LONG_GROWTH_TOKENS, large_window * _LARGE_COMPACT_AT_TOKENS
+        )
         spawns = rng.choices(range(turns - 1), k=round(self._draw(_SUBAGENTS))) if with_subagents else []
         calls: list[RecordedCall] = []
         subagents: list[Subagent] = []

@@ -1,5 +1,6 @@
 # The `node` profile with a sixteenth of the memory, to go with the demo scenario, whose prompts are
-# a sixteenth of their real size. The figures are round and plausible, not measured.
+# a sixteenth of their real size, and a quicker prefill, to keep the demo short.
+# The figures are round and plausible, not measured.
 tp: 8
 dram-gb: 300
 gpu-kv-gb: 7
@@ -10,7 +11,7 @@ max-model-len: 65536
 max-num-seqs: 256
 max-batched-tokens: 8192
 step-s: 0.008
-prefill-token-s: 0.00002
+prefill-token-s: 0.00001
 decode-token-s: 0.00005
 context-token-s: 0.000000007
 host-link-gb-s: 50
