@@ -27,6 +27,8 @@ import uvloop
 import agentbench
 
 CONC, TRACES = 72, 100
+# Three times the recorded request rate: harder on the client, and 1,000 requests come sooner.
+PAUSE_CAP_S = 5
 
 
 @contextlib.contextmanager
@@ -48,7 +50,9 @@ def errors_ms(ttfts_s, log):
 
 
 def run_agentbench(traces, duration_s, port, folder):
-    flags = {"url": f"127.0.0.1:{port}", "traces": traces, "conc": CONC}
+    scenario = folder / "scenario.yaml"
+    scenario.write_text(f"pause-cap-s: {PAUSE_CAP_S}")  # other keys keep InferenceX's settings
+    flags = {"scenario": scenario, "url": f"127.0.0.1:{port}", "traces": traces, "conc": CONC}
     flags |= {"duration": duration_s, "out": folder / "out"}
     command = [sys.executable, "-m", "agentbench", "run", *(f"--{k}={v}" for k, v in flags.items())]
     began_s = time.monotonic()
@@ -100,7 +104,7 @@ async def run_bare(port, plan):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("traces", type=Path, help="a folder of WEKA traces")
-    parser.add_argument("--duration", type=float, default=900, help="enough for 1,000 requests")
+    parser.add_argument("--duration", type=float, default=270, help="enough for 1,000 requests")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, timed_server() as port:

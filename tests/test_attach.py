@@ -2,11 +2,12 @@
 
 import json
 import socket
+import subprocess
 
 import pytest
 from aiohttp import web
 from scripted import Scripted, plain
-from support import CAPTURES, conversation, refusal, run, run_flags
+from support import CAPTURES, command, conversation, levels, refusal, run, run_flags, wait_for
 
 INFO = (CAPTURES / "vllm033-lmcache-spec.server_info.json").read_bytes()
 METRICS = (CAPTURES / "vllm033-lmcache-spec.metrics.txt").read_bytes()
@@ -50,6 +51,7 @@ def test_a_length_off_the_golden_curve_is_an_error(tmp_path, simulator):
     url = simulator("--model", "deepseek-ai/DeepSeek-V4-Pro", "--draft-tokens", 3, "--acceptance-length", 3.5)
     result = run(tmp_path, "--url", url)
     assert result.findings()["acceptance-not-golden"] == "error"
+    assert result.lines("requests") == []
     assert "3.5; the golden value for 3 draft tokens is 2.49" in result.message("acceptance-not-golden")
 
 
@@ -92,6 +94,37 @@ def test_counters_that_begin_again_give_no_figures(tmp_path):
         result = run(tmp_path, "--url", server.url)
     assert result.summary["tokens"]["server_input"] is None
     assert "began again" in result.message("counters-differ")
+
+
+def test_other_traffic_leaves_the_cache_shares_unknown(tmp_path):
+    def metrics():
+        tokens = 2 * sum(chat.tokens for chat in server.chats)
+        return (
+            counters(prompt_tokens=tokens)
+            + b'vllm:prompt_tokens_by_source_total{source="local_cache_hit"} %d' % tokens
+        )
+
+    with Scripted(pages={"/metrics": metrics}) as server:
+        result = run(tmp_path, "--url", server.url)
+    assert result.summary["cache"]["gpu_share"] is None
+    assert result.findings()["counters-differ"] == "warning"
+
+
+def test_a_server_that_goes_away_makes_the_point_invalid(tmp_path):
+    traces = [conversation("t", 2, pause_s=99)]  # so that no request fails
+    with Scripted(pages={"/metrics": METRICS}) as server:
+        flags = run_flags(tmp_path, traces, duration_s=1.5)
+        client = subprocess.Popen(
+            command("run", "--url", server.url, "--json", *flags), stdout=subprocess.PIPE
+        )
+        wait_for(lambda: server.chats and not server.open_now)
+    assert levels(json.loads(client.communicate()[0])[0])["process-died"] == "error"
+
+
+def test_a_wrong_draft_model_is_caught(tmp_path):
+    with Scripted(pages={"/server_info": INFO}) as server:
+        result = run(tmp_path, "--url", server.url, "--draft-model", "me/other")
+    assert "draft model me/other" in result.message("label-contradicted")
 
 
 def test_real_verification_is_not_passed_off_as_golden(tmp_path):

@@ -90,7 +90,7 @@ def test_an_engine_that_exits_gives_one_message_with_the_end_of_its_log(tmp_path
     flags = ["--model", "m", "--offload", "lmcache", "--dram-gb", 1, "--conc", "1,2", *run_flags(tmp_path)]
     done = cli("run", *flags, env=engines | {"FAKE_ENGINE": "exits"})
     assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (1, "", 1)
-    assert "`vllm serve` exited with status 1 while starting" in done.stderr
+    assert "`vllm serve m` exited with status 1 while starting" in done.stderr
     assert "OutOfMemoryError: on rank 3" in done.stderr
     assert done.stderr.endswith("RuntimeError: see above\n")
     (folder,) = (tmp_path / "out").iterdir()

@@ -83,6 +83,7 @@ def test_a_stream_that_never_ends_is_cut_and_the_next_point_starts(tmp_path):
     assert (cut["output_tokens"], cut["finish_reason"]) == (3, None)
     assert cut["end_s"] >= window["end_s"] + 0.5
     assert result.findings()["requests-cut"] == "warning"
+    assert "server-stalled" not in result.findings()
     assert result.summaries[1]["requests"]["ok"] > 0
 
 
@@ -92,7 +93,7 @@ def test_a_long_reply_adds_no_draining_tail_to_the_throughput(tmp_path):
             [delta(content="a"), 2.0, delta(content="b"), *chat.ending()] if chat.asked > 8 else plain(chat)
         )
 
-    traces = [conversation("long", 500, out=100_000), conversation("short", 5)]
+    traces = [conversation("long", 500, out=100_000), conversation("short", 500)]
     with Scripted(script) as server:
         result = run(tmp_path, "--url", server.url, "--conc", 2, traces=traces)
     records = result.lines("requests")
@@ -207,3 +208,10 @@ def test_a_server_without_evidence_gives_unknowns_and_nulls_but_exit_0(tmp_path)
     assert result.summary["cache"]["host_share"] is None
     assert result.summary["point"].items() >= {"tp": 8, "dcp": None, "offload": "lmcache"}.items()
     assert (result.status, result.summary["simulated"]) == (0, False)
+
+
+def test_an_engine_that_hangs_is_not_a_slow_one(tmp_path):
+    with Scripted(lambda chat: plain(chat) if chat.number < 6 else [3600]) as server:
+        result = run(tmp_path, "--url", server.url, "--conc", 2, duration_s=2, grace_s=0.1)
+    assert result.summary["requests"]["cut"] == 2
+    assert (result.status, result.findings()["server-stalled"]) == (1, "error")

@@ -108,3 +108,8 @@ def test_each_lane_plays_the_same_calls_whatever_the_server_s_speed(replay):
     assert (
         lanes(lambda send: 1.0) == lanes(lambda send: 0.1 + 2 * send.lane) != lanes(lambda send: 1.0, seed=2)
     )
+
+
+def test_every_lane_meets_every_trace_even_when_their_counts_share_a_factor(replay):
+    sent = replay([conversation(f"t{i}", 1) for i in range(8)], 8, duration_s=8)
+    assert len({(send.lane, send.trace.id) for _, send in sent}) == 64

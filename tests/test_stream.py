@@ -16,6 +16,8 @@ SCRIPTS = {
     "role-first": lambda chat: [delta(role="assistant", content=""), 0.2, TEXT, *chat.ending()],
     "reasoning": lambda chat: [*[delta(reasoning="hm"), 0.03] * 20, TEXT, *chat.ending()],
     "tool-call": lambda chat: [delta(tool_calls=[{"function": {"name": "ls"}}]), *chat.ending()],
+    "silent-counted": lambda chat: [TEXT, usage(74, 1), 0.6, usage(74, chat.asked), DONE],
+    "silent": lambda chat: [TEXT, 0.6, *chat.ending()],
     "error-event": lambda chat: [TEXT, event({"error": {"message": "engine is dead", "code": 500}}), DONE],
     "closes-early": lambda chat: [TEXT] * 10,
     "short": lambda chat: [TEXT, *chat.ending(output_tokens=10)],
@@ -60,6 +62,11 @@ def test_a_role_only_chunk_is_not_the_first_token(records):
 
 def test_the_first_reasoning_delta_is_the_first_token(records):
     assert records["reasoning"]["e2e_s"] - records["reasoning"]["ttft_s"] > 0.3
+
+
+def test_tokens_without_text_are_timed_by_their_count_or_else_reported(records, result):
+    assert records["silent-counted"]["e2e_s"] >= 0.6 > records["silent"]["e2e_s"]
+    assert result.findings()["text-missing"] == "warning"
 
 
 def test_a_tool_call_is_a_token(records):

@@ -1,6 +1,7 @@
 """The server is the witness: compares a point's labels with what it says of itself."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,8 @@ def check_labels(point: Point, account: Account) -> Iterator[Finding]:
         elif label is not None and not _agree(name, label, said):
             seen = f"The point has {name} {_show(label)}, but the server runs with {_show(said)}."
             yield finding("label-contradicted", "error", seen)
+    if account.prefix_caching is False and point.offload in (None, "none"):
+        yield finding("prefix-caching-off", "warning", "The server runs without prefix caching.")
     if unconfirmed:
         yield finding("label-unconfirmed", "unknown", f"The server does not tell: {', '.join(unconfirmed)}.")
 
@@ -45,6 +48,8 @@ def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     yield "draft tokens", speculation.draft_tokens if speculation else no_drafts, account.draft_tokens
     if speculation and account.draft_tokens != 0:
         yield "method", speculation.method, account.spec_method
+        if speculation.draft_model:
+            yield "draft model", speculation.draft_model, account.draft_model
         if speculation.draft_sample_method:
             yield "draft sampling", speculation.draft_sample_method, account.draft_sample_method
         length = "real verification" if account.synthetic is False else account.acceptance_length
@@ -56,9 +61,15 @@ def _agree(name: str, label: Any, said: Any) -> bool:
         return math.isclose(label, said, rel_tol=_DRAM_TOLERANCE)
     if name == "acceptance length":
         return not isinstance(said, str) and abs(label - said) <= LENGTH_TOLERANCE
+    if name == "draft model":  # either may be the other's folder, or its place in the Hub's cache
+        return any(_last_name(a) in re.split("/|--", b.lower()) for a, b in ((label, said), (said, label)))
     if name == "method":  # vLLM renames every model's own MTP method, such as deepseek_mtp
         return bool(label == said or (label.endswith("mtp") and said.endswith("mtp")))
     return bool(label == said)
+
+
+def _last_name(model: str) -> str:
+    return model.lower().rstrip("/").rpartition("/")[2]
 
 
 def _show(value: Any) -> str:

@@ -1,36 +1,19 @@
-"""Rules for how the measurement went: its course, its requests, the client and the counters."""
+"""Rules for how the measurement went: its requests, its workload, the client and the counters."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from agentbench.core.findings import Finding, Level, finding
-from agentbench.core.records import AbortEvent, ClientEvent, EndEvent, ExitEvent, Request, WindowEvent
-from agentbench.results.counters import restarted
+from agentbench.core.records import ClientEvent, Request, WindowEvent
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures, has_usage
+from agentbench.results.metrics import Figures, has_usage, token_bounds
 
 _FEWEST_FOR_P99 = 100
 _DRIFT_SHARE = 0.02
 _STALL_S = 0.1
 # Lag is material when it is above both: a floor for an ordinary busy machine, and a share of the latency.
 _LAG_FLOOR_S, _LAG_SHARE = 0.025, 0.1
-# How much larger than planned a prompt that the server never counted for us may have been.
-_UNCOUNTED_MARGIN = 1.5
-
-
-def check_course(run: Run, _: Figures) -> Iterator[Finding]:
-    aborts = run.events_of(AbortEvent)
-    if aborts and aborts[0].reason == "launch":
-        yield finding("launch-failed", "error", aborts[0].message.partition(" The end of ")[0])
-        return
-    for event in run.events_of(ExitEvent):
-        if not event.expected:
-            yield finding("process-died", "error", f"The {event.process} process exited with {event.status}.")
-    if aborts and aborts[0].reason == "warmup":
-        yield finding("warmup-failed", "error", aborts[0].message)
-    elif aborts or not run.events_of(EndEvent):
-        why = aborts[0].message if aborts else "Its records have no end marker."
-        yield finding("unfinished", "error", f"The point did not run to its end. {why}")
+_SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
 def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
@@ -74,6 +57,17 @@ def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
 
 def _commonest_error(requests: list[Request]) -> str:
     return Counter(request.error or "no message" for request in requests).most_common(1)[0][0].rstrip(".")
+
+
+def check_text(run: Run, _: Figures) -> Iterator[Finding]:
+    """Latencies are timed on text, so tokens without any can hide time."""
+    hidden = sum(
+        r.e2e_s is None or r.end_s - r.start_s - r.e2e_s > max(_SILENT_FLOOR_S, _SILENT_SHARE * r.e2e_s)
+        for r in run.completed
+    )
+    if hidden > _SILENT_SHARE * len(run.completed):
+        seen = f"{hidden} of {len(run.completed)} replies had no text, or went on well after their last."
+        yield finding("text-missing", "warning", seen)
 
 
 def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
@@ -122,18 +116,8 @@ def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
         if None in errors and (missed := list(filter(None, errors))):
             seen = f"{len(missed)} of {len(errors)} readings of the {source} metrics failed ({missed[0]})."
             yield finding("scrapes-missed", "warning", seen)
-    if restarted(run.samples):
-        yield finding("counters-differ", "warning", "The server's counters began again within the window.")
-
-    # The server may have worked on a failed or cut request beyond what it told us.
-    unsure = [r for r in run.measured if r.status in ("failed", "cut") or not has_usage(r)]
-    unsure = [request for request in unsure if request.status != "overflow"]
-    margins = {
-        "input": _UNCOUNTED_MARGIN * sum(r.planned_input_tokens for r in unsure if r.input_tokens is None),
-        "output": sum(max(0, r.planned_output_tokens - (r.output_tokens or 0)) for r in unsure),
-    }
-    for kind, margin in margins.items():
-        ours, theirs = figures["tokens"][kind] or 0, figures["tokens"][f"server_{kind}"]
-        if theirs is not None and not ours <= theirs <= ours + margin:
-            seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {ours:,}."
+    for kind, (low, high) in token_bounds(run).items():
+        theirs = figures["tokens"][f"server_{kind}"]
+        if theirs is not None and not low <= theirs <= high:
+            seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
             yield finding("counters-differ", "warning", seen)

@@ -5,12 +5,13 @@ from typing import Any
 import msgspec
 
 from agentbench.audit.acceptance import check_acceptance
+from agentbench.audit.course import check_course, check_progress, check_survival
 from agentbench.audit.labels import check_labels
 from agentbench.audit.measurement import (
     check_client,
     check_counters,
-    check_course,
     check_requests,
+    check_text,
     check_workload,
 )
 from agentbench.core.point import Point
@@ -18,7 +19,17 @@ from agentbench.core.records import FORMAT
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
 
-_RULES = (check_course, check_acceptance, check_requests, check_workload, check_client, check_counters)
+_RULES = (
+    check_course,
+    check_survival,
+    check_progress,
+    check_acceptance,
+    check_requests,
+    check_text,
+    check_workload,
+    check_client,
+    check_counters,
+)
 _LEVELS = ("error", "warning", "unknown")
 
 

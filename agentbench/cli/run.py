@@ -50,7 +50,7 @@ def run(
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help=f"Where a launched server listens. Default: {LOOPBACK}.")
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: results/<date and time>.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
@@ -61,13 +61,20 @@ def run(
     """
     import uvloop
 
+    from agentbench.core.files import user_path
     from agentbench.runner import job
     from agentbench.runner.sweep import prepare, run_points
     from agentbench.sweep.scenarios import load_scenario
 
     engine_args: list[str] = context.obj
     # An unset shell variable must not turn a real run into a simulated one, or pick a default.
-    for flag, value in (("--url", url), ("--model", model), ("--scenario", scenario), ("--host", host)):
+    for flag, value in (
+        ("--url", url),
+        ("--model", model),
+        ("--scenario", scenario),
+        ("--host", host),
+        ("--out", out),
+    ):
         if value is not None and not value.strip():
             raise InputError(f"{flag} is empty.")
     if (engine_args or chunk_size) and (url or not model):
@@ -96,11 +103,11 @@ def run(
         sweep = job.launch(model, host or LOOPBACK, engine_args, grid, drafting, scenario_for)
     else:
         sweep = job.simulate(profile, host or LOOPBACK, grid, drafting, scenario_for)
-    out = out.expanduser() if out else Path("results", time.strftime("%Y%m%d-%H%M%S"))
-    prepared = prepare(sweep, seed, out, engine_args)
+    folder = user_path(out) if out else Path("results", time.strftime("%Y%m%d-%H%M%S"))
+    prepared = prepare(sweep, seed, folder, engine_args)
     if not (url or model):
         print("Neither --url nor --model is given, so this run uses the simulator.", file=sys.stderr)
-    _finish(uvloop.run(run_points(prepared)), out, as_json)
+    _finish(uvloop.run(run_points(prepared)), folder, as_json)
 
 
 def _finish(outcome: "Outcome", out: Path, as_json: bool) -> None:

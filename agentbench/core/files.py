@@ -1,5 +1,6 @@
 """Settings files: the ones that ship with the package, and the user's own."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,10 @@ MAX_YAML_BYTES = 1_000_000
 T = TypeVar("T")
 
 
+def user_path(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(typed))  # Path.expanduser raises for an unknown ~name
+
+
 def shipped(folder: str) -> Path:
     """A data folder: inside the package when installed from a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
@@ -24,7 +29,7 @@ def shipped(folder: str) -> Path:
 def find_settings(name_or_path: str, folder: str, kind: str) -> Path:
     """The shipped file of that name, or else the file at that path."""
     known = {path.stem: path for path in shipped(folder).glob("*.yaml")}
-    path = known.get(name_or_path.lower(), Path(name_or_path).expanduser())
+    path = known.get(name_or_path.lower(), user_path(name_or_path))
     if not path.is_file():
         raise InputError(f"No {kind} or file is called {name_or_path}. {choices_hint(name_or_path, known)}")
     return path
@@ -52,11 +57,13 @@ def read_yaml(path: Path, shape: type[T]) -> T:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except InputError:
+        raise
     except msgspec.ValidationError as error:
         raise InputError(_explain(path, text, str(error), shape)) from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, yaml.YAMLError, RecursionError) as error:
+    except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
 
 

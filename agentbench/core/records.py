@@ -16,6 +16,8 @@ FORMAT = 1
 
 # The names of the processes, their logs and their samples.
 ENGINE, SIDECAR = "engine", "lmcache"
+# A sample's error when nothing listens.
+REFUSED = "connection refused"
 
 Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 _SECRET_NAME = re.compile(r"(api[-_]?key|[-_]token|secret|secret[-_]access[-_]key|password)$", re.IGNORECASE)
 # Placeholder keys such as "x" or "EMPTY" guard nothing, and masking them would garble every log.
 _SHORTEST_SECRET = 6
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _JSON_STRING = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
 
 
@@ -46,4 +47,5 @@ def _flag_secrets(arguments: Sequence[str]) -> set[str]:
         if secret and value:
             found.add(value)
         found.update(text for key, text in _JSON_STRING.findall(argument) if _SECRET_NAME.search(key))
+        found.update(_URL_PASSWORD.findall(argument))
     return found

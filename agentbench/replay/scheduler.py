@@ -7,6 +7,7 @@ warm, open(now)     primers and warm-up are over; begin the measured window
 """
 
 import hashlib
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -73,7 +74,8 @@ class Scheduler:
     def __init__(self, traces: list[Trace], scenario: Scenario, conc: int, seed: int) -> None:
         self._traces = traces
         self._scenario = scenario
-        self._conc = conc
+        # A stride with a factor in common with the count would keep each lane among a few traces.
+        self._stride = next(stride for stride in count(conc) if math.gcd(stride, len(traces)) == 1)
         self.phase: Phase = "primer"
         self.window_end_s: float | None = None
         self.in_flight = 0
@@ -170,7 +172,7 @@ class Scheduler:
 
     def _trace_for(self, lane: int, play: int) -> Trace:
         # No shared rotation: who finishes first must not decide what a lane plays next.
-        return self._traces[(lane + play * self._conc) % len(self._traces)]
+        return self._traces[(lane + play * self._stride) % len(self._traces)]
 
     def _new_play(self, lane: int, number: int, position: int) -> _Play:
         trace = self._trace_for(lane, number)

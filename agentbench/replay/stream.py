@@ -152,6 +152,11 @@ class Reply:
                     self.first_text_s = self._now_s
             self.finish_reason = choice.finish_reason or self.finish_reason
         if usage := chunk.usage:
+            # Tokens can come without text. Counting them but not their time would shorten TPOT.
+            if self.first_text_s is not None and 0 < (self.output_tokens or 0) < (
+                usage.completion_tokens or 0
+            ):
+                self.last_text_s = self._now_s
             self.input_tokens, self.output_tokens = usage.prompt_tokens, usage.completion_tokens
             if usage.prompt_tokens_details:
                 self.cached_tokens = usage.prompt_tokens_details.cached_tokens

@@ -6,26 +6,38 @@ from typing import Any, get_args
 
 import numpy as np
 
-from agentbench.core.records import ClientEvent, Request, Status, WindowEvent
-from agentbench.results.counters import GENERATED_TOKENS, PROMPT_TOKENS, window_growth
+from agentbench.core.point import Point
+from agentbench.core.records import Account, ClientEvent, Request, Status, WindowEvent
+from agentbench.results.counters import GENERATED_TOKENS, PROMPT_TOKENS, UNKNOWN, window_growth
 from agentbench.results.folder import Run
 
 Figures = dict[str, Any]
 
 _PERCENTILES = (50, 75, 90, 95, 99)
+_FOREIGN_SHARE = 0.02
+# How much larger than planned a prompt that the server never counted for us may have been.
+_UNCOUNTED_MARGIN = 1.5
 
 
 def figures(run: Run) -> Figures:
     """summary.json, but for its verdict."""
     point, completed, growth = run.manifest.point, run.completed, window_growth(run.samples)
+    tokens = {
+        "input": _total(request.input_tokens for request in run.measured),
+        "output": _total(request.output_tokens for request in run.measured),
+        "server_input": _total([growth.of(PROMPT_TOKENS)]),
+        "server_output": _total([growth.of(GENERATED_TOKENS)]),
+        "input_drift": _drift(completed),
+    }
+    bounds = token_bounds(run)
+    if any(
+        (tokens[f"server_{kind}"] or 0) > (1 + _FOREIGN_SHARE) * high for kind, (_, high) in bounds.items()
+    ):
+        growth = UNKNOWN  # the counters describe other people's requests too
     statuses = Counter(request.status for request in run.measured)
     planned_tokens = sum(request.planned_input_tokens for request in completed)
     ideal_share = sum(request.ideal_tokens for request in completed) / planned_tokens if completed else None
     window = _window_s(run)
-    speculation, account = point.speculation, run.account
-    configured = speculation.acceptance_length if speculation else None
-    if account and (account.synthetic is not None or account.draft_tokens == 0):
-        configured = account.acceptance_length
     return {
         "requests": {status: statuses[status] for status in get_args(Status)},
         "ttft_s": _spread(request.ttft_s for request in completed),
@@ -35,19 +47,35 @@ def figures(run: Run) -> Figures:
         "throughput": _throughput(run, window),
         "cache": {**growth.cache_shares(), "ideal_share": ideal_share},
         "acceptance": {
-            "golden": speculation.golden_length if speculation else None,
-            "configured": configured,
+            "golden": point.speculation.golden_length if point.speculation else None,
+            "configured": configured_length(point, run.account),
             "measured": growth.acceptance_length(),
         },
         "client": _client(run.events_of(ClientEvent)),
         "window_s": round(window[1] - window[0], 6) if window else None,
-        "tokens": {
-            "input": _total(request.input_tokens for request in run.measured),
-            "output": _total(request.output_tokens for request in run.measured),
-            "server_input": _total([growth.of(PROMPT_TOKENS)]),
-            "server_output": _total([growth.of(GENERATED_TOKENS)]),
-            "input_drift": _drift(completed),
-        },
+        "tokens": tokens,
+    }
+
+
+def configured_length(point: Point, account: Account | None) -> float | None:
+    """The server's word where it gives one."""
+    if account and (account.synthetic is not None or account.draft_tokens == 0):
+        return account.acceptance_length
+    return point.speculation.acceptance_length if point.speculation else None
+
+
+def token_bounds(run: Run) -> dict[str, tuple[float, float]]:
+    """The least and the most that the server can have counted for the measured requests."""
+    # It may have worked on a failed or cut request beyond what it told us.
+    unsure = [r for r in run.measured if r.status in ("failed", "cut") or not has_usage(r)]
+    unsure = [request for request in unsure if request.status != "overflow"]
+    more_input = _UNCOUNTED_MARGIN * sum(r.planned_input_tokens for r in unsure if r.input_tokens is None)
+    more_output = sum(max(0, r.planned_output_tokens - (r.output_tokens or 0)) for r in unsure)
+    input_tokens = sum(request.input_tokens or 0 for request in run.measured)
+    output_tokens = sum(request.output_tokens or 0 for request in run.measured)
+    return {
+        "input": (input_tokens, input_tokens + more_input),
+        "output": (output_tokens, output_tokens + more_output),
     }
 
 

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 
+from agentbench.audit.acceptance import check_golden
 from agentbench.audit.labels import check_labels
 from agentbench.core.addresses import local_url
 from agentbench.core.errors import InputError, LaunchError
@@ -100,8 +101,9 @@ class PointRun:
             wanted = None if self._services else self._point.model
             account = await read_account(endpoints[ENGINE], wanted, endpoints.get(SIDECAR))
             self._recorder.add(ServerEvent(self._now_s(), account))
-            if any(found.level == "error" for found in check_labels(self._point, account)):
-                raise Abort("label", "It was stopped before its window, since a label is wrong.")
+            known = (*check_labels(self._point, account), *check_golden(self._point, account))
+            if any(found.level == "error" for found in known):
+                raise Abort("label", "The point could not be valid, so it was stopped before its window.")
 
             traces, selection = select_traces(job.traces, scenario, account.max_model_len)
             counts = await measure_pieces(endpoints[ENGINE], account.model)

@@ -12,7 +12,8 @@ from agentbench.serving.scrape import scrape
 INTERVAL_S = 1.0
 # vLLM updates its counters just after it hands out the tokens.
 _SETTLE_S = 0.1
-_MARK_TRIES = 3
+# The shares of a whole window rest on its two edges, so those are tried again.
+_RETRY_AFTER_S = (0.2, 0.5, 1.0, 3.0)
 
 
 class Sampler:
@@ -22,6 +23,7 @@ class Sampler:
         self._endpoints = endpoints
         self._clock = clock
         self._record = record
+        self._answered: set[str] = set()
         # One reading at a time: out of order, two would look like counters that went back.
         self._turns = {source: asyncio.Lock() for source in endpoints}
 
@@ -30,9 +32,9 @@ class Sampler:
 
     async def mark(self, mark: Mark) -> None:
         for source in self._endpoints:
-            for _ in range(_MARK_TRIES):
-                await asyncio.sleep(_SETTLE_S)
-                if not (await self._read(source, mark)).error:
+            for wait_s in (_SETTLE_S, *_RETRY_AFTER_S):
+                await asyncio.sleep(wait_s)
+                if not (await self._read(source, mark)).error or source not in self._answered:
                     break
 
     async def _every_second(self, source: str) -> None:
@@ -44,4 +46,6 @@ class Sampler:
         async with self._turns[source]:
             sample = replace(await scrape(self._endpoints[source], source, self._clock), mark=mark)
             self._record(sample)
+            if not sample.error:
+                self._answered.add(source)
             return sample

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import resource
 import signal
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from agentbench.audit.verdict import summarize
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.secrets import find_secrets
+from agentbench.report.text import printable
 from agentbench.results.folder import SUMMARY, read_run, write_json
 from agentbench.runner.job import Job, Sweep
 from agentbench.runner.point import PointRun
@@ -34,6 +36,8 @@ def prepare(sweep: Sweep, seed: int, out: Path, engine_args: list[str]) -> Job:
                 f"{out / point.name} exists, and a result is never overwritten. Choose another --out."
             )
     _allow_connections(max(point.conc for point in sweep.points))
+    if sweep.scenario.traces:
+        print(f"Loading traces from {printable(sweep.scenario.traces)}", file=sys.stderr)
     traces = load_traces(sweep.scenario, seed)
     select_traces(traces, sweep.scenario, sweep.target.max_model_len)
     try:

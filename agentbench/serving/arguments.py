@@ -22,6 +22,7 @@ _OWNED = {
     "--kv-offloading-size": "Use --offload and --dram-gb.",
     "--kv-offloading-backend": "Use --offload and --dram-gb.",
     "--no-enable-prefix-caching": "Replay and offload need prefix caching.",
+    "--disable-log-stats": "Cache shares and acceptance come from the counters that it turns off.",
     "--spec-method": "Give --spec-method before the `--`.",
     "--spec-model": "Use --draft-model.",
     "--spec-tokens": "Use --draft-tokens.",

@@ -1,5 +1,6 @@
 """Untimed requests to a server."""
 
+import errno
 import json
 import os
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import aiohttp
 import msgspec
 
 from agentbench.core.errors import InputError
+from agentbench.core.records import REFUSED
 from agentbench.serving.arguments import argument_value
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -60,7 +62,10 @@ class Endpoint:
         except TimeoutError:
             raise Unreachable(f"no reply within {timeout_s:g} s") from None
         except aiohttp.ClientConnectorError as error:
-            raise Unreachable(str(error.os_error.strerror or error.os_error)) from None
+            refused = error.os_error.errno == errno.ECONNREFUSED
+            raise Unreachable(
+                REFUSED if refused else str(error.os_error.strerror or error.os_error)
+            ) from None
         except aiohttp.ClientResponseError:  # its text would repeat the request's headers
             raise Unreachable("the reply is not HTTP") from None
         except (aiohttp.ClientError, OSError, UnicodeError) as error:

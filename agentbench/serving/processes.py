@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -109,7 +110,7 @@ class Process:
         if causes:
             shown = [*list(causes.values())[-_TAIL_CAUSES:], "[...]", *shown]
         tail = "".join(f"\n  {line}" for line in shown)
-        program = " ".join(self.service.command[:2])
+        program = " ".join(takewhile(lambda word: not word.startswith("-"), self.service.command))
         return LaunchError(f"`{program}` {what}. The end of {self._log}:{tail or ' it is empty.'}")
 
 

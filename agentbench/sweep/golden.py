@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentbench.core.errors import InputError
-from agentbench.core.files import read_yaml, shipped
+from agentbench.core.files import read_yaml, shipped, user_path
 
 _METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
 # Words of a file name that say nothing of the drafts. Verification is replaced by the synthetic kind.
@@ -29,7 +29,7 @@ class Curve:
 
 
 def load_curves(folder: Path | None) -> list[Curve]:
-    folder = folder.expanduser() if folder else shipped("golden_al_distribution")
+    folder = user_path(folder) if folder else shipped("golden_al_distribution")
     paths = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in (".yaml", ".yml"))
     if not paths:
         raise InputError(f"{folder}: not a folder with golden curves (.yaml files).")
@@ -53,7 +53,10 @@ def find_curve(
     if method is None:
         methods = {curve.method for curve in own or family}
         method = methods.pop() if len(methods) == 1 else None
-    drafts = {draft_sample_method or "greedy", *(set(_words(draft_model or "")) - _SAMPLE_METHODS)}
+    drafts = {
+        draft_sample_method or "greedy",
+        *(set(_words((draft_model or "").replace("/", " "))) - _SAMPLE_METHODS),
+    }
     fitting = [c for c in family if c.method in (None, *_words(method or "mtp")) and c.qualifiers <= drafts]
 
     def rank(curve: Curve) -> tuple[bool, bool, int]:

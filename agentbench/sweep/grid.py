@@ -70,6 +70,8 @@ def attached_points(
             "With --url, --dcp and --offload describe that one server, so each takes one value. "
             "To sweep them, leave --url out and give --model."
         )
+    if claims.dram_gb and claims.offload == ("none",):
+        raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")
     offload = claims.offload[0] if claims.offload else account.offload
     no_drafts = claims_no_drafts or account.draft_tokens == 0
     return [

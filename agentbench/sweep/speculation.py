@@ -13,6 +13,7 @@ from agentbench.sweep.golden import find_curve, golden_length, load_curves
 
 # Whose curve the simulator follows when it is told of no model.
 _SIMULATOR_PREFIX = "dsv4"
+_NEED_DRAFT_MODEL = ("eagle", "eagle3", "draft_model")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +33,8 @@ class Drafting:
 
 def for_launch(asked: Drafting, model: str) -> Speculation | None:
     speculation = _pinned(asked, model)
+    if speculation and speculation.method in _NEED_DRAFT_MODEL and not speculation.draft_model:
+        raise InputError(f"The method {speculation.method} needs a draft model. Give --draft-model.")
     golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
     if speculation and golden and stated and abs(stated - golden) > LENGTH_TOLERANCE:
         raise InputError(

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from agentbench.core.errors import InputError
+from agentbench.core.files import user_path
 from agentbench.core.records import TraceSet
 from agentbench.core.scenario import Scenario
 from agentbench.workload.assemble import assemble
@@ -75,7 +76,7 @@ def _fingerprint(traces: list[Trace]) -> str:
 def _files(source: str) -> list[Path]:
     if source.startswith(HUB):
         return _download(source)
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.exists():
         raise InputError(f"{source}: no such file or folder. Give a folder, a JSONL file or hf://OWNER/NAME.")
     if not path.is_dir():

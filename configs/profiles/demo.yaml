@@ -1,9 +1,9 @@
-# The `node` profile with a sixteenth of the memory, to go with the demo scenario, whose prompts are
+# The `node` profile with far less memory, to go with the demo scenario, whose prompts are
 # a sixteenth of their real size, and a quicker prefill, to keep the demo short.
 # The figures are round and plausible, not measured.
 tp: 8
 dram-gb: 300
-gpu-kv-gb: 7
+gpu-kv-gb: 5
 kv-bytes-per-token: 35136
 kv-heads: 1
 block-tokens: 16

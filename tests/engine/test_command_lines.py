@@ -79,7 +79,8 @@ def test_no_flag_of_vllm_s_is_mistaken_for_the_beginning_of_one_that_we_own(verd
         return False
 
     assert " ".join(filter(refused, verdicts[CASES[0]][0]["flags"])) == (
-        "--config --data-parallel-size --decode-context-parallel-size --enable-expert-parallel --grpc "
+        "--config --data-parallel-size --decode-context-parallel-size --disable-log-stats "
+        "--enable-expert-parallel --grpc "
         "--headless --host --kv-offloading-backend --kv-offloading-size --kv-transfer-config --model "
         "--no-enable-prefix-caching --pipeline-parallel-size --port --prefill-context-parallel-size "
         "--spec-method --spec-model --spec-tokens --ssl-certfile --tensor-parallel-size --uds "

@@ -78,6 +78,6 @@ def test_an_unknown_model_gives_one_message_with_the_engine_s_words(tmp_path, en
     done = cli("run", "--model", "nobody/no-such-model", *run_flags(tmp_path), env=offline, timeout_s=600)
     message = done.stderr.partition("error: ")[2]
     assert (done.returncode, done.stdout) == (1, "")
-    assert message.startswith("`vllm serve` exited")
-    assert "nobody/no-such-model" in message
+    assert message.startswith("`vllm serve nobody/no-such-model` exited")
+    assert "LocalEntryNotFoundError" in message
     assert not marked_processes(engine["AGENTBENCH_TEST_MARK"])
