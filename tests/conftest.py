@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import ROOT, command, marked_processes
+from support import ROOT, command, marked_processes, write_machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# The tests start agentbench hundreds of times, and each start would compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +61,14 @@ def engines(tmp_path):
         start = shlex.join([sys.executable, str(ROOT / "tests" / "fake_engine.py"), name])
         (programs / name).write_text(f'#!/bin/sh\nexec {start} "$@"\n')
         (programs / name).chmod(0o755)
-    yield {"PATH": f"{programs}:{os.environ['PATH']}", "AGENTBENCH_TEST_MARK": str(tmp_path)}
+    # The engine's Python, which is asked about its machine.
+    (programs / "python3").write_text(f"#!/bin/sh\ncat {shlex.quote(str(write_machine(tmp_path)))}\n")
+    (programs / "python3").chmod(0o755)
+    yield {
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "AGENTBENCH_TEST_MARK": str(tmp_path),
+        "HF_HUB_OFFLINE": "1",
+    }
     left = marked_processes(tmp_path)
     for process in left:
         process.kill()

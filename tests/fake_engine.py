@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
@@ -30,34 +31,56 @@ def sidecar():
     HTTPServer(("127.0.0.1", int(value("--http-port"))), Handler).serve_forever()
 
 
+def serve_without_evidence():
+    from scripted import Scripted, plain
+
+    def script(chat):
+        print("rank", chat.headers.get("X-data-parallel-rank"), chat.headers["X-Session-ID"], flush=True)
+        return plain(chat)
+
+    with Scripted(script, pages={"/health": b""}, port=int(value("--port"))):
+        time.sleep(600)
+
+
 def engine():
     fault = os.environ.get("FAKE_ENGINE")
     if fault == "exits":
         sys.exit("OutOfMemoryError: on rank 3\n" + "  a frame\n" * 100 + "RuntimeError: see above")
     if fault == "hangs":
         os.execvp("sleep", ["sleep", "600"])
+    if fault == "no-evidence":
+        serve_without_evidence()
+    import asyncio
+
+    from agentbench.core.point import Point, Speculation
+    from agentbench.runner.sim import serve
+    from agentbench.simulator.profile import load_profile
+
     transfer = json.loads(value("--kv-transfer-config") or "{}")
     drafts = json.loads(value("--speculative-config") or "{}")
     tp = int(value("--tensor-parallel-size"))
     rank_bytes = transfer.get("kv_connector_extra_config", {}).get("cpu_bytes_to_use_per_rank", 1e9)
     backends = {None: "none", "SimpleCPUOffloadConnector": "vllm-simple", "LMCacheMPConnector": "lmcache"}
-    flags = {
-        "--port": value("--port"),
-        "--model": sys.argv[3],
-        "--tp": tp,
-        "--dcp": 1 if fault == "ignores-dcp" else value("--decode-context-parallel-size"),
-        "--offload": backends[transfer.get("kv_connector")],
-        "--dram-gb": rank_bytes * tp / 1e9,
-        "--draft-tokens": drafts.get("num_speculative_tokens"),
-        "--spec-method": drafts.get("method"),
-        "--acceptance-length": drafts.get("synthetic_acceptance_length"),
-    }
-    arguments = [str(part) for pair in flags.items() if pair[1] is not None for part in pair]
-    os.execv(sys.executable, [sys.executable, "-m", "agentbench", "sim", *arguments])
+    point = Point(
+        model=sys.argv[3],
+        scenario="",
+        conc=1,
+        tp=tp,
+        dcp=1 if fault == "ignores-dcp" else int(value("--decode-context-parallel-size")),
+        offload=backends[transfer.get("kv_connector")],
+        dram_gb=rank_bytes * tp / 1e9 if transfer else 0,
+        speculation=drafts
+        and Speculation(
+            method=drafts["method"],
+            draft_tokens=drafts["num_speculative_tokens"],
+            acceptance_length=drafts["synthetic_acceptance_length"],
+        ),
+    )
+    asyncio.run(serve(point, load_profile("node"), "127.0.0.1", int(value("--port"))))
 
 
 if __name__ == "__main__":
-    names = ("VLLM_SERVER_DEV_MODE", "DO_NOT_TRACK", "HF_TOKEN")
+    names = ("VLLM_SERVER_DEV_MODE", "DO_NOT_TRACK", "HF_TOKEN", "MINE")
     print(
         json.dumps({"argv": sys.argv[1:], "pid": os.getpid(), **{n: os.getenv(n) for n in names}}), flush=True
     )

@@ -56,10 +56,11 @@ class Scripted:
     `pages` maps further GET paths to a JSON value, bytes, a web.Response, or a function giving one.
     """
 
-    def __init__(self, script=plain, *, pages=None, limit=None, tokenize=True, keepalive_s=75):
+    def __init__(self, script=plain, *, pages=None, limit=None, tokenize=True, keepalive_s=75, port=0):
         self.chats = []
         self.open_now = self.most_open = 0
         self._script = script
+        self._port = port
         self._pages = {"/v1/models": {"data": [{"id": "scripted", "max_model_len": limit}]}, **(pages or {})}
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._chat)
@@ -73,7 +74,9 @@ class Scripted:
 
     def __enter__(self):
         self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start())
+        self._loop.run_until_complete(
+            web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024).start()
+        )
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         self._thread = threading.Thread(target=self._loop.run_forever)
         self._thread.start()

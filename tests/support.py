@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import yaml
+from forked import run_forked
 
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "captures"
@@ -21,14 +21,7 @@ def command(*arguments):
 
 
 def cli(*arguments, env=None, cwd=None, timeout_s=120):
-    done = subprocess.run(
-        command(*arguments),
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        timeout=timeout_s,
-    )
+    done = run_forked(list(map(str, arguments)), os.environ | (env or {}), cwd or os.getcwd(), timeout_s)
     assert "Traceback" not in done.stderr.partition("The end of")[0], done.stderr
     return done
 
@@ -95,7 +88,8 @@ def run_flags(folder, traces=None, **scenario):
 
 
 def write_scenario(folder, **changes):
-    keys = {"duration_s": 0.5, "grace_s": 5, "start_range": [0, 0], "warmup_requests": 0, **changes}
+    keys = {"duration_s": 0.5, "grace_s": 5, "start_range": [0, 0], "warmup_requests": 0}
+    keys |= {"max_loop_lag_s": 60, **changes}  # a busy test machine must not make a point invalid
     path = folder / "scenario.yaml"
     path.write_text(yaml.safe_dump({key.replace("_", "-"): value for key, value in keys.items()}))
     return path
@@ -104,6 +98,41 @@ def write_scenario(folder, **changes):
 def write_traces(path, traces):
     path.write_text("".join(json.dumps(trace) + "\n" for trace in traces))
     return path
+
+
+def write_machine(folder, **changes):
+    """What the stand-in engine's environment says of itself."""
+    room = dict.fromkeys(("available_bytes", "shm_bytes"), 3 * 10**12) | {"cgroup_bytes": None, "gpus": []}
+    facts = {"versions": {"vllm": "0.33.0+cu130", "lmcache": "0.5.7.post1"}, **room, **changes}
+    (folder / "machine.new").write_text(json.dumps(facts))
+    return (folder / "machine.new").replace(folder / "machine.json")
+
+
+def write_config(folder, *rows, **entry):
+    """One entry, `e`, whose rows replay the traces and the scenario that run_flags writes."""
+    group = {"dram-gb": 1, "search-space": [{"tp": 1, "conc-list": [1], **row} for row in rows]}
+    path = folder / "config.yaml"
+    path.write_text(yaml.safe_dump({"e": {"model": "m", "scenarios": {"agentic-coding": [group]}, **entry}}))
+    return path
+
+
+def offloading(name, **keys):
+    return {"kv-offloading": "dram", "kv-offload-backend": {"name": name, **keys}}
+
+
+def started(log):
+    """What a stand-in engine logged of its start."""
+    return json.loads(log.read_text().splitlines()[0])
+
+
+def flag(argv, name):
+    return argv[argv.index(name) + 1]
+
+
+def plan(*arguments):
+    done = cli("plan", *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def call(t, blocks, out=8, tail=10, api_time=0.0, **more):

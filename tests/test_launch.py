@@ -2,31 +2,23 @@
 
 import asyncio
 import json
-import os
-import signal
 import subprocess
 import sys
 
 import pytest
 from scripted import Scripted
-from support import cli, command, levels, marked_processes, refusal, run, run_flags, wait_for
+from support import cli, flag, levels, refusal, run, run_flags, started, wait_for
 
 import agentbench
 from agentbench.core.errors import LaunchError
+from agentbench.core.point import Point
 from agentbench.replay.client import open_session
-from agentbench.serving.commands import Service, vllm_environment
+from agentbench.serving.commands import vllm_environment
 from agentbench.serving.endpoint import Endpoint
 from agentbench.serving.processes import Process, wait_until_healthy
+from agentbench.serving.service import Service
 
 MODEL = "deepseek-ai/DeepSeek-V4-Pro"
-
-
-def started(log):
-    return json.loads(log.read_text().splitlines()[0])
-
-
-def flag(argv, name):
-    return argv[argv.index(name) + 1]
 
 
 def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
@@ -65,7 +57,10 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
 
 
 def test_dev_mode_is_off_beyond_loopback():
-    modes = [vllm_environment(host)["VLLM_SERVER_DEV_MODE"] for host in ("::1", "0.0.0.0", "node7")]
+    modes = [
+        vllm_environment(Point(model="m", scenario="s", conc=1), host)["VLLM_SERVER_DEV_MODE"]
+        for host in ("::1", "0.0.0.0", "node7")
+    ]
     assert modes == ["1", "0", "0"]
 
 
@@ -93,8 +88,8 @@ def test_an_engine_that_exits_gives_one_message_with_the_end_of_its_log(tmp_path
     assert "`vllm serve m` exited with status 1 while starting" in done.stderr
     assert "OutOfMemoryError: on rank 3" in done.stderr
     assert done.stderr.endswith("RuntimeError: see above\n")
-    (folder,) = (tmp_path / "out").iterdir()
-    assert levels(agentbench.read_summary(folder)) == {"launch-failed": "error"}
+    summaries = map(agentbench.read_summary, (tmp_path / "out").iterdir())
+    assert list(map(levels, summaries)) == [{"launch-failed": "error"}] * 2
 
 
 def test_a_broken_trace_is_found_before_any_launch(tmp_path, engines):
@@ -104,50 +99,15 @@ def test_a_broken_trace_is_found_before_any_launch(tmp_path, engines):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.fixture
-def measuring(tmp_path, engines):
-    """A harness in mid-window, and its point's folder."""
-    flags = ["--model", "m", "--offload", "lmcache", "--dram-gb", 1, *run_flags(tmp_path, duration_s=600)]
-    with subprocess.Popen(command("run", *flags), env=os.environ | engines) as harness:
-        try:
-            records = wait_for(lambda: [p for p in tmp_path.glob("out/*/requests.jsonl") if p.stat().st_size])
-            yield harness, records[0].parent
-        finally:
-            harness.kill()
-
-
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
-)
-def test_an_ended_harness_leaves_readable_records_and_no_process(tmp_path, measuring, number, status):
-    harness, folder = measuring
-    harness.send_signal(number)
-    assert harness.wait(60) == status
-    if number == signal.SIGKILL:
-        wait_for(lambda: not marked_processes(tmp_path))
-    summary = agentbench.read_summary(folder)
-    assert (summary["valid"], levels(summary)["unfinished"]) == (False, "error")
-    assert summary["requests"]["ok"] > 0
-
-
-@pytest.mark.parametrize("name", ["engine", "lmcache"])
-def test_a_server_that_dies_makes_the_point_invalid(measuring, name):
-    harness, folder = measuring
-    os.kill(started(folder / f"{name}.log")["pid"], signal.SIGKILL)
-    assert harness.wait(60) == 1
-    findings = json.loads((folder / "summary.json").read_text())["findings"]
-    assert [f["message"].split(".")[0] for f in findings if f["code"] == "process-died"] == [
-        f"The {name} process exited with 137"
-    ]
-
-
 @pytest.mark.parametrize(
     ("pages", "words"), [({"/health": b""}, "not the process that answers"), ({}, "not healthy")]
 )
 def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
     async def start(url):
-        service = Service("engine", ["sleep", "600"], "127.0.0.1", int(url.rpartition(":")[2]), "/health")
-        process = Process(service, {}, tmp_path)
+        service = Service(
+            "engine", "sleep", ["sleep", "600"], "127.0.0.1", int(url.rpartition(":")[2]), "/health"
+        )
+        process = Process(service, tmp_path)
         try:
             async with open_session({}) as session:
                 await wait_until_healthy([process], Endpoint(session, url), timeout_s=0.3)

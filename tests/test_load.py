@@ -58,7 +58,7 @@ def test_long_histories_reach_the_server_at_the_requested_concurrency(tmp_path):
 
 def test_a_stalled_client_is_marked_client_bound(tmp_path):
     with Scripted() as server:
-        flags = run_flags(tmp_path, duration_s=1.5)
+        flags = run_flags(tmp_path, duration_s=1.5, max_loop_lag_s=Scenario().max_loop_lag_s)
         client = subprocess.Popen(
             command("run", "--url", server.url, "--json", *flags), stdout=subprocess.PIPE
         )

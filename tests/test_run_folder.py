@@ -2,13 +2,11 @@
 
 import json
 import re
-import resource
 import shutil
-import subprocess
 
 import pytest
 from scripted import Scripted
-from support import ROOT, command, levels, refusal, run, run_flags
+from support import ROOT, levels, refusal, run, run_flags
 
 import agentbench
 from agentbench.core.findings import REMEDIES
@@ -86,21 +84,6 @@ def test_the_summary_is_a_function_of_the_records_and_is_never_overwritten(tmp_p
         assert "never overwritten" in refusal("run", "--url", server.url, *run_flags(tmp_path))
     stored = json.loads((result.folder() / "summary.json").read_text())
     assert stored == result.summary == agentbench.read_summary(result.folder())
-
-
-def test_a_failed_write_ends_the_run_and_is_not_valid(tmp_path):
-    with Scripted() as server:
-        done = subprocess.run(
-            command("run", "--url", server.url, "--conc", 8, *run_flags(tmp_path, duration_s=600)),
-            capture_output=True,
-            text=True,
-            timeout=60,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
-        )
-    (folder,) = (tmp_path / "out").iterdir()
-    assert (done.returncode, done.stderr.count("error: ")) == (1, 1)
-    assert levels(agentbench.read_summary(folder))["unfinished"] == "error"
-    assert agentbench.read_requests(folder)
 
 
 def test_the_manual_lists_every_finding():

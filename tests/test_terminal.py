@@ -15,7 +15,7 @@ from agentbench.report import live
 
 
 def test_with_no_server_the_simulator_shows_the_host_tier_taking_over(tmp_path):
-    done = cli("run", "--conc", "1,32", "--duration", 3, cwd=tmp_path)
+    done = cli("run", "--conc", "1,32", "--duration", 2, cwd=tmp_path)
     rows = [line for line in done.stdout.splitlines() if line.startswith("vllm-simple")]
     host_shares = [float(re.findall(r"([\d.]+)%", row)[1]) for row in rows]
     assert "uses the simulator" in done.stderr

@@ -20,6 +20,10 @@ def check_golden(point: Point, account: Account) -> Iterator[Finding]:
     speculation, configured = point.speculation, configured_length(point, account)
     if not speculation or account.draft_tokens == 0:
         return
+    if point.isl:  # the curves are for agentic runs
+        if account.synthetic and not account.simulated:
+            yield finding("acceptance-no-curve", "warning", "A fixed-length run has synthetic acceptance.")
+        return
     golden, drafting = speculation.golden_length, f"{speculation.draft_tokens} draft tokens"
     if golden is None:
         yield finding("acceptance-no-curve", "warning", f"No golden value fits this model with {drafting}.")

@@ -34,6 +34,9 @@ def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     for name, label, said in (("PP", point.pp, account.pp), ("PCP", point.pcp, account.pcp)):
         if label is not None and said is not None:
             yield name, label, said
+    if (point.tp or 1) > 1 and None not in (point.ep, account.expert_parallel, account.dp):
+        yield "expert parallelism", point.ep != 1, account.expert_parallel
+        yield "data-parallel attention", point.dp_attn, account.dp != 1
     yield "offload", point.offload, account.offload
     if point.offload != "none":
         if point.dram_gb or account.offload in (None, point.offload):

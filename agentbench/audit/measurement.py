@@ -11,8 +11,8 @@ from agentbench.results.metrics import Figures, has_usage, token_bounds
 _FEWEST_FOR_P99 = 100
 _DRIFT_SHARE = 0.02
 _STALL_S = 0.1
-# Lag is material when it is above both: a floor for an ordinary busy machine, and a share of the latency.
-_LAG_FLOOR_S, _LAG_SHARE = 0.025, 0.1
+# Lag is material when it is above both: the scenario's limit, and this share of the latency.
+_LAG_SHARE = 0.1
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
@@ -97,7 +97,7 @@ def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
         return
     latency_s = min(ttft_s, e2e_s - ttft_s) or ttft_s
     longest_s = max(lag_us for event in run.events_of(ClientEvent) for lag_us in event.lags_us) / 1e6
-    material = lag_s > max(_LAG_FLOOR_S, _LAG_SHARE * latency_s)
+    material = lag_s > max(run.manifest.scenario.max_loop_lag_s, _LAG_SHARE * latency_s)
     if material or longest_s >= _STALL_S:
         seen = (
             f"The client ran up to {longest_s * 1e3:.0f} ms late ({lag_s * 1e3:.0f} ms at p99), and that "

@@ -14,7 +14,6 @@ from agentbench.audit.measurement import (
     check_text,
     check_workload,
 )
-from agentbench.core.point import Point
 from agentbench.core.records import FORMAT
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
@@ -42,20 +41,8 @@ def summarize(run: Run) -> dict[str, Any]:
         "format": FORMAT,
         "simulated": run.manifest.simulated or bool(run.account and run.account.simulated),
         "valid": all(found.level != "error" for found in findings),
-        "point": _labels(point),
+        "point": point.labels(),
         "findings": msgspec.to_builtins(findings),
         **measured,
         "traces": msgspec.to_builtins(run.manifest.traces),
-    }
-
-
-def _labels(point: Point) -> dict[str, Any]:
-    names = "name key model scenario conc gpus tp pp ep dp_attn dcp pcp offload dram_gb spec_decoding"
-    speculation = point.speculation
-    return {
-        **{name: getattr(point, name) for name in names.split()},
-        "draft_tokens": speculation.draft_tokens if speculation else None,
-        "acceptance_length": speculation.acceptance_length if speculation else None,
-        "variant": point.variant,
-        "repeat": point.repeat,
     }

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from agentbench.cli.plan import plan
 from agentbench.cli.run import run
 from agentbench.cli.sim import sim
 from agentbench.cli.traces import traces
 from agentbench.core.errors import InputError, LaunchError
-from agentbench.core.secrets import find_secrets, mask
-from agentbench.report.text import printable
+from agentbench.report.text import tell
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, traces, sim):
+for command in (run, plan, traces, sim):
     app.command()(command)
 
 
@@ -42,10 +42,12 @@ def _agentbench(
 
 def main() -> None:
     ours, for_engine = sys.argv[1:], []
-    if ours[:1] == ["run"] and "--" in ours:
+    if ours[:1] in (["run"], ["plan"]) and "--" in ours:
         ours, for_engine = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
     try:
         app(ours, prog_name="agentbench", obj=for_engine)
     except (InputError, LaunchError, OSError) as error:
-        print(f"error: {printable(mask(str(error), find_secrets(for_engine)))}", file=sys.stderr)
+        from agentbench.core.secrets import find_secrets, mask
+
+        tell(f"error: {mask(str(error), find_secrets(for_engine))}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,27 +1,26 @@
 """Flags that several commands share, and reading their values as people type them."""
 
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
-from agentbench.core.errors import InputError, choices_hint
+from agentbench.core.errors import InputError, choice
 
 if TYPE_CHECKING:
-    from agentbench.sweep.grid import Grid
-    from agentbench.sweep.speculation import Drafting
+    from agentbench.sweep.config import Choices
 
-MAX_CONC, MAX_RANKS, MAX_DRAFT_TOKENS = 16_384, 1024, 64
+MAX_RANKS, MAX_DRAFT_TOKENS = 1024, 64
 DEFAULT_SEED = 42
 _DRAM_RANGE_GB = (0.001, 1e6)
 
 T = TypeVar("T")
 
 Scenario = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="agentic-coding, smoke, demo, cpu, or a file of your own.")
+    str | None,
+    Option(metavar="NAME|FILE", help="agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),
 ]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
@@ -47,51 +46,70 @@ AcceptanceLength = Annotated[
     float | None, Option(metavar="LENGTH", help="For a model with no curve. Marks the point as not golden.")
 ]
 ModelPrefix = Annotated[str | None, Option(metavar="NAME", help="Whose golden curve to use, such as dsv4.")]
-Thinking = Annotated[str, Option(metavar="on|off", help="Which of a model's golden curves to use.")]
+Thinking = Annotated[str | None, Option(metavar="on|off", help="Which golden curve to use. Default: on.")]
 Golden = Annotated[Path | None, Option(metavar="DIR", help="A folder of golden curves of your own.")]
+Key = Annotated[list[str] | None, Option(metavar="GLOB", help="Only these entries of the config.")]
+Runners = Annotated[Path | None, Option(metavar="FILE", help="Default: runners.yaml beside the config.")]
+Conc = Annotated[str | None, Option(metavar="N,...", help="Conversations that are live at once.")]
+Dcp = Annotated[str | None, Option(metavar="N,...", help="Decode-context-parallel sizes.")]
+Offload = Annotated[
+    str | None, Option(metavar="NAME,...", help="none, vllm-simple, vllm-native, lmcache, mooncake.")
+]
+Traces = Annotated[str | None, Option(metavar="PATH|hf://REPO", help="WEKA traces. Default: generated ones.")]
+Duration = Annotated[float | None, Option(metavar="SECONDS", help="The measured window.")]
+Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Go through all the points N times.")]
+FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for every point.")]
+Host = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Where a launched server listens. Default: 127.0.0.1.")
+]
+CONFIG_HELP = "A config file, or a shipped one: kimik3-mi355x, dsv4-b200, one-gpu, cpu."
 
 
-def read_grid(
-    conc: str, tp: int | None, dcp: str | None, offload: str | None, dram_gb: float | None, lazy: bool
-) -> "Grid":
-    from agentbench.core.point import CONNECTORS
+def read_choices(given: dict[str, Any]) -> "Choices":
+    """From a command's parameters, by name. One that the command lacks counts as not given."""
+    from agentbench.core.point import MAX_CONC
+    from agentbench.sweep.config import Choices
     from agentbench.sweep.grid import Grid
-
-    low_gb, high_gb = _DRAM_RANGE_GB
-    if dram_gb is not None and not (math.isfinite(dram_gb) and low_gb <= dram_gb <= high_gb):
-        raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
-    return Grid(
-        conc=_list("--conc", conc, lambda text: _count("--conc", text, MAX_CONC)),
-        tp=tp,
-        dcp=_list("--dcp", dcp, lambda text: _count("--dcp", text, MAX_RANKS)),
-        offload=_list("--offload", offload, lambda text: _choice("--offload", text, *CONNECTORS)),
-        dram_gb=dram_gb,
-        lazy_offload=lazy,
-    )
-
-
-def read_drafting(
-    draft_tokens: int | None,
-    method: str | None,
-    draft_model: str | None,
-    sample_method: str | None,
-    acceptance_length: float | None,
-    model_prefix: str | None,
-    thinking: str,
-    golden: Path | None,
-) -> "Drafting":
     from agentbench.sweep.speculation import Drafting
 
-    return Drafting(
-        draft_tokens=draft_tokens,
+    get = given.get
+    # An unset shell variable must not turn a real run into a simulated one, or pick a default.
+    for name, value in given.items():
+        if isinstance(value, str) and not value.strip():
+            raise InputError(f"{'CONFIG' if name == 'config' else '--' + name.replace('_', '-')} is empty.")
+    dram_gb, (low_gb, high_gb) = get("dram_gb"), _DRAM_RANGE_GB
+    if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
+        raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
+    grid = Grid(
+        conc=_list("--conc", get("conc"), lambda text: _count("--conc", text, MAX_CONC)),
+        tp=get("tp"),
+        dcp=_list("--dcp", get("dcp"), lambda text: _count("--dcp", text, MAX_RANKS)),
+        offload=_list("--offload", get("offload"), lambda text: text.lower().replace("_", "-")),
+        dram_gb=dram_gb,
+        lazy_offload=bool(get("lazy_offload")),
+        chunk_tokens=get("chunk_size"),
+        kv_block_tokens=get("kv_block_size"),
+    )
+    method, sampling, thinking = get("spec_method"), get("draft_sample_method"), get("thinking")
+    drafting = Drafting(
+        draft_tokens=get("draft_tokens"),
         method=method and method.strip().lower(),
-        draft_model=draft_model,
-        draft_sample_method=sample_method
-        and _choice("--draft-sample-method", sample_method, "greedy", "probabilistic"),
-        acceptance_length=acceptance_length,
-        model_prefix=model_prefix and model_prefix.strip(),
-        thinking=_choice("--thinking", thinking, "on", "off") == "on",
-        golden=golden,
+        draft_model=get("draft_model"),
+        draft_sample_method=sampling
+        and choice(sampling, ("greedy", "probabilistic"), "--draft-sample-method"),
+        acceptance_length=get("acceptance_length"),
+        model_prefix=get("model_prefix"),
+        thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",
+        golden=get("golden"),
+    )
+    return Choices(
+        keys=_list("--key", ",".join(get("key") or ()) or None, str),
+        grid=grid,
+        drafting=drafting,
+        runners=get("runners"),
+        scenario=get("scenario"),
+        traces=get("traces"),
+        duration_s=get("duration"),
     )
 
 
@@ -111,10 +129,3 @@ def _count(flag: str, text: str, limit: int) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text) or int(text) > limit:
         raise InputError(f"{flag} takes whole numbers from 1 to {limit}, such as 1,8; {text} is not one.")
     return int(text)
-
-
-def _choice(flag: str, typed: str, *choices: str) -> str:
-    value = typed.strip().lower().replace("_", "-")
-    if value not in choices:
-        raise InputError(f"{flag} has no value {typed}. {choices_hint(value, choices)}")
-    return value

@@ -1,12 +1,10 @@
 """agentbench run"""
 
-import json
-import sys
 import time
-from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -14,23 +12,46 @@ from typer import Option
 from agentbench.cli import options
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
+from agentbench.report.text import json_text, tell
 
 if TYPE_CHECKING:
+    from agentbench.runner.job import Sweep
+    from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import Outcome
+
+# Flags that would do nothing in the other ways of getting a server.
+_ONLY_WITH = {
+    "key": ("CONFIG",),
+    "runners": ("CONFIG",),
+    "url": ("--url",),
+    "model": ("--url", "--model"),
+    "chunk_size": ("--model",),
+    "kv_block_size": ("--model",),
+    "lazy_offload": ("--url", "--model", "the simulator"),
+    "profile": ("the simulator",),
+    "host": ("CONFIG", "--model", "the simulator"),
+    "fresh_server": ("CONFIG", "--model", "the simulator"),
+}
 
 
 def run(
     context: typer.Context,
+    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help=options.CONFIG_HELP)] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Attach to this server.")] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Launch `vllm serve` with this model.")] = None,
-    conc: Annotated[str, Option(metavar="N,...", help="Conversations that are live at once.")] = "1",
+    key: options.Key = None,
+    runners: options.Runners = None,
+    conc: options.Conc = None,
     tp: options.Tp = None,
-    dcp: Annotated[str | None, Option(metavar="N,...", help="Decode-context-parallel sizes.")] = None,
-    offload: Annotated[str | None, Option(metavar="NAME,...", help="none, vllm-simple, lmcache.")] = None,
+    dcp: options.Dcp = None,
+    offload: options.Offload = None,
     dram_gb: options.DramGb = None,
     lazy_offload: options.LazyOffload = False,
     chunk_size: Annotated[
         int | None, Option(min=1, metavar="TOKENS", help="LMCache's chunk. Default: from block size and DCP.")
+    ] = None,
+    kv_block_size: Annotated[
+        int | None, Option(min=1, metavar="TOKENS", help="A hybrid model's block size, as vLLM logs it.")
     ] = None,
     draft_tokens: options.DraftTokens = None,
     spec_method: options.SpecMethod = None,
@@ -38,89 +59,104 @@ def run(
     draft_sample_method: options.DraftSampleMethod = None,
     acceptance_length: options.AcceptanceLength = None,
     model_prefix: options.ModelPrefix = None,
-    thinking: options.Thinking = "on",
+    thinking: options.Thinking = None,
     golden: options.Golden = None,
     scenario: options.Scenario = None,
-    traces: Annotated[
-        str | None, Option(metavar="PATH|hf://REPO", help="WEKA traces. Default: generated ones.")
-    ] = None,
-    duration: Annotated[float | None, Option(metavar="SECONDS", help="The measured window.")] = None,
+    traces: options.Traces = None,
+    duration: options.Duration = None,
     seed: options.Seed = options.DEFAULT_SEED,
+    repeats: options.Repeats = 1,
+    fresh_server: options.FreshServer = False,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="Stop at the first point that is not valid.")
+    ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Run only what is missing, invalid or changed in --out.")
+    ] = False,
     profile: options.Profile = None,
-    host: Annotated[
-        str | None, Option(metavar="ADDRESS", help=f"Where a launched server listens. Default: {LOOPBACK}.")
-    ] = None,
+    host: options.Host = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
 
-    With --url it attaches to a server, and the geometry flags are claims for that server to confirm.
-    With --model alone it launches vLLM for each point, and arguments after `--` go to the engine.
-    With neither it uses the simulator.
+    With a CONFIG or --model it launches vLLM, and arguments after `--` go to the engine; with a CONFIG,
+    the geometry flags pick its rows. With --url it attaches to a server, and they are claims for that
+    server to confirm. With none of these it uses the simulator.
     """
     import uvloop
 
     from agentbench.core.files import user_path
+    from agentbench.runner import resume as folders
+    from agentbench.runner.prepare import prepare
+    from agentbench.runner.sweep import run_points
+
+    if resume and not out:
+        raise InputError("--resume needs --out, the folder of the run to go on with.")
+    sweep = _sweep(context.params, context.obj)
+    tell(*sweep.notes)
+    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder())
+    with folders.claim(job.out):
+        done, notes = folders.resume(job) if resume else ({}, [])
+        if not resume:
+            folders.refuse_overwriting(job)
+        tell(*notes)
+        outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
+    _finish(job, outcome, as_json)
+
+
+def _sweep(given: dict[str, Any], engine_args: list[str]) -> "Sweep":
+    import uvloop
+
     from agentbench.runner import job
-    from agentbench.runner.sweep import prepare, run_points
+    from agentbench.sweep.config import expand_config
     from agentbench.sweep.scenarios import load_scenario
 
-    engine_args: list[str] = context.obj
-    # An unset shell variable must not turn a real run into a simulated one, or pick a default.
-    for flag, value in (
-        ("--url", url),
-        ("--model", model),
-        ("--scenario", scenario),
-        ("--host", host),
-        ("--out", out),
-    ):
-        if value is not None and not value.strip():
-            raise InputError(f"{flag} is empty.")
-    if (engine_args or chunk_size) and (url or not model):
-        given = "Arguments after `--` are" if engine_args else "--chunk-size is"
-        raise InputError(f"{given} for a vLLM that agentbench launches. Give --model, and no --url.")
-    if profile and (url or model):
-        raise InputError("--profile is for the simulator, which runs with neither --url nor --model.")
-    if host and url:
-        raise InputError("--host is for a server that agentbench starts. Put the address in --url.")
+    choices = options.read_choices(given)
+    config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
+    way = "CONFIG" if config else "--url" if url else "--model" if model else "the simulator"
+    for name, ways in _ONLY_WITH.items():
+        if given[name] and way not in ways:
+            raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
+    if engine_args and way not in ("CONFIG", "--model"):
+        raise InputError(
+            "Arguments after `--` are for a vLLM that agentbench launches from a CONFIG or --model."
+        )
 
-    grid = replace(options.read_grid(conc, tp, dcp, offload, dram_gb, lazy_offload), chunk_tokens=chunk_size)
-    drafting = options.read_drafting(
-        draft_tokens,
-        spec_method,
-        draft_model,
-        draft_sample_method,
-        acceptance_length,
-        model_prefix,
-        thinking,
-        golden,
+    if config:
+        planned, notes = expand_config(config, choices)
+        tell(*notes)
+        return job.launch(planned, host, engine_args)
+    grid, drafting = choices.grid, choices.drafting
+    scenario_for = partial(
+        load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
     )
-    scenario_for = partial(load_scenario, scenario, traces=traces, duration_s=duration)
     if url:
-        sweep = uvloop.run(job.attach(url, model, grid, drafting, scenario_for))
-    elif model:
-        sweep = job.launch(model, host or LOOPBACK, engine_args, grid, drafting, scenario_for)
-    else:
-        sweep = job.simulate(profile, host or LOOPBACK, grid, drafting, scenario_for)
-    folder = user_path(out) if out else Path("results", time.strftime("%Y%m%d-%H%M%S"))
-    prepared = prepare(sweep, seed, folder, engine_args)
-    if not (url or model):
-        print("Neither --url nor --model is given, so this run uses the simulator.", file=sys.stderr)
-    _finish(uvloop.run(run_points(prepared)), folder, as_json)
+        return uvloop.run(job.attach(url, model, grid, drafting, scenario_for))
+    if model:
+        return job.launch(job.from_flags(model, grid, drafting, scenario_for), host, engine_args)
+    return job.simulate(given["profile"], host, grid, drafting, scenario_for)
 
 
-def _finish(outcome: "Outcome", out: Path, as_json: bool) -> None:
+def _new_folder() -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
     from agentbench.report.table import render
-    from agentbench.report.text import printable
 
-    summaries = outcome.summaries
-    if as_json:
-        print(json.dumps(summaries, indent=2))
-    # The error says all there is to say of a point that never had a window.
-    elif shown := [summary for summary in summaries if summary["window_s"] or not outcome.error]:
-        print(render(shown))
+    names = [one.point.name for one in job.planned]
+    summaries = [outcome.summaries[name] for name in names if name in outcome.summaries]
+    # Where no server came up, the errors have said all there is to say.
+    measured = any("launch-failed" not in [found["code"] for found in s["findings"]] for s in summaries)
+    if as_json or measured:
+        print(json_text(summaries) if as_json else render(summaries), flush=True)
+    left = len(names) - sum(summary["valid"] for summary in summaries)
+    if measured:
+        again = f" {left} of {len(names)} points are not done: add --resume --out {job.out} to run them."
+        tell(f"\nResults are in {job.out}{'.' + again if left else ''}")
     if outcome.error:
         raise outcome.error
-    print(f"\nResults are in {printable(str(out))}", file=sys.stderr)
-    raise typer.Exit(130 if outcome.interrupted else 0 if all(s["valid"] for s in summaries) else 1)
+    raise typer.Exit(130 if outcome.interrupted else 1 if left else 0)

@@ -1,11 +1,11 @@
 """agentbench traces"""
 
-import json
 from typing import Annotated
 
 from typer import Argument
 
 from agentbench.cli import options
+from agentbench.report.text import json_text
 
 
 def traces(
@@ -25,4 +25,4 @@ def traces(
 
     chosen = load_scenario(scenario, "agentic-coding", traces=path)
     facts = describe(*select_traces(load_traces(chosen, seed), chosen))
-    print(json.dumps(facts, indent=2) if as_json else render(facts))
+    print(json_text(facts) if as_json else render(facts))

@@ -3,9 +3,23 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+Keys = tuple[str | int, ...]
+
 
 class InputError(ValueError):
     """Something that the user gave is unusable. The message names the place and the remedy."""
+
+
+class Refusal(InputError):
+    """About one setting. `keys` leads to it in a config, so that the caller can add its file and line."""
+
+    def __init__(self, message: str, *keys: str | int) -> None:
+        super().__init__(message)
+        self.keys: Keys = keys
+
+
+class Incomplete(Refusal):
+    """What an InferenceX entry leaves to its script. `plan` still lists such a point."""
 
 
 class LaunchError(Exception):
@@ -17,3 +31,12 @@ def choices_hint(given: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     nearest = get_close_matches(given, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def choice(typed: str, choices: Iterable[str], *keys: str) -> str:
+    """One of the choices, typed in any case. `keys` is the flag, or the way to the setting in a config."""
+    known = {option.replace("_", "-"): option for option in choices}
+    value = typed.strip().lower().replace("_", "-")
+    if value not in known:
+        raise Refusal(f"{'.'.join(keys)} has no value {typed}. {choices_hint(value, known.values())}", *keys)
+    return known[value]

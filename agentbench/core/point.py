@@ -14,13 +14,21 @@ LENGTH_TOLERANCE = 0.005
 # How the simulator signs its entry in /v1/models, so that a run attached to it is marked too.
 SIMULATOR_OWNER = "agentbench-simulator"
 
-CONNECTORS = {"none": None, "vllm-simple": "SimpleCPUOffloadConnector", "lmcache": "LMCacheMPConnector"}
+MAX_CONC = 16_384
+
+CONNECTORS = {
+    "none": None,
+    "vllm-simple": "SimpleCPUOffloadConnector",
+    "vllm-native": "OffloadingConnector",
+    "lmcache": "LMCacheMPConnector",
+    "mooncake": "MooncakeStoreConnector",
+}
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
     method: str | None  # None only where an attached server does not say
     draft_tokens: int
-    acceptance_length: float | None  # None: an attached server that verifies its drafts
+    acceptance_length: float | None  # None: drafts are really verified
     golden_length: float | None = None
     golden_curve: str | None = None
     draft_model: str | None = None
@@ -33,6 +41,27 @@ class Speculation(msgspec.Struct, frozen=True, kw_only=True):
         """InferenceX's `spec-decoding` value, which calls every trained draft head `mtp`."""
         method = self.method or "mtp"
         return "mtp" if method.endswith("mtp") or method in ("eagle", "eagle3", "dspark") else method
+
+
+class Server(msgspec.Struct, frozen=True, kw_only=True):
+    """How a launch is made, beyond its arguments."""
+
+    env: dict[str, str] = {}
+    kv_block_tokens: int | None = None
+    model_path: str | None = None
+    command_prefix: tuple[str, ...] = ()
+    ready_timeout_s: float = 7200.0  # large models load for a long time
+    expect_log: tuple[str, ...] = ()
+
+
+class Worker(msgspec.Struct, frozen=True):
+    count: int
+    tp: int
+    pp: int
+    ep: int
+    dp_attn: bool
+    dcp: int
+    pcp: int
 
 
 class Point(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,25 +86,77 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     engine_args: tuple[str, ...] = ()
     variant: str | None = None
     repeat: int = 1
+    isl: int | None = None
+    osl: int | None = None
+    workers: tuple[Worker, ...] = ()  # multinode: prefill, then decode. The labels above are prefill's
+    server: Server = Server()
+    backend_version: str | None = None
+    connector_extras: dict[str, Any] = {}
+    sidecar_args: tuple[str, ...] = ()
+    store: dict[str, Any] = {}  # further keys of Mooncake's config
+    framework: str | None = None
+    model_prefix: str | None = None
+    precision: str | None = None
+    image: str | None = None
+    runner: str | None = None
 
     @property
     def gpus(self) -> int | None:
+        if self.workers:
+            return sum(worker.count * worker.tp * worker.pp * worker.pcp for worker in self.workers)
         return self.tp and self.tp * (self.pp or 1) * (self.pcp or 1)
 
     @property
+    def engines(self) -> int:
+        """Under dp-attn, `tp` counts engines of one GPU, each with a KV cache of its own."""
+        return (self.tp or 1) if self.dp_attn else 1
+
+    @property
     def name(self) -> str:
+        speculation = self.speculation
         parts = (
-            self.key or self.model.rstrip("/").rpartition("/")[2][:80],
-            self.tp and f"{'dep' if self.dp_attn else 'tep' if (self.ep or 1) > 1 else 'tp'}{self.tp}",
-            (self.pp or 1) > 1 and f"pp{self.pp}",
-            (self.pcp or 1) > 1 and f"pcp{self.pcp}",
+            (self.key or self.model.rstrip("/").rpartition("/")[2])[:100],
+            self.isl
+            and self.osl
+            and f"{_length(self.isl)}{'' if self.isl % 1024 == 0 else 'x'}{_length(self.osl)}",
+            self.workers and f"{self.workers[0].count}p{self.workers[1].count}d",
+            self.tp and layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp),
             self.dcp and f"dcp{self.dcp}",
-            self.offload,
+            *(f"decode-{layout(w.tp, w.ep, w.dp_attn, w.pp, w.pcp)}-dcp{w.dcp}" for w in self.workers[1:]),
+            self.offload and self.offload[:40],
             self.lazy_offload and "lazy",
-            self.speculation and f"k{self.speculation.draft_tokens}",
-            self.variant,
+            f"k{speculation.draft_tokens}"
+            if speculation
+            else self.spec_decoding != "none" and self.spec_decoding,
+            self.variant and self.variant[:40],
             f"c{self.conc}",
             f"r{self.repeat}",
         )
         # The name becomes a folder, and an attached server chooses the model's part of it.
         return re.sub(r"[^a-z0-9._-]+", "-", "_".join(str(p) for p in parts if p).lower()).lstrip(".-")
+
+    def labels(self) -> dict[str, Any]:
+        """`point` in a summary or a plan."""
+        names = (
+            "name key model scenario isl osl conc gpus tp pp ep dp_attn dcp pcp offload lazy_offload dram_gb"
+        )
+        speculation = self.speculation
+        return {
+            **{name: getattr(self, name) for name in names.split()},
+            "spec_decoding": self.spec_decoding,
+            "draft_tokens": speculation.draft_tokens if speculation else None,
+            "acceptance_length": speculation.acceptance_length if speculation else None,
+            "variant": self.variant,
+            "repeat": self.repeat,
+        }
+
+
+def layout(tp: int, ep: int | None, dp_attn: bool | None, pp: int | None, pcp: int | None) -> str:
+    """InferenceX's names: TP8, TEP8 with expert parallelism, DEP8 with data-parallel attention too."""
+    name = f"{'D' if dp_attn else 'T'}{'EP' if ep == tp > 1 else 'P'}{tp}"
+    sizes = {"EP": ep if ep != tp else 1, "PP": pp, "PCP": pcp}
+    return "-".join((name, *(f"{kind}{size}" for kind, size in sizes.items() if (size or 1) > 1)))
+
+
+def _length(tokens: int) -> str:
+    return str(tokens) if tokens % 1024 else f"{tokens // 1024}k"

@@ -15,7 +15,7 @@ from agentbench.core.scenario import Scenario
 FORMAT = 1
 
 # The names of the processes, their logs and their samples.
-ENGINE, SIDECAR = "engine", "lmcache"
+ENGINE, LMCACHE, MOONCAKE = "engine", "lmcache", "mooncake"
 # A sample's error when nothing listens.
 REFUSED = "connection refused"
 
@@ -54,6 +54,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     profile: dict[str, float | int | bool] | None = None  # the simulator's costs
     traces: TraceSet | None = None  # None until the server has told its context limit
     text_measured: bool | None = None  # whether the server's tokenizer sized the prompt text
+    reused_server: bool = False  # whether an earlier point ran on the same launch
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -101,6 +102,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     max_model_len: int | None = None
     tp: int | None = None
     dp: int | None = None
+    engines: int | None = None  # the data-parallel engines that this address can be told to use
     pp: int | None = None
     dcp: int | None = None
     pcp: int | None = None

@@ -23,6 +23,9 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     shrink_tokens: Count = 1
     shrink_pauses: Annotated[float, Meta(ge=1, le=1e9)] = 1.0
     output_tokens: Count | None = None
+    isl: Count | None = None
+    osl: Count | None = None
+    shortest_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
 
     duration_s: PositiveSeconds = 3600.0
     grace_s: Seconds = 30.0
@@ -35,7 +38,10 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     max_failed_share: Fraction = 0.10
     max_overflow_share: Fraction = 0.01
+    max_loop_lag_s: Seconds = 0.025
 
     def __post_init__(self) -> None:
         if self.start_range[0] > self.start_range[1]:
             raise ValueError("start-range must give its lower end first")
+        if bool(self.isl) != bool(self.osl) or (self.isl and self.traces):
+            raise ValueError("isl and osl go together, and in place of traces")

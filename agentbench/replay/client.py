@@ -40,6 +40,7 @@ class Client:
     seed: int
     nonce: str
     secrets: tuple[str, ...]
+    engines: int
     clock: Callable[[], float]
     on_record: Callable[[Request], None]
     _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
@@ -99,7 +100,10 @@ class Client:
     def _headers(self, send: Send) -> dict[str, str]:
         digest = hashlib.sha256(f"{self.nonce}:{send.lane}:{send.play}:{send.stream}".encode()).digest()
         session = str(uuid.UUID(bytes=digest[:16], version=4))
+        # Each data-parallel engine has a cache of its own, and vLLM would pick one by load.
+        rank = {"X-data-parallel-rank": str(send.lane % self.engines)} if self.engines > 1 else {}
         return {
+            **rank,
             "X-Request-ID": str(uuid.uuid4()),
             "X-Correlation-ID": session,
             "X-Session-Affinity": session,

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
+from agentbench.core.point import layout
 from agentbench.report.text import ABSENT, columns, number, percent, printable
 
 Summary = dict[str, Any]
@@ -12,8 +13,24 @@ SIMULATED = "SIMULATED: costs come from a profile, not from a GPU. These figures
 _FINDING_WIDTH = 100
 
 
-def _label(name: str) -> Callable[[Summary], str]:
-    return lambda summary: ABSENT if summary["point"][name] is None else str(summary["point"][name])
+def _layout(point: Summary) -> str | None:
+    return point["tp"] and layout(point["tp"], point["ep"], point["dp_attn"], point["pp"], point["pcp"])
+
+
+def _offload(summary: Summary) -> str:
+    return f"{summary['point']['offload'] or ABSENT}{' lazy' if summary['point']['lazy_offload'] else ''}"
+
+
+# Each goes into the title where all points agree on it, and is a column where they do not.
+_LABELS: dict[str, Callable[[Summary], Any]] = {
+    "entry": lambda s: s["point"]["key"] or s["point"]["model"],
+    "layout": lambda s: _layout(s["point"]),
+    "scenario": lambda s: s["point"]["scenario"],
+    "lengths": lambda s: s["point"]["isl"] and f"{s['point']['isl']} in/{s['point']['osl']} out",
+    "drafts": lambda s: s["point"]["draft_tokens"] and f"{s['point']['draft_tokens']} drafts",
+    "variant": lambda s: s["point"]["variant"],
+    "repeat": lambda s: f"r{s['point']['repeat']}",
+}
 
 
 def _verdict(summary: Summary) -> str:
@@ -21,9 +38,9 @@ def _verdict(summary: Summary) -> str:
 
 
 _COLUMNS: tuple[tuple[str, str, Callable[[Summary], str]], ...] = (
-    ("", "offload", _label("offload")),
-    ("", "dcp", _label("dcp")),
-    ("", "conc", _label("conc")),
+    ("", "offload", _offload),
+    ("", "dcp", lambda s: str(s["point"]["dcp"] or ABSENT)),
+    ("", "conc", lambda s: str(s["point"]["conc"])),
     ("requests", "done", lambda s: f"{s['requests']['ok'] + s['requests']['short']:,}"),
     ("TTFT ms", "p50", lambda s: number(s["ttft_s"]["p50"], 1e3)),
     ("", "p90", lambda s: number(s["ttft_s"]["p90"], 1e3)),
@@ -31,6 +48,7 @@ _COLUMNS: tuple[tuple[str, str, Callable[[Summary], str]], ...] = (
     ("", "p90", lambda s: number(s["tpot_s"]["p90"], 1e3)),
     ("tokens/s", "output", lambda s: number(s["throughput"]["output_tps"])),
     ("", "total", lambda s: number(s["throughput"]["total_tps"])),
+    ("", "a GPU", lambda s: number(s["throughput"]["total_tps_per_gpu"])),
     ("prompt", "GPU", lambda s: percent(s["cache"]["gpu_share"])),
     ("from", "host", lambda s: percent(s["cache"]["host_share"])),
     ("", "computed", lambda s: percent(s["cache"]["computed_share"])),
@@ -40,27 +58,28 @@ _COLUMNS: tuple[tuple[str, str, Callable[[Summary], str]], ...] = (
 
 
 def render(summaries: list[Summary]) -> str:
+    labels = {
+        name: [str(label(summary) or ABSENT) for summary in summaries] for name, label in _LABELS.items()
+    }
+    title = [values[0] for name, values in labels.items() if len(set(values)) == 1 and name != "repeat"]
+    budgets = sorted({summary["point"]["dram_gb"] or 0 for summary in summaries} - {0})
+    if len(budgets) == 1:
+        title.append(f"{budgets[0]:g} GB of host KV")
+    elif budgets:
+        labels["host GB"] = [f"{summary['point']['dram_gb'] or 0:g}" for summary in summaries]
+    title += sorted({f"traces: {summary['traces']['source']}" for summary in summaries if summary["traces"]})
+
+    table = [["", name, *values] for name, values in labels.items() if len(set(values)) > 1]
+    left = len(table) + 1
     speculates = any(summary["point"]["draft_tokens"] for summary in summaries)
-    shown = [column for column in _COLUMNS if speculates or column[0] != "accept"]
-    rows = [[column[0] for column in shown], [column[1] for column in shown]]
-    rows += ([printable(column[2](summary)) for column in shown] for summary in summaries)
+    sizes_differ = len({summary["point"]["gpus"] for summary in summaries}) > 1
+    for group, name, cell in _COLUMNS:
+        if (speculates or group != "accept") and (sizes_differ or name != "a GPU"):
+            table.append([group, name, *(printable(cell(summary)) for summary in summaries)])
     lines = [SIMULATED] if any(summary["simulated"] for summary in summaries) else []
-    lines += (_title(summaries), "", *columns(rows, left=1), *_findings(summaries))
+    lines += (", ".join(part for part in title if part != ABSENT), "")
+    lines += (*columns(list(zip(*table, strict=True)), left), *_findings(summaries))
     return printable("\n".join(lines))
-
-
-def _title(summaries: list[Summary]) -> str:
-    point, traces = summaries[0]["point"], summaries[0]["traces"]
-    dram_gb = max(summary["point"]["dram_gb"] or 0 for summary in summaries)
-    parts = (
-        point["model"],
-        point["tp"] and f"TP {point['tp']}",
-        dram_gb and f"{dram_gb:g} GB of host KV",
-        point["draft_tokens"] and f"{point['draft_tokens']} draft tokens",
-        f"scenario {point['scenario']}",
-        traces and f"traces: {traces['source']}",
-    )
-    return ", ".join(str(part) for part in parts if part)
 
 
 def _findings(summaries: list[Summary]) -> list[str]:

@@ -1,5 +1,7 @@
 """Figures and other people's words, as text for a terminal."""
 
+import contextlib
+import sys
 from collections.abc import Sequence
 
 ABSENT = "-"
@@ -8,6 +10,18 @@ ABSENT = "-"
 def printable(text: str) -> str:
     """A server's or a file's words must not reach the terminal as control codes."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def json_text(value: object) -> str:
+    from msgspec import json  # several times quicker than the standard one, which shows in a large plan
+
+    return json.format(json.encode(value)).decode()
+
+
+def tell(*lines: str) -> None:
+    with contextlib.suppress(OSError):  # a lost terminal must not end the run
+        for line in lines:
+            print(printable(line), file=sys.stderr, flush=True)
 
 
 def number(value: float | None, scale: float = 1.0) -> str:

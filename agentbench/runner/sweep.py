@@ -1,85 +1,82 @@
 """Runs a sweep's points one after another, and judges each."""
 
 import asyncio
-import contextlib
-import resource
 import signal
-import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from agentbench.audit.verdict import summarize
-from agentbench.core.errors import InputError, LaunchError
-from agentbench.core.secrets import find_secrets
-from agentbench.report.text import printable
+from agentbench.report.text import tell
 from agentbench.results.folder import SUMMARY, read_run, write_json
-from agentbench.runner.job import Job, Sweep
+from agentbench.runner.job import Target
+from agentbench.runner.launch import Launch
+from agentbench.runner.plan import launch_key
 from agentbench.runner.point import PointRun
-from agentbench.workload.corpus import load_traces, select_traces
+from agentbench.runner.prepare import Job
+from agentbench.sweep.planned import Planned
 
-_DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
+Summary = dict[str, Any]
 
 
 @dataclass(slots=True)
 class Outcome:
-    summaries: list[dict[str, Any]] = field(default_factory=list)
+    summaries: dict[str, Summary] = field(default_factory=dict)  # by name
     interrupted: bool = False
-    error: Exception | None = None  # what ended the run early; the points before it stand
+    error: OSError | None = None  # a failed write, which ends the run: the next point's would fail too
 
 
-def prepare(sweep: Sweep, seed: int, out: Path, engine_args: list[str]) -> Job:
-    """Everything that can be refused is, before a server starts or a folder is made."""
-    for point in sweep.points:
-        if (out / point.name).exists():
-            raise InputError(
-                f"{out / point.name} exists, and a result is never overwritten. Choose another --out."
-            )
-    _allow_connections(max(point.conc for point in sweep.points))
-    if sweep.scenario.traces:
-        print(f"Loading traces from {printable(sweep.scenario.traces)}", file=sys.stderr)
-    traces = load_traces(sweep.scenario, seed)
-    select_traces(traces, sweep.scenario, sweep.target.max_model_len)
+async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, fail_fast: bool) -> Outcome:
+    outcome, interrupted = Outcome(dict(done)), _watch_signals()
+    to_run = [one for one in job.planned if one.point.name not in done]
+    keys = [launch_key(one.point, job.target.services) for one in to_run]
+    # A launch that failed is not tried again for the next concurrency, since each try can take hours.
+    failures: dict[tuple[str, int], str] = {}
+    launch: Launch | None = None
     try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out}: cannot be made: {error.strerror}. Choose another --out.") from None
-    return Job(sweep=sweep, traces=traces, seed=seed, out=out, secrets=find_secrets(engine_args))
-
-
-async def run_points(job: Job) -> Outcome:
-    outcome, interrupted, points = Outcome(), asyncio.Event(), job.sweep.points
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
-            asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
-    for place, point in enumerate(points, 1):
-        title = f"[{place}/{len(points)}] {point.name}{' (simulated)' if job.sweep.target.simulated else ''}"
-        try:
-            point_run = PointRun(job, point, title)
+        for place, (one, key) in enumerate(zip(to_run, keys, strict=True)):
+            point, folder = one.point, job.out / one.point.name
+            if launch and not await launch.becomes_idle(interrupted) and launch.services:
+                await launch.stop()
+                launch = None
+            if interrupted.is_set():
+                break
+            launch = launch or Launch(job.target, point, folder)
+            keep = keys[place + 1 : place + 2] == [key] and not fresh_server
+            point_run = PointRun(job, one, launch, _title(one, place, len(to_run), job.target))
             try:
-                await point_run.run(interrupted)
+                if failure := failures.get((key, point.repeat)):
+                    point_run.skip(failure)
+                elif failure := await point_run.run(interrupted, keep_server=keep):
+                    tell(f"error: {failure}")
+                    if not launch.started:
+                        failures[key, point.repeat] = failure
             finally:
-                outcome.summaries.append(summarize(read_run(job.out / point.name)))
-                write_json(job.out / point.name / SUMMARY, outcome.summaries[-1])
-        except (InputError, LaunchError, OSError) as error:
-            outcome.error = error
-        await asyncio.sleep(0.01)  # lets in a signal that came while we were busy
-        outcome.interrupted = interrupted.is_set()
-        if outcome.error or outcome.interrupted:
-            break
+                summary = outcome.summaries[point.name] = summarize(read_run(folder))
+                write_json(folder / SUMMARY, summary)
+            # Whatever spoilt a point may have left its server in a state that no counter shows.
+            untouched = summary["valid"] or any(f["code"] == "stopped-early" for f in summary["findings"])
+            if not (keep and launch.started and untouched):
+                await launch.stop()
+                launch = None
+            if fail_fast and not summary["valid"]:
+                break
+            await asyncio.sleep(0.01)  # lets in a signal that came while we were busy
+    except OSError as error:
+        outcome.error = error
+    finally:
+        if launch:
+            await launch.stop()
+    outcome.interrupted = interrupted.is_set()
     return outcome
 
 
-def _allow_connections(conc: int) -> None:
-    """Else a common limit of 1,024 open files would pass for a server that fails under load."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS_PER_LANE * conc + _SPARE_DESCRIPTORS
-    if hard != resource.RLIM_INFINITY:
-        if hard < conc + _SPARE_DESCRIPTORS:
-            raise InputError(
-                f"--conc {conc} needs more open files than the limit of {hard}. Raise `ulimit -Hn`."
-            )
-        wanted = min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+def _watch_signals() -> asyncio.Event:
+    interrupted = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
+            asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
+    return interrupted
+
+
+def _title(one: Planned, place: int, total: int, target: Target) -> str:
+    return f"[{place + 1}/{total}] {one.point.name}{' (simulated)' if target.simulated else ''}"

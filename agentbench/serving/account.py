@@ -148,9 +148,12 @@ async def _from_metrics(engine: Endpoint) -> dict[str, Any]:
 
     # There is a counter for each draft position, and none without speculation.
     positions = len(set(re.findall(r'position="(\d+)"', series)))
+    engines = set(re.findall(r'engine="(\d+)"', series))
     no_drafts = "vllm:generation_tokens_total" in series and "vllm:spec_decode" not in series
     return {
         "prefix_caching": {"True": True, "False": False}.get(cache.get("enable_prefix_caching", "")),
+        # Behind an outside balancer the numbers do not start at 0, and the others are not ours to name.
+        "engines": len(engines) if engines and engines == set(map(str, range(len(engines)))) else None,
         "block_tokens": count("block_size"),
         "gpu_kv_tokens": count("kv_cache_size_tokens"),
         "draft_tokens": positions or (0 if no_drafts else None),
@@ -175,7 +178,7 @@ def _offload(config: _Config, simulated: bool) -> dict[str, Any]:
     if transfer is None or transfer.kv_connector is None:
         return {"offload": "none", "dram_gb": 0.0}
     facts: dict[str, Any] = {"offload": _BACKENDS.get(transfer.kv_connector, transfer.kv_connector)}
-    if facts["offload"] == "vllm-simple" or simulated:
+    if facts["offload"] in ("vllm-simple", "vllm-native") or simulated:
         extra = transfer.kv_connector_extra_config
         facts["lazy_offload"] = bool(extra.lazy_offload)  # as vLLM reads it: the string "false" is true
         ranks = (parallel.tensor_parallel_size or 0) * (parallel.pipeline_parallel_size or 1)

@@ -5,23 +5,23 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from agentbench.core.errors import InputError
+from agentbench.core.errors import InputError, Refusal
 
-_NO_FLAG = "Start that server yourself, and attach to it with --url."
 _OUR_ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
+_BACKEND = "Use --offload and --dram-gb, or a row's kv-offload-backend."
 _OWNED = {
-    "--model": "Give --model before the `--`.",
+    "--model": "Give --model before the `--`, or the entry's model and server.model-path.",
     "--host": "Give --host before the `--`.",
-    "--tensor-parallel-size": "Use --tp.",
-    "--decode-context-parallel-size": "Use --dcp.",
-    "--pipeline-parallel-size": _NO_FLAG,
-    "--prefill-context-parallel-size": _NO_FLAG,
-    "--data-parallel-size": _NO_FLAG,
-    "--enable-expert-parallel": _NO_FLAG,
-    "--kv-transfer-config": "Use --offload and --dram-gb.",
-    "--kv-offloading-size": "Use --offload and --dram-gb.",
-    "--kv-offloading-backend": "Use --offload and --dram-gb.",
-    "--no-enable-prefix-caching": "Replay and offload need prefix caching.",
+    "--tensor-parallel-size": "Use --tp, or a row's tp.",
+    "--decode-context-parallel-size": "Use --dcp, or a row's dcp-size.",
+    "--pipeline-parallel-size": "Use a config, and a row's pp.",
+    "--prefill-context-parallel-size": "Use a config, and a row's pcp-size.",
+    "--data-parallel-size": "Use a config, and a row's tp and dp-attn.",
+    "--enable-expert-parallel": "Use a config, and a row's ep.",
+    "--no-enable-expert-parallel": "Use a config, and a row's ep.",
+    "--kv-transfer-config": _BACKEND,
+    "--kv-offloading-size": _BACKEND,
+    "--kv-offloading-backend": _BACKEND,
     "--disable-log-stats": "Cache shares and acceptance come from the counters that it turns off.",
     "--spec-method": "Give --spec-method before the `--`.",
     "--spec-model": "Use --draft-model.",
@@ -40,13 +40,13 @@ _SHORT = {
     "-sc": _SPECULATIVE,
 }
 _OWNED_SPECULATIVE = {
-    "method": "Use --spec-method.",
-    "model": "Use --draft-model.",
-    "num_speculative_tokens": "Use --draft-tokens.",
+    "method": "Use --spec-method, or speculative.method.",
+    "model": "Use --draft-model, or speculative.model.",
+    "num_speculative_tokens": "Use --draft-tokens, or speculative.draft-tokens.",
     "num_speculative_tokens_per_batch_size": "A golden value holds for one draft length.",
     "enable_adaptive_verification": "A golden value holds for one draft length.",
     "draft_sample_method": "Use --draft-sample-method.",
-    "rejection_sample_method": "Acceptance is always synthetic.",
+    "rejection_sample_method": "Acceptance is synthetic in agentic runs, and real in fixed-length ones.",
     "synthetic_acceptance_length": "It comes from the golden curve.",
     "synthetic_acceptance_rates": "They come from the golden curve.",
 }
@@ -64,12 +64,30 @@ def check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str
         flag, key, value = _split(argument)
         for owned, remedy in _OWNED.items():
             if _spells(flag, owned):
-                raise InputError(f"The engine argument {flag} sets what the point owns. {remedy}")
+                message = f"The engine argument {flag} sets what the point owns. {remedy}"
+                raise Refusal(message, "server", "args", argument.partition("=")[0])
         if _spells(flag, _SPECULATIVE):
             extras |= _speculative_keys(key, next(rest, "") if value is None else value)
         else:
             kept.append(argument)
     return tuple(kept), extras
+
+
+def check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
+    for owned, remedy in _OWNED_SPECULATIVE.items():
+        chooses_verifier = verified and owned == "rejection_sample_method" and keys.get(owned) != "synthetic"
+        if owned in keys and not chooses_verifier:
+            raise Refusal(
+                f"The speculative key {owned} sets what the point owns. {remedy}", "speculative", owned
+            )
+
+
+def flags_in(arguments: Sequence[str]) -> list[str]:
+    return [_split(argument)[0] for argument in arguments if argument.startswith("--") and argument != "--"]
+
+
+def turns_caching_off(arguments: Sequence[str]) -> bool:
+    return any(_spells(flag, "--no-enable-prefix-caching") for flag in flags_in(arguments))
 
 
 def argument_value(arguments: Sequence[str], name: str) -> str | None:
@@ -108,7 +126,4 @@ def _speculative_keys(key: str, value: str) -> dict[str, Any]:
     keys = {key.replace("-", "_"): parsed} if key else parsed
     if not isinstance(keys, dict) or "." in key or not value:
         raise InputError(f"{_SPECULATIVE} takes one JSON object, such as '{{\"prompt_lookup_max\": 3}}'.")
-    for owned, remedy in _OWNED_SPECULATIVE.items():
-        if owned in keys:
-            raise InputError(f"{owned} in {_SPECULATIVE} sets what the point owns. {remedy}")
     return keys

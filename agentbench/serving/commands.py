@@ -1,57 +1,60 @@
 """From a point to the commands that serve it."""
 
-import json
-import math
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from agentbench.core.addresses import LOOPBACK, is_loopback
-from agentbench.core.errors import InputError
-from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, CONNECTORS, Point, Speculation
-from agentbench.core.records import ENGINE, SIDECAR
-from agentbench.serving.arguments import argument_count
-
-_DEFAULT_CHUNK_TOKENS = 256
-# LMCache's own 300 s run out while a request waits in a long queue.
-_READ_TTL_S, _QUEUE_TIMEOUT_S = 7200, 6000
+from agentbench.core.point import Point, Speculation
+from agentbench.core.records import ENGINE
+from agentbench.core.secrets import is_secret
+from agentbench.serving.arguments import turns_caching_off
+from agentbench.serving.backends import offload_for
+from agentbench.serving.service import Service, Site, as_flags
 
 
-@dataclass(frozen=True, slots=True)
-class Ports:
-    engine: int
-    sidecar: int
-    sidecar_http: int
-
-
-@dataclass(frozen=True, slots=True)
-class Service:
-    name: str
-    command: list[str]
-    host: str
-    port: int
-    health_path: str
-
-
-def vllm_services(point: Point, host: str, ports: Ports) -> list[Service]:
+def vllm_services(point: Point, site: Site) -> list[Service]:
     """In the order in which they start."""
-    engine = Service(ENGINE, _vllm(point, host, ports), host, ports.engine, "/health")
-    if point.offload != "lmcache":
-        return [engine]
-    return [Service(SIDECAR, _sidecar(point, ports), LOOPBACK, ports.sidecar_http, "/healthcheck"), engine]
+    offload, path = offload_for(point, site), point.server.model_path
+    flags = {
+        "served-model-name": path and point.model,
+        "host": site.host,
+        "port": site.port,
+        "tensor-parallel-size": (point.tp or 1) // point.engines,
+        "data-parallel-size": point.engines > 1 and point.engines,
+        "enable-expert-parallel": (point.ep or 1) > 1,
+        "pipeline-parallel-size": (point.pp or 1) > 1 and point.pp,
+        "prefill-context-parallel-size": (point.pcp or 1) > 1 and point.pcp,
+        "decode-context-parallel-size": point.dcp,
+        "enable-prefix-caching": not turns_caching_off(point.engine_args),
+        "enable-prompt-tokens-details": True,
+        "kv-transfer-config": offload.transfer_config,
+        "speculative-config": point.speculation and _speculative_config(point.speculation),
+    }
+    served = os.path.expanduser(path or point.model)
+    command = ["vllm", "serve", served, *as_flags(flags), *point.engine_args]
+    engine = Service(
+        ENGINE, f"vllm serve {served}", command, site.host, site.port, "/health", files=offload.files
+    )
+    env = vllm_environment(point, site.host) | offload.env
+    return [
+        replace(service, command=prefixed(point, env, service.command), env=env)
+        for service in (offload.sidecar, engine)
+        if service
+    ]
 
 
-def simulator_services(point: Point, host: str, ports: Ports, profile: str) -> list[Service]:
+def simulator_services(point: Point, site: Site, profile: str) -> list[Service]:
     flags: dict[str, Any] = {
-        "host": host,
-        "port": ports.engine,
+        "host": site.host,
+        "port": site.port,
         "profile": profile,
         "model": point.model,
         "tp": point.tp,
         "dcp": point.dcp,
         "offload": point.offload,
         "dram-gb": point.dram_gb or None,
-        "lazy-offload": point.lazy_offload or None,
+        "lazy-offload": point.lazy_offload,
     }
     if speculation := point.speculation:
         flags |= {
@@ -61,11 +64,12 @@ def simulator_services(point: Point, host: str, ports: Ports, profile: str) -> l
             "draft-model": speculation.draft_model,
             "draft-sample-method": speculation.draft_sample_method,
         }
-    return [Service(ENGINE, ["agentbench", "sim", *_flags(flags)], host, ports.engine, "/health")]
+    command = ["agentbench", "sim", *as_flags(flags)]
+    return [Service(ENGINE, "agentbench sim", command, site.host, site.port, "/health")]
 
 
-def vllm_environment(host: str) -> dict[str, str]:
-    """The variables that we add to our own for vLLM and LMCache."""
+def vllm_environment(point: Point, host: str) -> dict[str, str]:
+    """The variables that we add to our own for vLLM and its sidecar."""
     # Without these, vLLM asks an outside address for its own, and its ranks listen on that.
     loopback = {
         "VLLM_HOST_IP": LOOPBACK,
@@ -74,7 +78,8 @@ def vllm_environment(host: str) -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": "lo",
     }
     return {
-        **{name: value for name, value in loopback.items() if name not in os.environ},
+        **{name: os.environ.get(name, value) for name, value in loopback.items()},
+        **point.server.env,
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
         "LMCACHE_TRACK_USAGE": "false",
@@ -84,37 +89,12 @@ def vllm_environment(host: str) -> dict[str, str]:
     }
 
 
-def _vllm(point: Point, host: str, ports: Ports) -> list[str]:
-    flags = {
-        "host": host,
-        "port": ports.engine,
-        "tensor-parallel-size": point.tp,
-        "decode-context-parallel-size": point.dcp,
-        "enable-prefix-caching": True,
-        "enable-prompt-tokens-details": True,
-        "kv-transfer-config": _transfer_config(point, ports),
-        "speculative-config": point.speculation and _speculative_config(point.speculation),
-    }
-    return ["vllm", "serve", point.model, *_flags(flags), *point.engine_args]
-
-
-def _transfer_config(point: Point, ports: Ports) -> dict[str, Any] | None:
-    config: dict[str, Any] = {"kv_connector": CONNECTORS[point.offload or "none"], "kv_role": "kv_both"}
-    if point.offload == "vllm-simple":
-        rank_bytes = round((point.dram_gb or 0) * BYTES_PER_GB) // (point.gpus or 1)
-        extra = {"cpu_bytes_to_use_per_rank": rank_bytes, "lazy_offload": point.lazy_offload}
-        return config | {"kv_connector_extra_config": extra}
-    if point.offload == "lmcache":
-        return config | {
-            # Without the path, vLLM quietly takes its bundled connector when LMCache's fails to import.
-            "kv_connector_module_path": "lmcache.integration.vllm.lmcache_mp_connector",
-            "kv_connector_extra_config": {
-                "lmcache.mp.host": f"tcp://{LOOPBACK}",
-                "lmcache.mp.port": ports.sidecar,
-                "lmcache.mp.mq_timeout": _QUEUE_TIMEOUT_S,
-            },
-        }
-    return None
+def prefixed(point: Point, env: dict[str, str], command: list[str]) -> list[str]:
+    """A container inherits no variables, so they go on its command line: but no secret, which `ps` shows."""
+    if not point.server.command_prefix:
+        return command
+    settings = (f"{name}={value}" for name, value in env.items() if not is_secret(name, value))
+    return [*point.server.command_prefix, "env", *settings, *command]
 
 
 def _speculative_config(speculation: Speculation) -> dict[str, Any]:
@@ -123,46 +103,7 @@ def _speculative_config(speculation: Speculation) -> dict[str, Any]:
         "model": speculation.draft_model,
         "num_speculative_tokens": speculation.draft_tokens,
         "draft_sample_method": speculation.draft_sample_method,
-        "rejection_sample_method": "synthetic",
+        "rejection_sample_method": speculation.acceptance_length and "synthetic",
         "synthetic_acceptance_length": speculation.acceptance_length,
     }
     return speculation.extras | {key: value for key, value in config.items() if value is not None}
-
-
-def _sidecar(point: Point, ports: Ports) -> list[str]:
-    flags = {
-        "host": LOOPBACK,
-        "port": ports.sidecar,
-        "http-host": LOOPBACK,
-        "http-port": ports.sidecar_http,
-        "l1-size-gb": round((point.dram_gb or 0) * BYTES_PER_GB / BYTES_PER_GIB, 6),  # really GiB
-        "eviction-policy": "LRU",
-        "chunk-size": _chunk_tokens(point),
-        "l1-read-ttl-seconds": _READ_TTL_S,
-        "max-workers": point.tp,
-        "supported-transfer-mode": "auto",  # the default serves only CUDA workers
-    }
-    return ["lmcache", "server", *_flags(flags)]
-
-
-def _chunk_tokens(point: Point) -> int:
-    """A chunk holds whole blocks, and under DCP a block spans all its ranks."""
-    dcp, block_tokens = point.dcp or 1, argument_count(point.engine_args, "--block-size")
-    unit = dcp * (block_tokens or 1)
-    if point.chunk_tokens is None:
-        # 256 is a multiple of every block size that vLLM chooses, but for a hybrid model's.
-        return math.lcm(_DEFAULT_CHUNK_TOKENS, unit) if block_tokens else _DEFAULT_CHUNK_TOKENS * dcp
-    if point.chunk_tokens % unit:
-        raise InputError(f"--chunk-size must be a multiple of the block size times DCP: here of {unit:,}.")
-    return point.chunk_tokens
-
-
-def _flags(values: dict[str, Any]) -> list[str]:
-    arguments = []
-    for name, value in values.items():
-        if value is True:
-            arguments.append(f"--{name}")
-        elif value is not None:
-            text = json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value)
-            arguments += (f"--{name}", text)
-    return arguments

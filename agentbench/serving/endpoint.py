@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ import aiohttp
 import msgspec
 
 from agentbench.core.errors import InputError
+from agentbench.core.point import Point
 from agentbench.core.records import REFUSED
 from agentbench.serving.arguments import argument_value
 
@@ -79,9 +79,12 @@ class Endpoint:
             return None
 
 
-def key_headers(engine_args: Sequence[str] | None) -> dict[str, str]:
-    """`engine_args` is None when we attach. A vLLM that we start wants the key that it was given."""
-    own = engine_args is not None and (argument_value(engine_args, "--api-key") or os.getenv("VLLM_API_KEY"))
+def key_headers(launched: Point | None) -> dict[str, str]:
+    """A vLLM that we start wants the key that it was given."""
+    own = launched and (
+        argument_value(launched.engine_args, "--api-key")
+        or (os.environ | launched.server.env).get("VLLM_API_KEY")
+    )
     key = (own or os.getenv("OPENAI_API_KEY") or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError("The API key holds a character that no HTTP header can. Check OPENAI_API_KEY.")

@@ -10,17 +10,15 @@ import signal
 import subprocess
 import sys
 import time
-from itertools import takewhile
 from pathlib import Path
 
 import psutil
 
 from agentbench.core.addresses import listen
 from agentbench.core.errors import InputError, LaunchError
-from agentbench.serving.commands import Ports, Service
 from agentbench.serving.endpoint import Endpoint, Unreachable
+from agentbench.serving.service import Service, Site
 
-READY_TIMEOUT_S = 7200.0
 _POLL_S = 0.1
 _TAIL_LINES, _TAIL_CAUSES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 15, 4, 2**20, 600
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -29,38 +27,41 @@ _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception): .*")
 _PYTHON = (sys.executable, "-P", "-m")
 
 
-def free_ports(host: str) -> Ports:
+def free_site(host: str) -> Site:
     with listen(host) as engine, listen(host) as sidecar, listen(host) as sidecar_http:
-        return Ports(*(listener.getsockname()[1] for listener in (engine, sidecar, sidecar_http)))
+        ports = [listener.getsockname()[1] for listener in (engine, sidecar, sidecar_http)]
+    return Site(host, port=ports[0], sidecar_port=ports[1], sidecar_http_port=ports[2])
 
 
-def find_program(name: str) -> list[str]:
+def find_program(name: str, env: dict[str, str]) -> list[str]:
     if name == "agentbench":
         return [*_PYTHON, name]
-    found = shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+    found = shutil.which(name, path=env.get("PATH")) or shutil.which(name, path=Path(sys.executable).parent)
     if not found:
         raise InputError(
-            f"`{name}` is not on PATH. Activate the environment that has it, or attach to a running "
-            "server with --url."
+            f"`{name}` is not on PATH. Activate the environment that has it, set a config's "
+            "command-prefix, or attach to a running server with --url."
         )
     return [found]
 
 
 class Process:
-    def __init__(self, service: Service, environment: dict[str, str], folder: Path) -> None:
+    def __init__(self, service: Service, folder: Path) -> None:
         self.service = service
-        self._log = folder / f"{service.name}.log"
+        self.log = folder / f"{service.name}.log"
         self._died_with: int | None = None
-        command = [*find_program(service.command[0]), *service.command[1:]]
-        with self._log.open("ab") as log:
+        command = [*find_program(service.command[0], service.env), *service.command[1:]]
+        for name, text in service.files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        with self.log.open("ab") as log:
             # In a session of its own, so that Ctrl-C reaches us alone and we stop things in order.
             self._guard = subprocess.Popen(
-                [*_PYTHON, "agentbench.serving.guard", self._log, *command],
+                [*_PYTHON, "agentbench.serving.guard", self.log, *command],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | environment,
+                env=os.environ | service.env,
                 start_new_session=True,
             )
         self._stopping = False
@@ -81,11 +82,13 @@ class Process:
     async def stop(self) -> int:
         assert self._guard.stdin
         self.died_with()
-        self._stopping = True
+        asked_before, self._stopping = self._stopping, True
         self._guard.stdin.close()
         while (status := self._guard.poll()) is None:
             await asyncio.sleep(_POLL_S / 5)
-        if status < 0:  # the guard was itself killed, and its group is what is left of the server
+        if (
+            status < 0 and not asked_before
+        ):  # the guard was itself killed, and its group is what is left of the server
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
         return status
@@ -100,8 +103,8 @@ class Process:
         return False
 
     def failure(self, what: str) -> LaunchError:
-        with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
+        with self.log.open("rb") as log:
+            log.seek(max(0, self.log.stat().st_size - _TAIL_BYTES))
             text = _COLOUR.sub("", log.read().decode(errors="replace"))
         lines = [line[:_TAIL_LINE_CHARACTERS] for line in text.splitlines() if line.strip()]
         shown = lines[-_TAIL_LINES:]
@@ -110,12 +113,11 @@ class Process:
         if causes:
             shown = [*list(causes.values())[-_TAIL_CAUSES:], "[...]", *shown]
         tail = "".join(f"\n  {line}" for line in shown)
-        program = " ".join(takewhile(lambda word: not word.startswith("-"), self.service.command))
-        return LaunchError(f"`{program}` {what}. The end of {self._log}:{tail or ' it is empty.'}")
+        return LaunchError(f"`{self.service.title}` {what}. The end of {self.log}:{tail or ' it is empty.'}")
 
 
 async def wait_until_healthy(
-    processes: list[Process], endpoint: Endpoint, timeout_s: float = READY_TIMEOUT_S
+    processes: list[Process], endpoint: Endpoint, timeout_s: float, *, own_child: bool = True
 ) -> None:
     """Wait for the last of them. It depends on the others, so none may die meanwhile."""
     awaited, deadline_s = processes[-1], time.monotonic() + timeout_s
@@ -130,5 +132,5 @@ async def wait_until_healthy(
         if time.monotonic() > deadline_s:
             raise awaited.failure(f"was not healthy after {timeout_s:g} s")
         await asyncio.sleep(_POLL_S)
-    if not awaited.listens():
+    if own_child and not awaited.listens():
         raise awaited.failure(f"is not the process that answers on port {awaited.service.port}")

@@ -18,6 +18,7 @@ _KEPT = (
     r"|vllm:(?:num_requests_(?:running|waiting)|kv_cache_usage_perc|kv_offload_cpu_cache_usage_perc)"
     r"|lmcache_mp_(?:lookup_(?:requested|hit)_tokens|l1_(?:read|write|evicted)_chunks)_total"
     r"|lmcache_mp_l1_(?:memory_usage_bytes|usage_ratio)"
+    r"|master_(?:allocated_bytes|total_capacity_bytes|evicted_size_bytes)"  # Mooncake's
     r"|process_start_time_seconds"
 )
 # Others are summed over: a model's name may be a private path, and salts have no bound.

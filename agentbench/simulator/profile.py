@@ -5,8 +5,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.files import find_settings, read_yaml
+from agentbench.core.files import find_settings
 from agentbench.core.point import BYTES_PER_GB
+from agentbench.core.yaml_file import read_yaml
 
 _Positive = Annotated[float, Meta(gt=0, le=1e12)]
 _Cost = Annotated[float, Meta(ge=0, le=1e3)]

@@ -6,10 +6,12 @@ PREFIX_METHOD[_QUALIFIER...].yaml, as in minimaxm3_eagle3_gqa.yaml.
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from agentbench.core.errors import InputError
-from agentbench.core.files import read_yaml, shipped, user_path
+from agentbench.core.files import shipped, user_path
+from agentbench.core.yaml_file import read_yaml
 
 _METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
 # Words of a file name that say nothing of the drafts. Verification is replaced by the synthetic kind.
@@ -28,6 +30,7 @@ class Curve:
     lengths: dict[str, dict[int, float | None]]  # by thinking mode, then draft tokens
 
 
+@cache
 def load_curves(folder: Path | None) -> list[Curve]:
     folder = user_path(folder) if folder else shipped("golden_al_distribution")
     paths = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in (".yaml", ".yml"))

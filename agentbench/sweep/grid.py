@@ -3,37 +3,46 @@
 from dataclasses import dataclass
 from itertools import product
 
-from agentbench.core.errors import InputError
-from agentbench.core.point import Point, Speculation
+from agentbench.core.errors import InputError, Refusal, choice
+from agentbench.core.point import CONNECTORS, Point, Server, Speculation
 from agentbench.core.records import Account
+from agentbench.core.scenario import Scenario
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Grid:
     """None or empty: not given."""
 
-    conc: tuple[int, ...] = (1,)
+    conc: tuple[int, ...] = ()
     tp: int | None = None
     dcp: tuple[int, ...] = ()
     offload: tuple[str, ...] = ()
     dram_gb: float | None = None
     lazy_offload: bool = False
     chunk_tokens: int | None = None
+    kv_block_tokens: int | None = None
+
+
+def check_dcp(tp: int, dcp: int) -> None:
+    if tp % dcp:
+        suited = ", ".join(str(size) for size in range(1, tp + 1) if tp % size == 0)
+        raise Refusal(
+            f"DCP {dcp} does not divide TP {tp}, whose ranks it splits. Choose from {suited}.", "dcp-size"
+        )
 
 
 def launched_points(
-    grid: Grid, model: str, scenario: str, speculation: Speculation | None, engine_args: tuple[str, ...] = ()
+    grid: Grid, model: str, scenario: Scenario, speculation: Speculation | None
 ) -> list[Point]:
     tp, backends = grid.tp or 1, grid.offload or ("none",)
     for dcp in grid.dcp:
-        if tp % dcp:
-            raise InputError(
-                f"--dcp {dcp} does not divide --tp {tp}. DCP splits the TP ranks, and adds none."
-            )
+        check_dcp(tp, dcp)
+    for backend in backends:
+        choice(backend, CONNECTORS, "--offload")
     if backends != ("none",) and not grid.dram_gb:
         raise InputError("--offload needs --dram-gb: the host memory for KV, in GB for all ranks together.")
     if grid.dram_gb and not grid.offload:
-        raise InputError("--dram-gb needs --offload vllm-simple or --offload lmcache.")
+        raise InputError("--dram-gb needs an --offload backend.")
     if grid.lazy_offload and "vllm-simple" not in backends:
         raise InputError("--lazy-offload needs --offload vllm-simple.")
     if grid.chunk_tokens and "lmcache" not in backends:
@@ -41,7 +50,9 @@ def launched_points(
     return [
         Point(
             model=model,
-            scenario=scenario,
+            scenario=scenario.name,
+            isl=scenario.isl,
+            osl=scenario.osl,
             conc=conc,
             tp=tp,
             pp=1,
@@ -55,14 +66,18 @@ def launched_points(
             chunk_tokens=grid.chunk_tokens if offload == "lmcache" else None,
             spec_decoding=speculation.label if speculation else "none",
             speculation=speculation,
-            engine_args=engine_args,
+            server=Server(kv_block_tokens=grid.kv_block_tokens),
         )
-        for dcp, offload, conc in product(grid.dcp or (1,), backends, grid.conc)
+        for dcp, offload, conc in product(grid.dcp or (1,), backends, grid.conc or (1,))
     ]
 
 
 def attached_points(
-    claims: Grid, account: Account, scenario: str, speculation: Speculation | None, claims_no_drafts: bool
+    claims: Grid,
+    account: Account,
+    scenario: Scenario,
+    speculation: Speculation | None,
+    claims_no_drafts: bool,
 ) -> list[Point]:
     """Each label is the user's claim or, where there is none, the server's word."""
     if len(claims.dcp) > 1 or len(claims.offload) > 1:
@@ -72,12 +87,14 @@ def attached_points(
         )
     if claims.dram_gb and claims.offload == ("none",):
         raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")
-    offload = claims.offload[0] if claims.offload else account.offload
+    offload = choice(claims.offload[0], CONNECTORS, "--offload") if claims.offload else account.offload
     no_drafts = claims_no_drafts or account.draft_tokens == 0
     return [
         Point(
             model=account.model,
-            scenario=scenario,
+            scenario=scenario.name,
+            isl=scenario.isl,
+            osl=scenario.osl,
             conc=conc,
             tp=claims.tp or account.tp_label,
             pp=account.pp,
@@ -95,5 +112,5 @@ def attached_points(
             spec_decoding=speculation.label if speculation else "none" if no_drafts else None,
             speculation=speculation,
         )
-        for conc in claims.conc
+        for conc in claims.conc or (1,)
     ]

@@ -9,7 +9,7 @@ from msgspec import structs
 from agentbench.core.errors import InputError
 from agentbench.core.point import LENGTH_TOLERANCE, Speculation
 from agentbench.core.records import Account
-from agentbench.sweep.golden import find_curve, golden_length, load_curves
+from agentbench.sweep.golden import Curve, find_curve, golden_length, load_curves
 
 # Whose curve the simulator follows when it is told of no model.
 _SIMULATOR_PREFIX = "dsv4"
@@ -26,21 +26,33 @@ class Drafting:
     draft_sample_method: str | None = None
     acceptance_length: float | None = None
     model_prefix: str | None = None
-    thinking: bool = True
+    thinking: bool | None = None
     golden: Path | None = None
     extras: dict[str, Any] = field(default_factory=dict)
 
 
-def for_launch(asked: Drafting, model: str) -> Speculation | None:
-    speculation = _pinned(asked, model)
+def for_launch(
+    asked: Drafting, model: str, *, verified: bool = False, prefix: str | None = None
+) -> Speculation | None:
+    """`verified`: with real verification, as InferenceX requires outside agentic runs."""
+    if verified and asked.acceptance_length:
+        raise InputError("Fixed-length runs verify their drafts, and take no acceptance-length.")
+    speculation: Speculation | None
+    if verified and asked.draft_tokens:
+        curve = _curve(replace(asked, model_prefix=asked.model_prefix or prefix), model)
+        speculation = _unpinned(asked, asked.method or (curve and curve.method) or "mtp")
+    else:
+        speculation = _pinned(replace(asked, model_prefix=asked.model_prefix or prefix), model)
     if speculation and speculation.method in _NEED_DRAFT_MODEL and not speculation.draft_model:
-        raise InputError(f"The method {speculation.method} needs a draft model. Give --draft-model.")
+        raise InputError(
+            f"The method {speculation.method} needs a draft model. Give --draft-model, or speculative.model."
+        )
     golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
     if speculation and golden and stated and abs(stated - golden) > LENGTH_TOLERANCE:
         raise InputError(
-            f"--acceptance-length is {stated:g}, but the golden value for "
+            f"acceptance-length is {stated:g}, but the golden value for "
             f"{asked.draft_tokens} draft tokens is {golden:.2f} "
-            f"({speculation.golden_curve}). Leave the flag out, or give your own curves with --golden."
+            f"({speculation.golden_curve}). Leave it out, or give your own curves with --golden."
         )
     return speculation
 
@@ -51,7 +63,7 @@ def for_simulator(asked: Drafting, model: str | None) -> Speculation | None:
     return _pinned(asked, model or "")
 
 
-def for_attached(claimed: Drafting, account: Account) -> Speculation | None:
+def for_attached(claimed: Drafting, account: Account, *, verified: bool) -> Speculation | None:
     """What is claimed stands, for the server to confirm. The server fills in the rest."""
     merged = replace(
         claimed,
@@ -63,6 +75,9 @@ def for_attached(claimed: Drafting, account: Account) -> Speculation | None:
     if not merged.draft_tokens:
         _refuse_stray_flags(claimed)
         return None
+    if verified:
+        length = claimed.acceptance_length or account.acceptance_length
+        return structs.replace(_unpinned(merged, merged.method), acceptance_length=length)
     is_claim = bool(claimed.draft_tokens or claimed.model_prefix)
     speculation = _looked_up(merged, account.model, needs_cell=is_claim)
     if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
@@ -87,7 +102,25 @@ def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
         raise InputError(
             f"--acceptance-length must be from 1 to {draft_tokens + 1}, the draft tokens plus 1."
         )
-    curve = find_curve(
+    curve = _curve(asked, model)
+    if not curve and asked.model_prefix and not asked.acceptance_length:
+        raise InputError(_no_curve(asked, model))
+    golden = None
+    try:
+        golden = golden_length(curve, draft_tokens, thinking=asked.thinking is not False) if curve else None
+    except InputError:
+        if needs_cell:
+            raise
+    return structs.replace(
+        _unpinned(asked, asked.method or (curve.method if curve else None)),
+        acceptance_length=asked.acceptance_length or golden,
+        golden_length=golden,
+        golden_curve=curve.path.name if curve and golden else None,
+    )
+
+
+def _curve(asked: Drafting, model: str) -> Curve | None:
+    return find_curve(
         load_curves(asked.golden),
         model=model,
         prefix=asked.model_prefix,
@@ -95,23 +128,16 @@ def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
         draft_model=asked.draft_model,
         draft_sample_method=asked.draft_sample_method,
     )
-    if not curve and asked.model_prefix and not asked.acceptance_length:
-        raise InputError(_no_curve(asked, model))
-    golden = None
-    try:
-        golden = golden_length(curve, draft_tokens, thinking=asked.thinking) if curve else None
-    except InputError:
-        if needs_cell:
-            raise
+
+
+def _unpinned(asked: Drafting, method: str | None) -> Speculation:
     return Speculation(
-        method=asked.method or (curve.method if curve else None),
-        draft_tokens=draft_tokens,
-        acceptance_length=asked.acceptance_length or golden,
-        golden_length=golden,
-        golden_curve=curve.path.name if curve and golden else None,
+        method=method,
+        draft_tokens=asked.draft_tokens or 0,
+        acceptance_length=None,
         draft_model=asked.draft_model,
         draft_sample_method=asked.draft_sample_method,
-        thinking=asked.thinking,
+        thinking=asked.thinking is not False,
         extras=asked.extras,
     )
 
@@ -134,7 +160,6 @@ def _refuse_stray_flags(asked: Drafting) -> None:
         "--draft-model": asked.draft_model,
         "--draft-sample-method": asked.draft_sample_method,
         "--acceptance-length": asked.acceptance_length,
-        "--speculative-config": asked.extras or None,
     }
     for flag, value in given.items():
         if value is not None:

@@ -11,6 +11,7 @@ from agentbench.core.files import user_path
 from agentbench.core.records import TraceSet
 from agentbench.core.scenario import Scenario
 from agentbench.workload.assemble import assemble
+from agentbench.workload.fixed import fixed_calls
 from agentbench.workload.generator import generate
 from agentbench.workload.trace import Trace
 from agentbench.workload.weka import read_weka
@@ -19,7 +20,10 @@ HUB = "hf://"
 
 
 def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
-    recordings = generate(seed) if scenario.traces is None else read_weka(_files(scenario.traces))
+    if scenario.isl and scenario.osl:
+        recordings = fixed_calls(scenario.isl, scenario.osl, scenario.shortest_share, seed)
+    else:
+        recordings = generate(seed) if scenario.traces is None else read_weka(_files(scenario.traces))
     traces = [assemble(recording, scenario) for recording in recordings]
     if not traces:
         raise InputError(f"{scenario.traces}: holds no trace.")
@@ -51,7 +55,7 @@ def select_traces(
             "limit, or use a scenario with shrink-tokens, max-turns or `over-long: stop`."
         )
     return used, TraceSet(
-        source=scenario.traces or "generated",
+        source=scenario.traces or ("fixed" if scenario.isl else "generated"),
         fingerprint=_fingerprint(used),
         found=len(traces),
         used=len(used),

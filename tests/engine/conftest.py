@@ -7,6 +7,7 @@ import pytest
 from support import marked_processes
 
 from agentbench.serving.commands import vllm_environment
+from agentbench.sweep.config import Choices, expand_config
 
 
 @pytest.fixture(scope="session")
@@ -19,13 +20,6 @@ def engine(tmp_path_factory):
     yield {
         "PATH": f"{Path(folder, 'bin')}:{os.environ['PATH']}",
         "AGENTBENCH_TEST_MARK": str(mark),
-        "VLLM_TARGET_DEVICE": "cpu",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "OMP_NUM_THREADS": "1",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-        # Speculation samples with Triton kernels, which must then be interpreted.
-        "TRITON_INTERPRET": "1",
-        "CUDA_VISIBLE_DEVICES": "",
     }
     assert not marked_processes(mark)
 
@@ -34,10 +28,12 @@ def engine(tmp_path_factory):
 def inside(engine, tmp_path_factory):
     """Runs a job of inside.py on each item."""
 
+    cpu_point = expand_config("cpu", Choices())[0][0].point
+
     def run(job, items):
         given, got = (tmp_path_factory.mktemp(job) / name for name in ("given.json", "got.json"))
         given.write_text(json.dumps(items))
-        environment = os.environ | vllm_environment("127.0.0.1") | engine
+        environment = os.environ | vllm_environment(cpu_point, "127.0.0.1") | engine
         subprocess.run(
             ["python", Path(__file__).with_name("inside.py"), job, given, got], env=environment, check=True
         )

@@ -4,16 +4,20 @@ import json
 
 import pytest
 from huggingface_hub import snapshot_download
+from support import ROOT, plan
 
 from agentbench.core.errors import InputError
 from agentbench.core.point import CONNECTORS
+from agentbench.core.scenario import Scenario
 from agentbench.serving.arguments import check_arguments
-from agentbench.serving.commands import Ports, vllm_services
+from agentbench.serving.commands import vllm_services
+from agentbench.serving.service import Site
 from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.speculation import Drafting, for_launch
 
 pytestmark = pytest.mark.engine
 
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONFIG = {
     "architectures": ["DeepseekV3ForCausalLM"],
     "model_type": "deepseek_v3",
@@ -23,45 +27,65 @@ CONFIG = {
     "kv_lora_rank": 512,
     "qk_rope_head_dim": 64,
     "num_nextn_predict_layers": 1,
-    "max_position_embeddings": 4096,
+    "max_position_embeddings": 1_048_576,
     "torch_dtype": "bfloat16",
 }
 CASES = [(dcp, offload, drafts) for dcp in (1, 8) for offload in CONNECTORS for drafts in (0, 3)]
+
+
+SHIPPED = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml") if path.stem != "runners")
+
+
+def against(stand_in, command):
+    """A shipped command for a model whose config.json is not at hand."""
+    command = [*command[:2], stand_in, *command[3:]] if command[0] == "vllm" else command
+    return [
+        word.replace("Inferact/Kimi-K3-DSpark", stand_in).replace('"dspark"', '"mtp"') for word in command
+    ]
 
 
 @pytest.fixture(scope="module")
 def verdicts(tmp_path_factory, inside):
     """For each case, what the parsers made of its commands. All go through one process."""
     model = tmp_path_factory.mktemp("model")
-    snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="tokenizer*", local_dir=model)
+    snapshot_download(SMALL_MODEL, allow_patterns="tokenizer*", local_dir=model)
     (model / "config.json").write_text(json.dumps(CONFIG))
-    commands = {}
+    jobs = {}
     for dcp, offload, drafts in CASES:
         grid = Grid(tp=8, dcp=(dcp,), offload=(offload,), dram_gb=2399)
-        speculation = for_launch(
-            Drafting(draft_tokens=drafts, model_prefix="dsv4", method="mtp" if drafts else None), ""
-        )
-        (point,) = launched_points(grid, str(model), "any", speculation)
-        commands[dcp, offload, drafts] = [
-            s.command for s in vllm_services(point, "127.0.0.1", Ports(1, 2, 3))
-        ]
-    *_, last = commands.values()
-    commands["broken"] = [[*last[0], "--no-such-flag"], [*last[1], "--decode-context-parallel-size", "3"]]
-    found = iter(inside("validate", [command for case in commands.values() for command in case]))
-    return {case: [next(found) for _ in listed] for case, listed in commands.items()}
+        speculation = for_launch(Drafting(draft_tokens=drafts), "DeepSeek-V4-Pro")
+        (point,) = launched_points(grid, str(model), Scenario(), speculation)
+        jobs[dcp, offload, drafts] = [[s.command] * 2 for s in vllm_services(point, Site())]
+    (sidecar, _), (engine, _) = jobs[8, "lmcache", 3]
+    jobs["broken"] = [[[*sidecar, "--no-such-flag"]] * 2, [[*engine, "-dcp", "3"]] * 2]
+    for name in SHIPPED:
+        for item in plan(name):
+            commands = item["commands"]
+            built = commands if name == "cpu" else [against(str(model), command) for command in commands]
+            jobs[name, item["launch"]] = list(zip(commands, built, strict=True))
+    jobs = {case: [job for job in listed if job[0][0] != "mooncake_master"] for case, listed in jobs.items()}
+    found = iter(inside("validate", [job for listed in jobs.values() for job in listed]))
+    return {case: [next(found) for _ in listed] for case, listed in jobs.items()}
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_command_passes_and_means_what_its_point_says(verdicts, name):
+    for item in plan(name):
+        point, found = item["point"], verdicts[name, item["launch"]]
+        assert [verdict["error"] for verdict in found if "error" in verdict] == [], point["name"]
+        engine = found[-1]
+        assert (engine["tp"] * engine["dp"], engine["dp"] > 1) == (point["tp"], point["dp_attn"])
+        assert (engine["dcp"], engine["ep"]) == (point["dcp"], point["ep"] > 1)
+        assert engine["connector"] == CONNECTORS[point["offload"]]
+        assert (engine["rates"] and 1 + sum(engine["rates"])) == pytest.approx(point["acceptance_length"])
 
 
 @pytest.mark.parametrize(("dcp", "offload", "drafts"), CASES)
 def test_our_commands_mean_what_the_point_says(verdicts, dcp, offload, drafts):
     *sidecars, engine = verdicts[dcp, offload, drafts]
     rates = pytest.approx([1, 0.49, 0]) if drafts else None
-    assert engine | {"flags": None} == {
-        "tp": 8,
-        "dcp": dcp,
-        "connector": CONNECTORS[offload],
-        "rates": rates,
-        "flags": None,
-    }
+    expected = {"tp": 8, "dcp": dcp, "connector": CONNECTORS[offload], "rates": rates}
+    assert {key: engine.get(key) for key in expected} == expected, engine.get("error")
     sidecar = {"chunk_tokens": 256 * dcp, "bytes": pytest.approx(2399e9, rel=1e-6)}
     assert sidecars == ([sidecar] if offload == "lmcache" else [])
 
@@ -82,7 +106,7 @@ def test_no_flag_of_vllm_s_is_mistaken_for_the_beginning_of_one_that_we_own(verd
         "--config --data-parallel-size --decode-context-parallel-size --disable-log-stats "
         "--enable-expert-parallel --grpc "
         "--headless --host --kv-offloading-backend --kv-offloading-size --kv-transfer-config --model "
-        "--no-enable-prefix-caching --pipeline-parallel-size --port --prefill-context-parallel-size "
+        "--no-enable-expert-parallel --pipeline-parallel-size --port --prefill-context-parallel-size "
         "--spec-method --spec-model --spec-tokens --ssl-certfile --tensor-parallel-size --uds "
         "-dcp -dp -ep -pcp -pp -tp"
     )

@@ -7,35 +7,40 @@ from support import Result, cli, marked_processes, run_flags
 
 pytestmark = pytest.mark.engine
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The device cache holds 1,120 tokens, so a few conversations push each other out of it.
-ENGINE_ARGS = (
-    "--dtype float32 --enforce-eager --distributed-executor-backend uni --max-model-len 1024 "
-    "--max-num-seqs 1 --block-size 32 --kv-cache-memory-bytes 51609600"
-)
 
-
-def launch(folder, engine, weka, flags, *more):
-    workload = ["--scenario", "cpu", "--traces", weka, "--conc", 6, "--out", folder, "--json"]
-    arguments = [*workload, *flags.split(), "--", *ENGINE_ARGS.split(), *more]
-    done = cli("run", "--model", MODEL, *arguments, env=engine, timeout_s=900)
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory, engine, weka):
+    folder = tmp_path_factory.mktemp("sweep")
+    done = cli("run", "cpu", "--traces", weka, "--out", folder, "--json", env=engine, timeout_s=1500)
     assert done.returncode == 0, done.stdout + done.stderr
     assert not marked_processes(engine["AGENTBENCH_TEST_MARK"])
-    print(done.stdout)
-    return Result(done.returncode, json.loads(done.stdout), folder, done.stderr)
+    return [Result(0, [summary], folder, done.stderr) for summary in json.loads(done.stdout)]
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory, engine, weka):
-    return launch(tmp_path_factory.mktemp("plain"), engine, weka, "--offload none")
+@pytest.fixture
+def fixed(sweep):
+    return sweep[0]
 
 
-@pytest.fixture(scope="module")
-def offloaded(tmp_path_factory, engine, weka):
-    flags = "--offload lmcache --dram-gb 1 --chunk-size 64"
-    flags += " --spec-method ngram_gpu --draft-tokens 3 --acceptance-length 3"
-    lookup = '{"prompt_lookup_min": 1, "prompt_lookup_max": 3}'
-    return launch(tmp_path_factory.mktemp("offloaded"), engine, weka, flags, "--speculative-config", lookup)
+@pytest.fixture
+def plain(sweep):
+    return sweep[1]
+
+
+@pytest.fixture
+def offloaded(sweep):
+    return sweep[2]
+
+
+def test_one_launch_serves_the_points_with_equal_commands(sweep):
+    manifests = [json.loads((result.folder() / "point.json").read_text()) for result in sweep]
+    assert [manifest["reused_server"] for manifest in manifests] == [False, True, False]
+
+
+def test_fixed_length_prompts_share_nothing(fixed):
+    records = fixed.lines("requests")
+    assert {(r["planned_input_tokens"], r["cached_tokens"]) for r in records} == {(256, 0)}
+    assert all(256 < record["input_tokens"] < 300 for record in records)  # the chat template
 
 
 def test_only_the_lmcache_point_has_a_host_share(plain, offloaded):
@@ -48,17 +53,18 @@ def test_measured_acceptance_is_the_configured_one(plain, offloaded):
     assert set(plain.summary["acceptance"].values()) == {None}
 
 
-@pytest.mark.parametrize("point", ["plain", "offloaded"])
+@pytest.mark.parametrize("point", ["fixed", "plain", "offloaded"])
 def test_our_totals_equal_the_server_s_counters(request, point):
     result = request.getfixturevalue(point)
     tokens, cache, records = result.summary["tokens"], result.summary["cache"], result.lines("requests")
+    records = [record for record in records if record["phase"] == "measure"]
     assert {record["status"] for record in records} == {"ok"}
     assert (tokens["input"], tokens["output"]) == (tokens["server_input"], tokens["server_output"])
     cached = sum(record["cached_tokens"] for record in records)
     assert cached / tokens["input"] == pytest.approx(cache["gpu_share"] + cache["host_share"])
 
 
-@pytest.mark.parametrize("point", ["plain", "offloaded"])
+@pytest.mark.parametrize("point", ["fixed", "plain", "offloaded"])
 def test_the_server_confirms_every_label(request, point):
     result = request.getfixturevalue(point)
     assert [found for found in result.summary["findings"] if found["level"] != "warning"] == []
@@ -74,7 +80,7 @@ def test_the_sidecar_is_sampled_and_its_version_kept(offloaded):
 
 
 def test_an_unknown_model_gives_one_message_with_the_engine_s_words(tmp_path, engine):
-    offline = engine | {"HF_HUB_OFFLINE": "1"}
+    offline = engine | {"HF_HUB_OFFLINE": "1", "VLLM_TARGET_DEVICE": "cpu"}
     done = cli("run", "--model", "nobody/no-such-model", *run_flags(tmp_path), env=offline, timeout_s=600)
     message = done.stderr.partition("error: ")[2]
     assert (done.returncode, done.stdout) == (1, "")

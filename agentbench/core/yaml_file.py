@@ -1,0 +1,181 @@
+"""A user's YAML file, read into typed values, with the line of whatever is wrong."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import msgspec.inspect as types
+import yaml
+
+from agentbench.core.errors import InputError, Keys, choices_hint
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 40, 1_000_000
+
+T = TypeVar("T")
+
+_TEXT, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
+_KINDS = {
+    "float": "a number",
+    "int": "a whole number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "keys and values",
+    "null": "nothing",
+}
+
+
+class YamlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._indexes: dict[yaml.Node, dict[Any, tuple[yaml.Node, yaml.Node]]] = {}
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+            text = path.read_text(encoding="utf-8-sig")
+            _check_size(text)
+            loader = yaml.CSafeLoader(text)
+            self._root = loader.get_single_node()
+            _prepare(self._root, set())
+            self.data: Any = loader.construct_document(self._root) if self._root else None
+        except yaml.MarkedYAMLError as error:
+            line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+        except (OSError, yaml.YAMLError, ValueError) as error:
+            raise InputError(f"{path}: cannot be read: {error}.") from None
+
+    def find(self, keys: Keys) -> tuple[str, bool]:
+        """`file:line` of the deepest of these keys that is there, and whether all are."""
+        node, line = self._root, 0
+        for key in keys:
+            if (pair := self._children(node).get(_plain(key))) is None:
+                return f"{self.path}:{line + 1}", False
+            line, node = pair[0].start_mark.line, pair[1]
+        return f"{self.path}:{line + 1}", True
+
+    def convert(self, shape: type[T], keys: Keys = ()) -> T:
+        value = self.data
+        for key in keys:
+            value = value[key]
+        try:
+            return msgspec.convert(value, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(self._explain(types.type_info(shape), value, keys, str(error))) from None
+
+    def _children(self, node: yaml.Node | None) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
+        if not isinstance(node, yaml.CollectionNode):
+            return {}
+        if node not in self._indexes:
+            self._indexes[node] = (
+                {_plain(str(key.value)): (key, value) for key, value in node.value}
+                if isinstance(node, yaml.MappingNode)
+                else {str(place): (item, item) for place, item in enumerate(node.value)}
+            )
+        return self._indexes[node]
+
+    def _explain(self, shape: types.Type, value: Any, keys: Keys, error: str) -> str:
+        problem, _, where = error.partition(" - at ")
+        for name, index in re.findall(r"\.([\w-]+)|\[(\d+|\.\.\.)\]", where):
+            shape = _present(shape)
+            if isinstance(shape, types.StructType):
+                key, shape = name, next(f.type for f in shape.fields if f.encode_name == name)
+            elif isinstance(shape, types.DictType):
+                # msgspec does not say which key it was.
+                shape = shape.value_type
+                key = next((k for k, item in value.items() if not _fits(item, shape)), next(iter(value)))
+            else:
+                key, shape = int(index), getattr(shape, "item_type", shape)
+            keys, value = (*keys, key), value[key]
+        shape = _present(shape)
+        if (unknown := re.search(r"unknown field `([^`]*)`", problem)) and isinstance(
+            shape, types.StructType
+        ):
+            hint = choices_hint(unknown[1].lower(), (field.encode_name for field in shape.fields))
+            return f"{self.find((*keys, unknown[1]))[0]}: unknown key {unknown[1]}. {hint}"
+        if missing := re.search(r"missing required field `([^`]*)`", problem):
+            return f"{self.find(keys)[0]}: the key {missing[1]} is missing. Add it."
+        problem = re.sub(r"`(\w+)(?: \| [\w |]+)?`", lambda kind: _KINDS.get(kind[1], kind[1]), problem)
+        name = next((f"{key}: " for key in reversed(keys) if isinstance(key, str)), "")
+        return f"{self.find(keys)[0]}: {name}{problem[0].lower()}{problem[1:]}."
+
+
+def read_yaml(path: Path, shape: type[T]) -> T:
+    return YamlFile(path).convert(shape)
+
+
+def _plain(key: Any) -> str:
+    """Engine arguments may be spelt with dashes in front, underscores within, or as their negation."""
+    return str(key).lstrip("-").replace("_", "-").removeprefix("no-")
+
+
+def _present(shape: types.Type) -> types.Type:
+    if isinstance(shape, types.UnionType):
+        return next(option for option in shape.types if not isinstance(option, types.NoneType))
+    return shape
+
+
+def _fits(value: Any, shape: types.Type) -> bool:
+    try:
+        msgspec.convert(value, getattr(_present(shape), "cls", Any), strict=False)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _check_size(text: str) -> None:
+    """Before anything recurses: aliases can make a small file stand for a huge or endless value."""
+    sizes: dict[str, tuple[int, int]] = {}  # of each anchor: values, depth
+    open_now: list[tuple[str | None, int, int]] = []  # anchor, and the two counts when it began
+    values = deepest = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_now.append((event.anchor, values, deepest))
+            values, deepest = values + 1, len(open_now)
+            if event.anchor:
+                sizes[event.anchor] = MAX_VALUES, 0  # should it come to hold itself
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, deepest_before = open_now.pop()
+            if anchor:
+                sizes[anchor] = values - values_before, deepest - len(open_now)
+            deepest = max(deepest, deepest_before)
+        elif isinstance(event, yaml.NodeEvent):
+            size, depth = sizes.get(event.anchor or "", (1, 0))
+            values, deepest = values + size, max(deepest, len(open_now) + depth)
+        if values > MAX_VALUES or deepest > MAX_DEPTH:
+            raise ValueError(f"it passes the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+
+
+def _prepare(node: yaml.Node | None, seen: set[yaml.Node]) -> None:
+    if not isinstance(node, yaml.CollectionNode) or node in seen:
+        return
+    seen.add(node)
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _prepare(item, seen)
+        return
+    names = set()
+    for key, value in node.value:
+        _prepare(value, seen)
+        if isinstance(key, yaml.ScalarNode):
+            # PyYAML would keep the last of two equal keys without a word.
+            if key.value in names:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+            names.add(key.value)
+            _keep_as_typed(key.value, value)
+
+
+def _keep_as_typed(name: str, value: yaml.Node) -> None:
+    """YAML would read the version 0.10 as 0.1, a variable's `true` as True, and the name `on` likewise."""
+    nodes = [value] if name in ("version", "name", "thinking") else []
+    if name == "env" and isinstance(value, yaml.MappingNode):
+        nodes = [item for _, item in value.value]
+    elif name == "variants" and isinstance(value, yaml.MappingNode):
+        nodes = [key for key, _ in value.value if key.value != "<<"]
+    elif name == "command-prefix" and isinstance(value, yaml.SequenceNode):
+        nodes = value.value
+    for node in nodes:
+        if isinstance(node, yaml.ScalarNode) and node.tag != _NULL:
+            node.tag = _TEXT

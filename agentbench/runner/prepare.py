@@ -1,0 +1,102 @@
+"""The last steps before a sweep runs: loading its traces, and saying what each point will be."""
+
+import contextlib
+import platform
+import resource
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from agentbench.core.errors import InputError
+from agentbench.core.point import MAX_CONC
+from agentbench.core.records import FORMAT, Manifest
+from agentbench.core.scenario import Scenario
+from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
+from agentbench.report.text import tell
+from agentbench.runner.job import Sweep, Target
+from agentbench.runner.plan import in_order
+from agentbench.serving.arguments import argument_count
+from agentbench.serving.machine import backend_package
+from agentbench.serving.service import Service
+from agentbench.sweep.planned import Planned, located
+from agentbench.workload.corpus import load_traces, select_traces
+from agentbench.workload.trace import Trace
+
+_DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    planned: list[Planned]  # in the order in which they run
+    target: Target
+    traces: dict[Scenario, list[Trace]]
+    seed: int
+    out: Path
+    secrets: tuple[str, ...] = field(repr=False)
+
+
+def prepare(sweep: Sweep, repeats: int, seed: int, out: Path) -> Job:
+    _allow_connections(max(one.point.conc for one in sweep.planned))
+    traces: dict[Scenario, list[Trace]] = {}
+    fitted = set()
+    for one in sweep.planned:
+        scenario = one.scenario
+        if scenario not in traces:
+            if scenario.traces:
+                tell(f"Loading traces from {scenario.traces}")
+            traces[scenario] = load_traces(scenario, seed)
+        limit = sweep.target.max_model_len or argument_count(one.point.engine_args, "--max-model-len")
+        if (scenario, limit) not in fitted:
+            with located(one.locate, "server", "args", "max-model-len"):
+                select_traces(traces[scenario], scenario, limit)
+            fitted.add((scenario, limit))
+    return Job(
+        planned=in_order(sweep.planned, repeats, sweep.target.services),
+        target=sweep.target,
+        traces=traces,
+        seed=seed,
+        out=out,
+        secrets=point_secrets(one.point for one in sweep.planned),
+    )
+
+
+def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, *, reused: bool) -> Manifest:
+    point, target = planned.point, job.target
+    installed = machine.versions if (machine := target.machine(point)) else {}
+    used = {name: installed[name] for name in ("vllm", backend_package(point)) if name in installed}
+    return Manifest(
+        format=FORMAT,
+        simulated=target.simulated,
+        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        point=mask_point(point, job.secrets),
+        scenario=planned.scenario,
+        seed=job.seed,
+        nonce=secrets.token_hex(8),
+        url=url,
+        versions={"agentbench": version("agentbench"), "python": platform.python_version(), **used},
+        commands=[mask_arguments(service.command, job.secrets) for service in services],
+        env=mask_values(services[-1].env, job.secrets) if services else {},
+        profile=msgspec.to_builtins(target.profile),
+        reused_server=reused,
+    )
+
+
+def _allow_connections(conc: int) -> None:
+    """Else a common limit of 1,024 open files would pass for a server that fails under load."""
+    if conc > MAX_CONC:
+        raise InputError(f"A concurrency of {conc:,} is above the limit of {MAX_CONC:,}. Choose with --conc.")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS_PER_LANE * conc + _SPARE_DESCRIPTORS
+    if hard != resource.RLIM_INFINITY:
+        if hard < conc + _SPARE_DESCRIPTORS:
+            raise InputError(
+                f"conc {conc} needs more open files than the limit of {hard}. Raise `ulimit -Hn`."
+            )
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,114 @@
+"""A run's claim on its folder, and which of the points already there still stand."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agentbench.audit.verdict import summarize
+from agentbench.core.errors import InputError
+from agentbench.core.point import Server
+from agentbench.core.records import Manifest
+from agentbench.results.folder import SUMMARY, read_run, write_json
+from agentbench.runner.prepare import Job, manifest_for
+from agentbench.sweep.planned import Planned
+from agentbench.workload.corpus import select_traces
+
+ATTEMPTS = "attempts"
+_ENGINE_PACKAGES = ("vllm", "lmcache", "mooncake")
+
+
+@contextlib.contextmanager
+def claim(out: Path) -> Iterator[None]:
+    """The kernel drops the lock when we end, in whatever way, so it is never stale."""
+    path = out / ".lock"
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock = path.open("a")
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror}. Choose another --out.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(lock.fileno()).st_ino != path.stat().st_ino:  # its holder has just removed it
+                raise BlockingIOError
+        except (BlockingIOError, FileNotFoundError):
+            raise InputError(f"Another run is using {out}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise InputError(f"{out}: cannot be locked: {error.strerror}. Choose a local --out.") from None
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def refuse_overwriting(job: Job) -> None:
+    for one in job.planned:
+        if (folder := job.out / one.point.name).exists():
+            raise InputError(
+                f"{folder} exists, and a result is never overwritten. Add --resume, or change --out."
+            )
+
+
+def resume(job: Job) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """The summaries of the points that stand, and notes on the others, which are moved aside.
+
+    All of them move now, so that no stale result is left in place should this run be cut short too.
+    """
+    kept, notes = {}, []
+    for one in job.planned:
+        name = one.point.name
+        if not (folder := job.out / name).exists():
+            continue
+        try:
+            run = read_run(folder)
+            summary = summarize(run)
+            why = _change(job, one, run.manifest) if summary["valid"] else "it is not valid"
+        except InputError:
+            why = "its records cannot be read"
+        if why:
+            (job.out / ATTEMPTS).mkdir(exist_ok=True)
+            aside = next(p for n in count(1) if not (p := job.out / ATTEMPTS / f"{name}.{n}").exists())
+            folder.rename(aside)
+            notes.append(f"{name} runs again, since {why}. The attempt is now {aside}.")
+        else:
+            write_json(folder / SUMMARY, summary)
+            kept[name] = summary
+    return kept, [*notes, f"{len(kept)} of {len(job.planned)} points are done already."]
+
+
+def _change(job: Job, planned: Planned, stored: Manifest) -> str | None:
+    # Through JSON, as the stored one has been.
+    wanted = manifest_for(job, planned, [], job.target.url, reused=False)
+    wanted = msgspec.json.decode(msgspec.json.encode(wanted), type=Manifest)
+    before, now = _identity(stored), _identity(wanted)
+    for name in now:
+        if before[name] != now[name]:
+            return f"its {name} changed"
+    if job.target.url != ("" if stored.commands else stored.url):
+        return "its server changed"
+    try:
+        limit = stored.traces.max_context_tokens if stored.traces else None
+        fingerprint = select_traces(job.traces[planned.scenario], planned.scenario, limit)[1].fingerprint
+    except InputError:
+        fingerprint = None
+    return None if stored.traces and stored.traces.fingerprint == fingerprint else "its traces changed"
+
+
+def _identity(manifest: Manifest) -> dict[str, Any]:
+    """What shapes a result. A longer wait for the server, or a moved trace folder, does not."""
+    point = manifest.point
+    server = replace(point.server, ready_timeout_s=Server().ready_timeout_s)
+    return {
+        "point": replace(point, server=server),
+        "scenario": replace(manifest.scenario, traces=None),
+        "seed": manifest.seed,
+        "simulation": (manifest.simulated, manifest.profile),
+        "engine's version": [manifest.versions.get(package) for package in _ENGINE_PACKAGES],
+    }

@@ -1,0 +1,107 @@
+"""Each offload backend: the one budget in its own unit, its connector, and its sidecar if it has one."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentbench.core.addresses import LOOPBACK
+from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, CONNECTORS, Point
+from agentbench.core.records import LMCACHE, MOONCAKE
+from agentbench.serving.arguments import argument_count, flags_in
+from agentbench.serving.service import Service, Site, as_flags
+
+_DEFAULT_CHUNK_TOKENS = 256
+# LMCache's own 300 s run out while a request waits in a long queue.
+_READ_TTL_S, _QUEUE_TIMEOUT_S = 7200, 6000
+_MOONCAKE_FILE = "mooncake.json"
+_MOONCAKE_BUFFER_BYTES = 4 * BYTES_PER_GIB
+
+
+@dataclass(frozen=True, slots=True)
+class Offload:
+    transfer_config: dict[str, Any] | None = None
+    sidecar: Service | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def offload_for(point: Point, site: Site) -> Offload:
+    budget_bytes = round((point.dram_gb or 0) * BYTES_PER_GB)
+    rank_bytes = budget_bytes // (point.gpus or 1)
+
+    def transfer(extras: dict[str, Any], **more: str) -> dict[str, Any]:
+        connector = {"kv_connector": CONNECTORS[point.offload or "none"], "kv_role": "kv_both", **more}
+        return connector | {"kv_connector_extra_config": extras | point.connector_extras}
+
+    match point.offload:
+        case "vllm-simple":
+            return Offload(
+                transfer({"cpu_bytes_to_use_per_rank": rank_bytes, "lazy_offload": point.lazy_offload})
+            )
+        case "vllm-native":
+            return Offload(transfer({"cpu_bytes_to_use": budget_bytes // point.engines}))
+        case "lmcache":
+            address = {"host": f"tcp://{LOOPBACK}", "port": site.sidecar_port, "mq_timeout": _QUEUE_TIMEOUT_S}
+            # Without the path, vLLM quietly takes its bundled connector when LMCache's fails to import.
+            module = "lmcache.integration.vllm.lmcache_mp_connector"
+            extras = {f"lmcache.mp.{key}": value for key, value in address.items()}
+            return Offload(
+                transfer(extras, kv_connector_module_path=module), _lmcache(point, site, budget_bytes)
+            )
+        case "mooncake":
+            store = {
+                "mode": "embedded",
+                "metadata_server": "P2PHANDSHAKE",
+                "master_server_address": f"{LOOPBACK}:{site.sidecar_port}",
+                "global_segment_size": rank_bytes,
+                "local_buffer_size": _MOONCAKE_BUFFER_BYTES,
+                "protocol": "rdma",
+                "device_name": "",
+            }
+            # Ranks find each other's blocks only if they hash alike, which older vLLM leaves to Python.
+            env = {"MOONCAKE_CONFIG_PATH": str(site.folder / _MOONCAKE_FILE), "PYTHONHASHSEED": "0"}
+            files = {_MOONCAKE_FILE: json.dumps(store | point.store)}
+            return Offload(transfer({"load_async": True}), _mooncake(point, site), env, files)
+    return Offload()
+
+
+def block_tokens(point: Point) -> int | None:
+    return point.server.kv_block_tokens or argument_count(point.engine_args, "--block-size")
+
+
+def _chunk_tokens(point: Point) -> int:
+    """A chunk holds whole blocks, and under DCP a block spans all its ranks."""
+    # 256 is a multiple of every block size that vLLM chooses, but for a hybrid model, which must state its.
+    unit = (point.dcp or 1) * (block_tokens(point) or _DEFAULT_CHUNK_TOKENS)
+    return point.chunk_tokens or unit * math.ceil(_DEFAULT_CHUNK_TOKENS / unit)
+
+
+def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
+    flags = {
+        "host": LOOPBACK,
+        "port": site.sidecar_port,
+        "http-host": LOOPBACK,
+        "http-port": site.sidecar_http_port,
+        "l1-size-gb": round(budget_bytes / BYTES_PER_GIB, 6),  # really GiB
+        "chunk-size": _chunk_tokens(point),
+        "eviction-policy": "LRU",
+        "l1-read-ttl-seconds": _READ_TTL_S,
+        "max-workers": point.tp,
+        "supported-transfer-mode": "auto",  # the default serves only CUDA workers
+    }
+    given = flags_in(point.sidecar_args)
+    ours = as_flags({name: value for name, value in flags.items() if f"--{name}" not in given})
+    command = ["lmcache", "server", *ours, *point.sidecar_args]
+    return Service(LMCACHE, "lmcache server", command, LOOPBACK, site.sidecar_http_port, "/healthcheck")
+
+
+def _mooncake(point: Point, site: Site) -> Service:
+    flags = {
+        "rpc_address": LOOPBACK,
+        "rpc_port": site.sidecar_port,
+        "metrics_host": LOOPBACK,
+        "metrics_port": site.sidecar_http_port,
+    }
+    command = ["mooncake_master", *as_flags(flags), *point.sidecar_args]
+    return Service(MOONCAKE, "mooncake_master", command, LOOPBACK, site.sidecar_http_port, "/health")

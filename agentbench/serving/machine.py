@@ -1,0 +1,110 @@
+"""Whether the place where an engine runs can take a point: its versions, and its free memory."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+from agentbench.core.addresses import LOOPBACK
+from agentbench.core.errors import Refusal
+from agentbench.core.point import BYTES_PER_GB, Point
+from agentbench.serving.arguments import argument_value
+from agentbench.serving.commands import prefixed, vllm_environment
+from agentbench.serving.processes import find_program
+
+_PROBE_TIMEOUT_S = 120
+_DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization
+_IDLE_GPU_SHARE = 0.01  # what a driver alone may hold
+# LMCache's version, and the first vLLM with which it is known not to work.
+_BROKEN_FROM = {"0.5.7.post1": (0, 34)}
+
+
+class Machine(msgspec.Struct, frozen=True):
+    versions: dict[str, str]
+    available_bytes: int
+    cgroup_bytes: int | None
+    shm_bytes: int
+    gpus: list[tuple[int, int]]  # used and total bytes
+
+
+def probe_command(point: Point) -> list[str]:
+    source = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
+    # One line, since `conda run` takes no more; and the working folder is kept off the import path.
+    program = f"import sys; sys.path = [p for p in sys.path if p]; exec({source!r})"
+    python = "python3"
+    if not point.server.command_prefix:
+        beside = Path(find_program("vllm", point.server.env)[0]).resolve().parent
+        python = shutil.which(python, path=beside) or python
+    return prefixed(point, vllm_environment(point, LOOPBACK), [python, "-c", program])
+
+
+def read_machine(point: Point) -> Machine | None:
+    """None if the engine's environment would not tell."""
+    try:
+        done = subprocess.run(
+            probe_command(point),
+            env=os.environ | point.server.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_TIMEOUT_S,
+        )
+        # A container may greet first.
+        return msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Machine)
+    except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError):
+        return None
+
+
+def backend_package(point: Point) -> str:
+    return point.offload if point.offload in ("lmcache", "mooncake") and point.offload else "vllm"
+
+
+def check_versions(point: Point, machine: Machine | None) -> None:
+    versions, package = machine.versions if machine else {}, backend_package(point)
+    installed, pinned = versions.get(package), point.backend_version
+    if pinned and pinned.removeprefix("v") not in (installed, (installed or "").partition("+")[0]):
+        seen = f"{installed} is installed" if installed else "the engine's environment shows none"
+        message = f"The config pins {package} {pinned}, but {seen}. Install that version, or change the pin."
+        raise Refusal(message, "kv-offload-backend", "version")
+    broken_from = _BROKEN_FROM.get(versions.get("lmcache", "").partition("+")[0])
+    vllm = tuple(map(int, re.findall(r"\d+", versions.get("vllm", ""))[:2]))
+    if point.offload == "lmcache" and broken_from and vllm >= broken_from:
+        raise Refusal(
+            f"vLLM {versions['vllm']} does not work with LMCache {versions['lmcache']}. Install a vLLM "
+            f"before {'.'.join(map(str, broken_from))}, or a newer LMCache.",
+            "kv-offload-backend",
+        )
+
+
+def host_shortage(point: Point, machine: Machine) -> str | None:
+    limits = [
+        ("available memory", machine.available_bytes, ""),
+        ("room in the cgroup", machine.cgroup_bytes, ""),
+    ]
+    # LMCache's pool may lie there, unless it is told otherwise. OffloadingConnector's always does.
+    no_segment = argument_value(point.sidecar_args, "--shm-name") == ""
+    if point.offload == "vllm-native" or (point.offload == "lmcache" and not no_segment):
+        limits.append(("free space in /dev/shm", machine.shm_bytes, ", or enlarge /dev/shm"))
+    for name, room_bytes, other_remedy in limits:
+        if room_bytes is not None and (point.dram_gb or 0) * BYTES_PER_GB > max(room_bytes, 0):
+            return (
+                f"The budget of {point.dram_gb:g} GB is above the {name}, "
+                f"{room_bytes / BYTES_PER_GB:,.1f} GB. Lower dram-gb or dram-utilization{other_remedy}."
+            )
+    return None
+
+
+def gpu_shortage(point: Point, machine: Machine) -> str | None:
+    """vLLM's own condition for starting, on the GPUs that it would take."""
+    stated = argument_value(point.engine_args, "--gpu-memory-utilization") or ""
+    share = float(stated) if re.fullmatch(r"[01]?\.?\d+", stated) else _DEFAULT_GPU_SHARE
+    for number, (used_bytes, total_bytes) in enumerate(machine.gpus[: point.gpus]):
+        if used_bytes > max(1 - share, _IDLE_GPU_SHARE) * total_bytes:
+            return (
+                f"The engine's GPU {number} has {used_bytes / BYTES_PER_GB:,.1f} of "
+                f"{total_bytes / BYTES_PER_GB:,.1f} GB in use, and vLLM wants {share:.0%} free. "
+                "See who holds it, or choose other GPUs with CUDA_VISIBLE_DEVICES."
+            )
+    return None

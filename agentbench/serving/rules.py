@@ -1,0 +1,121 @@
+"""What vLLM or a backend would refuse, or run as something else, found before any weights load."""
+
+from msgspec.structs import replace
+
+from agentbench.core.errors import Incomplete, Refusal
+from agentbench.core.point import Point
+from agentbench.serving.arguments import (
+    check_arguments,
+    check_speculative_keys,
+    flags_in,
+    turns_caching_off,
+)
+from agentbench.serving.backends import block_tokens
+from agentbench.serving.model import Shape, named_hybrid
+
+_BACKEND = "kv-offload-backend"
+_OWNED_EXTRAS = (
+    "cpu_bytes_to_use cpu_bytes_to_use_per_rank num_cpu_blocks kv_offload_backend lazy_offload "
+    "lmcache.mp.host lmcache.mp.port lmcache.mp.server_urls"
+)
+_OWNED_SIDECAR = (
+    "--host --port --http-host --http-port --l1-size-gb --l1-manager --chunk-size "
+    "--rpc-address --rpc-port --metrics-host --metrics-port"
+)
+_OWNED_STORE = "mode master_server_address global_segment_size"
+
+
+def check_point(point: Point) -> Point:
+    """Returns it with any --speculative-config among its arguments merged into its own."""
+    if (point.server.model_path or point.model).startswith("-"):
+        raise Refusal("The model looks like a flag. Give its name or its path.", "model")
+    engine_args, extras = check_arguments(point.engine_args)
+    if speculation := point.speculation:
+        speculation = replace(speculation, extras=speculation.extras | extras)
+        check_speculative_keys(speculation.extras, verified=speculation.acceptance_length is None)
+    elif extras:
+        message = "--speculative-config is given, but the point does not speculate. Give it draft-tokens."
+        raise Refusal(message, "server", "args", "speculative-config")
+    point = replace(point, engine_args=engine_args, speculation=speculation)
+    _check_geometry(point)
+    _check_backend(point)
+    for word in (*engine_args, *point.sidecar_args, *point.server.env.values(), *point.server.command_prefix):
+        if "\0" in word:
+            raise Refusal("A command cannot hold a NUL character. Remove it.", "server")
+    return point
+
+
+def needs_shape(point: Point) -> bool:
+    return (point.dcp or 1) > 1 or (point.offload == "lmcache" and not point.server.kv_block_tokens)
+
+
+def check_model(point: Point, shape: Shape | None) -> None:
+    tp, dcp = point.tp or 1, point.dcp or 1
+    if shape and shape.heads and shape.kv_heads and not shape.mla and dcp > 1 and point.pcp == 1:
+        # DCP only shares out the copies that ranks hold once there are more of them than KV heads.
+        copies, queries = tp // shape.kv_heads, shape.heads // shape.kv_heads
+        suited = [n for n in range(1, max(copies, 1) + 1) if tp % n == 0 and queries % n == 0]
+        if dcp not in suited:
+            raise Refusal(
+                f"DCP {dcp} does not suit a model with {shape.kv_heads} KV heads and {shape.heads} query "
+                f"heads at TP {tp}. Choose a DCP from {', '.join(map(str, suited))}.",
+                "dcp-size",
+            )
+    if point.offload != "lmcache":
+        return
+    hybrid = shape.hybrid if shape else named_hybrid(point.model, point.model_prefix)
+    if hybrid and not point.server.kv_block_tokens:
+        raise Incomplete(
+            "LMCache's chunk must be a multiple of the block size times DCP, and vLLM settles a hybrid "
+            "model's block size only at start-up. State it as kv-block-size, from a line such as "
+            "`Setting attention block size to 1536 tokens` in the log of a run without LMCache.",
+            _BACKEND,
+        )
+    block = block_tokens(point)
+    unit = dcp * (block or 1)
+    if point.chunk_tokens and point.chunk_tokens % unit:
+        raise Refusal(
+            f"LMCache's chunk of {point.chunk_tokens:,} tokens is no multiple of block size {block or '?'} "
+            f"times DCP {dcp}. Set chunk-size to a multiple of {unit:,}, or leave it out.",
+            _BACKEND,
+            "chunk-size",
+        )
+
+
+def _check_geometry(point: Point) -> None:
+    tp, dcp, pcp = point.tp or 1, point.dcp or 1, point.pcp or 1
+    if point.ep not in (1, tp):
+        raise Incomplete(f"vLLM spreads experts over all {tp} ranks or none. Set ep to 1 or {tp}.", "ep")
+    if dcp > 1 and point.dp_attn:
+        raise Refusal("With dp-attn each engine has TP 1, which DCP cannot divide. Drop one.", "dcp-size")
+    if pcp > 1 and dcp not in (1, pcp, tp * pcp):
+        raise Refusal(f"With PCP {pcp}, vLLM takes a DCP of 1 or {pcp}. Change dcp-size.", "dcp-size")
+    if pcp > 1 and dcp > 1 and point.offload == "lmcache":
+        raise Refusal("LMCache takes DCP or PCP, not both. Drop one.", "pcp-size")
+
+
+def _check_backend(point: Point) -> None:
+    if point.offload != "none" and turns_caching_off(point.engine_args):
+        message = "Offload needs prefix caching: without it, vLLM only warns and stores nothing. Turn it on."
+        raise Refusal(message, "server", "args", "enable-prefix-caching")
+    for key, given, backends in (
+        ("lazy", point.lazy_offload, ("vllm-simple",)),
+        ("chunk-size", point.chunk_tokens, ("lmcache",)),
+        ("args", point.sidecar_args, ("lmcache", "mooncake")),
+        ("store", point.store, ("mooncake",)),
+    ):
+        if given and point.offload not in backends:
+            raise Refusal(
+                f"{key} is for {' and '.join(backends)}, not {point.offload}. Remove it.", _BACKEND, key
+            )
+    sidecar_flags = flags_in(point.sidecar_args)
+    for key, clashes in (
+        ("extra-config", [name for name in point.connector_extras if name in _OWNED_EXTRAS.split()]),
+        ("args", [f for f in sidecar_flags if any(owned.startswith(f) for owned in _OWNED_SIDECAR.split())]),
+        ("store", [name for name in point.store if name in _OWNED_STORE.split()]),
+    ):
+        for name in clashes:
+            message = (
+                f"{name} sets what the point owns. Use the budget, lazy or chunk-size; addresses are chosen."
+            )
+            raise Refusal(message, _BACKEND, key, name)

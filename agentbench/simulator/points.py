@@ -1,0 +1,23 @@
+"""The simulator's points, for which its profile gives the defaults."""
+
+from dataclasses import replace
+
+from agentbench.core.point import Point
+from agentbench.core.scenario import Scenario
+from agentbench.simulator.profile import Profile
+from agentbench.sweep.grid import Grid, launched_points
+from agentbench.sweep.speculation import Drafting, for_simulator
+
+SIMULATED_MODEL = "simulated"
+
+
+def simulated_points(
+    profile: Profile, model: str | None, grid: Grid, asked: Drafting, scenario: Scenario
+) -> list[Point]:
+    grid = replace(
+        grid,
+        tp=grid.tp or profile.tp,
+        offload=grid.offload or ("vllm-simple",),
+        dram_gb=grid.dram_gb or profile.dram_gb,
+    )
+    return launched_points(grid, model or SIMULATED_MODEL, scenario, for_simulator(asked, model))

@@ -1,0 +1,278 @@
+"""Expands a config's rows into points."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from agentbench.core.errors import InputError, Refusal, choice, choices_hint
+from agentbench.core.files import find_settings, user_path
+from agentbench.core.point import CONNECTORS, Point, Worker
+from agentbench.core.scenario import Scenario
+from agentbench.sweep.budget import Runners, budget_gb
+from agentbench.sweep.grid import Grid
+from agentbench.sweep.planned import Planned, located
+from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows
+from agentbench.sweep.scenarios import load_scenario, source_beside
+from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
+from agentbench.sweep.settings import arguments, drafting_for, merge_servers, server_for
+from agentbench.sweep.speculation import Drafting, for_launch
+from agentbench.sweep.templates import fill
+
+MAX_POINTS = 50_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Choices:
+    """What the command line picks from a config, or changes in it."""
+
+    keys: tuple[str, ...] = ()
+    grid: Grid = field(default_factory=Grid)
+    drafting: Drafting = field(default_factory=Drafting)
+    runners: Path | None = None
+    scenario: str | None = None
+    traces: str | None = None
+    duration_s: float | None = None
+
+
+def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
+    """The points, and notes on how they were chosen."""
+    path = find_settings(name_or_path, "configs", "config")
+    if choices.runners and not user_path(choices.runners).is_file():
+        raise InputError(f"--runners {choices.runners}: no such file.")
+    runners = Runners(user_path(choices.runners) if choices.runners else path.with_name("runners.yaml"))
+    rows = read_rows(path)
+    if sum(len(row.concs) * max(1, len(row.row.variants)) for row in rows) > MAX_POINTS:
+        raise InputError(f"{path}: has more than the limit of {MAX_POINTS:,} points. Split it.")
+    picked = _pick_rows(rows, choices)
+    concs, notes = _pick_concurrencies(picked, choices.grid.conc)
+    twins = _number_twins(rows)
+    planned = [
+        one
+        for row in picked
+        for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), runners, choices)
+    ]
+    for name, count in Counter(one.point.name for one in planned).items():
+        if count > 1:
+            second = [one for one in planned if one.point.name == name][1]
+            raise InputError(
+                f"{second.locate(())}Two points would share the folder {name}. Rename a variant."
+            )
+    return planned, notes
+
+
+def _pick_rows(rows: list[ConfigRow], choices: Choices) -> list[ConfigRow]:
+    names, grid = {row.key for row in rows}, choices.grid
+    for pattern in choices.keys:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(f"--key {pattern} matches no entry. {choices_hint(pattern, names)}")
+    rows = [row for row in rows if not choices.keys or any(fnmatchcase(row.key, p) for p in choices.keys)]
+    kinds = [kind for kind in (AGENTIC, FIXED) if kind == (choices.scenario or "").lower()]
+    rows = _having(rows, "--scenario", kinds, lambda row: row.kind)
+    rows = _having(rows, "--tp", [grid.tp] if grid.tp else [], lambda row: row.geometry.tp)
+    rows = _having(rows, "--dcp", grid.dcp, lambda row: row.geometry.dcp_size)
+    return _having(rows, "--offload", grid.offload, lambda row: row.offload)
+
+
+def _having(
+    rows: list[ConfigRow], flag: str, wanted: Sequence[Any], value_of: Callable[[ConfigRow], Any]
+) -> list[ConfigRow]:
+    present = set(map(value_of, rows))
+    for value in wanted:
+        if value not in present:
+            listed = ", ".join(sorted(map(str, present)))
+            raise InputError(f"With a config, {flag} picks rows, and none has {value}. They have: {listed}.")
+    return [row for row in rows if not wanted or value_of(row) in wanted]
+
+
+def _pick_concurrencies(
+    rows: list[ConfigRow], wanted: tuple[int, ...]
+) -> tuple[dict[Any, list[int]], list[str]]:
+    if not wanted:
+        return {row.keys: row.concs for row in rows}, []
+    listed = sorted({conc for row in rows for conc in row.concs})
+    nearest = {conc: min((abs(other - conc), other) for other in listed)[1] for conc in wanted}
+    notes = [
+        f"No row lists conc {c}, so it takes the rows of conc {n}." for c, n in nearest.items() if c != n
+    ]
+    return {row.keys: [conc for conc in wanted if nearest[conc] in row.concs] for row in rows}, notes
+
+
+def _number_twins(rows: list[ConfigRow]) -> dict[Any, str]:
+    """Rows that differ only in what no name shows, such as their arguments, are told apart by their order."""
+    seen: dict[Any, list[set[int]]] = {}
+    twins = {}
+    for row in rows:
+        lengths = (row.group.isl, row.group.osl) if isinstance(row.group, FixedGroup) else None
+        speculates = (row.row.spec_decoding or "none").lower() != "none"
+        alike = _bare_point(row, 1).name, row.kind, lengths, speculates, tuple(row.row.variants)
+        earlier = seen.setdefault(alike, [])
+        if any(concs.intersection(row.concs) for concs in earlier):
+            twins[row.keys] = f"row{len(earlier) + 1}"
+        earlier.append(set(row.concs))
+    return twins
+
+
+def _bare_point(row: ConfigRow, conc: int) -> Point:
+    entry, geometry, backend = row.entry, row.geometry, row.row.kv_offload_backend
+    workers = [
+        Worker(w.num_worker, w.tp or 1, w.pp, w.ep, w.dp_attn, w.dcp_size, w.pcp_size)
+        for w in (row.row.prefill, row.row.decode)
+        if w
+    ]
+    return Point(
+        key=row.key,
+        model=entry.model,
+        scenario=row.kind,
+        conc=conc,
+        tp=geometry.tp,
+        pp=geometry.pp,
+        ep=geometry.ep,
+        dp_attn=geometry.dp_attn,
+        dcp=geometry.dcp_size,
+        pcp=geometry.pcp_size,
+        workers=tuple(workers),
+        offload=row.offload,
+        lazy_offload=bool(backend and backend.lazy),
+        chunk_tokens=backend.chunk_size if backend else None,
+        backend_version=backend.version if backend else None,
+        framework=entry.framework.lower(),
+        model_prefix=entry.model_prefix,
+        precision=entry.precision,
+        image=entry.image,
+        runner=entry.runner,
+    )
+
+
+def _row_points(
+    row: ConfigRow, concs: list[int], twin: str | None, runners: Runners, choices: Choices
+) -> Iterator[Planned]:
+    if not concs:
+        return
+    with located(row.locate):
+        dram_gb = _budget_gb(row, runners, choices.grid.dram_gb)
+        label = choice(row.row.spec_decoding or "none", ("none", "mtp", "draft_model"), "spec-decoding")
+        if label == "none" and row.row.speculative:
+            raise Refusal(
+                "The row has a speculative block, but does not speculate. Add `spec-decoding: mtp`."
+            )
+        if row.is_vllm:
+            choice(row.offload, CONNECTORS, "kv-offload-backend", "name")
+    with located(row.locate, "scenario"):
+        scenario = _scenario(row, choices)
+    reason = _why_not(row, label != "none", choices.drafting)
+    for variant, overrides in (row.row.variants or {"": None}).items():
+        locate = partial(row.locate, variant=variant)
+        with located(locate):
+            server = merge_servers((row.entry.server, row.row.server, overrides))
+        for conc in concs:
+            point = structs.replace(
+                _bare_point(row, conc),
+                scenario=scenario.name,
+                isl=scenario.isl,
+                osl=scenario.osl,
+                dram_gb=dram_gb,
+                spec_decoding=label,
+                variant="-".join(filter(None, (variant, twin))) or None,
+            )
+            if not reason:
+                with located(locate, "speculative"):
+                    point = _with_recipe(point, row, server, choices)
+            yield Planned(
+                point=point,
+                scenario=scenario,
+                locate=locate,
+                reason=reason,
+                has_recipe=bool(row.entry.server or row.row.server),
+                load_s=server.load_estimate,
+                warmup_s=server.warmup_estimate,
+            )
+
+
+def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
+    if row.entry.multinode:
+        return (
+            f"{row.locate(('multinode',))}agentbench launches on one node. Start it yourself, and use --url."
+        )
+    if not row.is_vllm:
+        engine = f"agentbench launches vLLM, not {row.entry.framework}"
+        return f"{row.locate(('framework',))}{engine}. Start it yourself, and use --url."
+    if speculates and not (row.entry.speculative or row.row.speculative or flags.draft_tokens):
+        seen = f"The row has spec-decoding {row.row.spec_decoding}, but nothing says how"
+        return f"{row.locate(('spec-decoding',))}{seen}. Add a speculative block with draft-tokens."
+    return None
+
+
+def _with_recipe(point: Point, row: ConfigRow, server_keys: ServerKeys, choices: Choices) -> Point:
+    names = ("conc", "tp", "pp", "ep", "dp_attn", "dcp", "pcp", "gpus", "offload", "dram_gb", "isl", "osl")
+    variables = {name: getattr(point, name) for name in names}
+    speculation = None
+    if point.spec_decoding != "none":
+        asked = drafting_for((row.entry.speculative, row.row.speculative), variables, choices.drafting)
+        if not asked.draft_tokens:
+            seen = (
+                f"The row has spec-decoding {point.spec_decoding}, but no draft tokens at conc {point.conc}."
+            )
+            raise Refusal(
+                f"{seen} Set draft-tokens, or give that conc a row of its own.", "speculative", "draft-tokens"
+            )
+        if point.isl:  # an entry's length is meant for its agentic rows
+            asked = replace(asked, acceptance_length=choices.drafting.acceptance_length)
+        speculation = for_launch(asked, point.model, verified=bool(point.isl), prefix=point.model_prefix)
+    variables["draft_tokens"] = speculation.draft_tokens if speculation else 0
+    server, engine_args = server_for(server_keys, variables)
+    point = structs.replace(point, speculation=speculation, server=server, engine_args=engine_args)
+    if backend := row.row.kv_offload_backend:
+        here = ("kv-offload-backend",)
+        point = structs.replace(
+            point,
+            connector_extras=fill(backend.extra_config, variables, (*here, "extra-config")),
+            sidecar_args=arguments(fill(backend.args, variables, (*here, "args"))),
+            store=fill(backend.store, variables, (*here, "store")),
+        )
+    return point
+
+
+def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float:
+    group, geometry = row.group, row.geometry
+    if row.offload == "none":
+        return 0
+    if stated_gb := flag_gb or group.dram_gb:
+        return stated_gb
+    if not group.dram_utilization:
+        raise InputError(
+            "An offloading row needs a budget. Add dram-utilization or dram-gb beside search-space."
+        )
+    gpus = (geometry.tp or 1) * geometry.pp * geometry.pcp_size
+    return budget_gb(
+        runners.node(row.entry.runner), group.dram_utilization, gpus, multinode=row.entry.multinode
+    )
+
+
+def _scenario(row: ConfigRow, choices: Choices) -> Scenario:
+    group, folder = row.group, row.file.path.parent
+    # The name of one of the two kinds only picks rows.
+    name = None if (choices.scenario or "").lower() in (AGENTIC, FIXED) else choices.scenario
+    if not name and group.scenario:
+        beside = folder / user_path(group.scenario)
+        name = str(beside) if beside.is_file() else group.scenario
+    duration_s = group.duration if choices.duration_s is None else choices.duration_s
+    if isinstance(group, AgenticGroup):
+        traces = source_beside(group.traces, folder) if choices.traces is None else choices.traces
+        scenario = _load_scenario(name, AGENTIC, traces=traces, duration_s=duration_s)
+        if scenario.isl:
+            raise InputError(
+                f"The scenario {name} has fixed lengths, and this row is agentic. Choose another."
+            )
+        return scenario
+    assert isinstance(group, FixedGroup)
+    scenario = _load_scenario(name, FIXED, duration_s=duration_s)
+    return structs.replace(scenario, isl=group.isl, osl=group.osl, traces=None)
+
+
+_load_scenario = cache(load_scenario)

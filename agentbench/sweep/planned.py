@@ -1,0 +1,31 @@
+"""A point with all else that it takes to run it, and the place in a config that asked for it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from agentbench.core.errors import InputError, Keys, Refusal
+from agentbench.core.point import Point
+from agentbench.core.scenario import Scenario
+
+Locate = Callable[[Keys], str]  # `file:line: `, or nothing for a point from flags
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Planned:
+    point: Point
+    scenario: Scenario
+    locate: Locate = lambda _: ""
+    reason: str | None = None  # why it can be listed but not launched
+    has_recipe: bool = True  # False for an entry of InferenceX's, whose recipe is a script elsewhere
+    load_s: float | None = None  # the config's own estimates
+    warmup_s: float | None = None
+
+
+@contextmanager
+def located(locate: Locate, *keys: str) -> Iterator[None]:
+    """Puts the file and line before a refusal: those of its own keys, or else of these."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{locate(error.keys if isinstance(error, Refusal) else keys)}{error}") from None

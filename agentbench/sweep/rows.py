@@ -1,0 +1,129 @@
+"""Reads a config into its rows, each checked against InferenceX's rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentbench.core.errors import InputError, Keys, Refusal, choice
+from agentbench.core.yaml_file import YamlFile
+from agentbench.sweep.grid import check_dcp
+from agentbench.sweep.planned import located
+from agentbench.sweep.schema import Entry, Geometry, Group, Row
+
+AGENTIC, FIXED = "agentic-coding", "fixed-seq-len"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConfigRow:
+    file: YamlFile
+    keys: Keys  # entry, "scenarios", kind, group, "search-space", row
+    entry: Entry
+    group: Group
+    row: Row
+
+    @property
+    def key(self) -> str:
+        return str(self.keys[0])
+
+    @property
+    def kind(self) -> str:
+        return str(self.keys[2])
+
+    @property
+    def geometry(self) -> Geometry:
+        """A multinode row is labelled by its prefill worker."""
+        return self.row.prefill or self.row
+
+    @property
+    def offload(self) -> str:
+        backend = self.row.kv_offload_backend
+        name = backend.name.strip().lower().replace("_", "-") if backend else "none"
+        return "vllm-native" if name == "native" and self.is_vllm else name
+
+    @property
+    def is_vllm(self) -> bool:
+        return self.entry.framework.lower() == "vllm" and not self.entry.multinode
+
+    @property
+    def concs(self) -> list[int]:
+        """A range doubles, and always includes its end."""
+        if self.row.conc_list:
+            return self.row.conc_list
+        concs, end = [self.row.conc_start or 1], self.row.conc_end or 1
+        while concs[-1] < end:
+            concs.append(min(2 * concs[-1], end))
+        return concs
+
+    def locate(self, keys: Keys, variant: str | None = None) -> str:
+        """Where these keys are set for this row: in its variant, itself, its group or its entry."""
+        tries = [(*base, *keys) for base in (self.keys, self.keys[:4], self.keys[:1])]
+        if keys == ("dram-gb",):
+            tries.append((*self.keys[:4], "dram-utilization"))
+        if variant and keys[:1] == ("server",):
+            tries.insert(0, (*self.keys, "variants", variant, *keys[1:]))
+        for place, whole in map(self.file.find, tries):
+            if whole:
+                return f"{place}: "
+        return self.locate(keys[:-1], variant)
+
+
+def read_rows(path: Path) -> list[ConfigRow]:
+    file = YamlFile(path)
+    if not isinstance(file.data, dict) or not file.data:
+        raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
+    return [row for key in file.data for row in _entry_rows(file, key)]
+
+
+def _entry_rows(file: YamlFile, key: str) -> Iterator[ConfigRow]:
+    place = file.find((key,))[0]
+    if not isinstance(key, str) or not key or "*" in key:
+        raise InputError(f"{place}: an entry's name must be text without `*`. Rename it.")
+    if not isinstance(file.data[key], dict):
+        raise InputError(
+            f"{place}: {key} is not an entry. Put model and scenarios under a name of your choice."
+        )
+    entry = file.convert(Entry, (key,))
+    if not (entry.scenarios.fixed_seq_len or entry.scenarios.agentic_coding):
+        raise InputError(f"{place}: {key} has no rows. Add {AGENTIC} or {FIXED} to its scenarios.")
+    for kind, groups in ((FIXED, entry.scenarios.fixed_seq_len), (AGENTIC, entry.scenarios.agentic_coding)):
+        for group_number, group in enumerate(groups):
+            for number, row in enumerate(group.search_space):
+                keys = (key, "scenarios", kind, group_number, "search-space", number)
+                found = ConfigRow(file=file, keys=keys, entry=entry, group=group, row=row)
+                with located(found.locate):
+                    _check_geometry(found)
+                    _check_concurrency(row)
+                    _check_offload(found)
+                yield found
+
+
+def _check_geometry(found: ConfigRow) -> None:
+    row = found.row
+    if found.entry.multinode and not (row.prefill and row.decode and row.tp is None):
+        raise InputError("A multinode row has prefill and decode, and tp only within them. Move or add them.")
+    if not found.entry.multinode and (row.prefill or row.decode):
+        raise InputError("prefill and decode need `multinode: true` on the entry.")
+    for geometry in (row.prefill, row.decode) if row.prefill and row.decode else (row,):
+        if geometry.tp is None:
+            raise InputError("The key tp is missing. Add it.")
+        check_dcp(geometry.tp, geometry.dcp_size)
+
+
+def _check_concurrency(row: Row) -> None:
+    ends = (row.conc_start, row.conc_end)
+    if (row.conc_list and any(ends)) or not (row.conc_list or all(ends)):
+        raise InputError("Give either conc-list, or both conc-start and conc-end.")
+    if (row.conc_start or 0) > (row.conc_end or 0):
+        raise Refusal("conc-start is above conc-end. Swap them.", "conc-start")
+    if row.conc_list and len(set(row.conc_list)) < len(row.conc_list):
+        raise Refusal("conc-list has a value twice. Give each once, and use --repeats.", "conc-list")
+
+
+def _check_offload(found: ConfigRow) -> None:
+    row, group = found.row, found.group
+    tier = choice(row.kv_offloading or "none", ("none", "dram"), "kv-offloading")
+    if (tier == "dram") != (found.offload != "none"):
+        message = "`kv-offloading: dram` and kv-offload-backend go together. Give both or neither."
+        raise Refusal(message, "kv-offloading")
+    if group.dram_gb and group.dram_utilization:
+        raise Refusal("Give dram-gb or dram-utilization, not both.", "dram-gb")

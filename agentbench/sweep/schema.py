@@ -1,0 +1,124 @@
+"""The keys of a config file: InferenceX's master config, and what its shell scripts hold.
+
+docs/config.md explains each.
+"""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from agentbench.core.scenario import PositiveSeconds, Seconds
+
+_Ranks = Annotated[int, Meta(ge=1, le=1024)]
+_Count = Annotated[int, Meta(ge=1, le=10**7)]
+_Gigabytes = Annotated[float, Meta(ge=0.001, le=1e6)]
+_Text = Annotated[str, Meta(min_length=1)]
+
+
+class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class ServerKeys(_Keys, kw_only=True):
+    """None leaves a key as the level above has it."""
+
+    args: dict[str, Any] = {}
+    env: dict[str, str | None] = {}
+    kv_block_size: _Count | None = None
+    model_path: _Text | None = None
+    command_prefix: list[str] | str | None = None
+    ready_timeout: PositiveSeconds | None = None
+    expect_log: list[str] | str | None = None
+    load_estimate: Seconds | None = None
+    warmup_estimate: Seconds | None = None
+
+
+class BackendKeys(_Keys, kw_only=True):
+    name: _Text
+    version: str | None = None
+    lazy: bool = False
+    chunk_size: _Count | None = None
+    extra_config: dict[str, Any] = {}
+    args: dict[str, Any] = {}
+    store: dict[str, Any] = {}
+
+
+class Geometry(_Keys, kw_only=True):
+    tp: _Ranks | None = None
+    pp: _Ranks = 1
+    ep: _Ranks = 1
+    dp_attn: bool = False
+    dcp_size: _Ranks = 1
+    pcp_size: _Ranks = 1
+
+
+class WorkerKeys(Geometry, kw_only=True):
+    num_worker: Annotated[int, Meta(ge=0, le=1024)]
+    hardware: str | None = None
+    additional_settings: list[str] | None = None
+
+
+class Row(Geometry, kw_only=True):
+    conc_list: Annotated[list[_Count], Meta(min_length=1)] | None = None
+    conc_start: _Count | None = None
+    conc_end: _Count | None = None
+    spec_decoding: str | None = None
+    kv_offloading: str | None = None
+    kv_offload_backend: BackendKeys | None = None
+    prefill: WorkerKeys | None = None
+    decode: WorkerKeys | None = None
+    router: Any = None
+    kv_p2p_transfer: Any = None
+    server: ServerKeys | None = None
+    speculative: dict[str, Any] | None = None
+    variants: dict[str, ServerKeys | None] = {}
+
+
+class Group(_Keys, kw_only=True):
+    search_space: Annotated[list[Row], Meta(min_length=1)]
+    scenario: _Text | None = None
+    duration: PositiveSeconds | None = None
+    dram_utilization: Annotated[float, Meta(gt=0, le=1)] | None = None
+    dram_gb: _Gigabytes | None = None
+
+
+class AgenticGroup(Group, kw_only=True):
+    traces: _Text | None = None
+
+
+class FixedGroup(Group, kw_only=True):
+    isl: _Count
+    osl: _Count
+
+
+class Scenarios(_Keys, kw_only=True):
+    fixed_seq_len: list[FixedGroup] = []
+    agentic_coding: list[AgenticGroup] = []
+
+
+class Entry(_Keys, kw_only=True):
+    model: _Text
+    scenarios: Scenarios
+    model_prefix: str | None = None
+    precision: str | None = None
+    framework: str = "vllm"
+    image: str | None = None
+    runner: str | None = None
+    multinode: bool = False
+    disagg: bool = False
+    router: Any = None
+    kv_p2p_transfer: Any = None
+    server: ServerKeys | None = None
+    speculative: dict[str, Any] | None = None
+
+
+class SpeculativeKeys(_Keys, kw_only=True):
+    """The keys of `speculative` that are ours. Any other is the engine's."""
+
+    draft_tokens: Annotated[int, Meta(ge=0, le=64)] = 0
+    method: str | None = None
+    model: str | None = None
+    draft_sample_method: str | None = None
+    acceptance_length: float | None = None
+    thinking: str = "on"

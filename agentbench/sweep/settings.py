@@ -1,0 +1,143 @@
+"""The `server` and `speculative` blocks: merged from entry to row to variant, and filled in for a point."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+
+from agentbench.core.errors import Keys, Refusal, choice
+from agentbench.core.point import Server
+from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
+from agentbench.sweep.speculation import Drafting
+from agentbench.sweep.templates import fill
+
+_OUR_SPECULATIVE = [field.encode_name for field in msgspec.structs.fields(SpeculativeKeys)]
+
+
+def merge_servers(levels: Iterable[ServerKeys | None]) -> ServerKeys:
+    merged: dict[str, Any] = {}
+    for level in filter(None, levels):
+        keys = {name: value for name, value in msgspec.structs.asdict(level).items() if value is not None}
+        merged = _merge(merged, keys | {"args": _by_flag(level.args, ("server", "args"))})
+    return ServerKeys(**merged)
+
+
+def server_for(keys: ServerKeys, variables: dict[str, Any]) -> tuple[Server, tuple[str, ...]]:
+    """With the engine's arguments."""
+    env = fill(keys.env, variables, ("server", "env"))
+    for name in env:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise Refusal(
+                f"{name} cannot be the name of a variable. Write NAME: value.", "server", "env", name
+            )
+    patterns = [keys.expect_log] if isinstance(keys.expect_log, str) else keys.expect_log or []
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            message = f"expect-log takes regular expressions: {error}. Put \\ before a literal bracket."
+            raise Refusal(message, "server", "expect-log") from None
+    prefix = fill(keys.command_prefix or [], variables, ("server", "command-prefix"))
+    try:
+        prefix = shlex.split(prefix) if isinstance(prefix, str) else list(map(str, prefix))
+    except (ValueError, TypeError) as error:
+        raise Refusal(f"command-prefix: {error}. Give a list of words.", "server", "command-prefix") from None
+    server = Server(
+        env={name: _text(value) for name, value in env.items() if value is not None},
+        kv_block_tokens=keys.kv_block_size,
+        model_path=keys.model_path,
+        command_prefix=tuple(prefix),
+        ready_timeout_s=keys.ready_timeout or Server().ready_timeout_s,
+        expect_log=tuple(patterns),
+    )
+    return server, arguments(fill(keys.args, variables, ("server", "args")))
+
+
+def arguments(values: dict[str, Any]) -> tuple[str, ...]:
+    words: list[str] = []
+    for name, value in values.items():
+        flag = name if name.startswith("-") else f"--{name}"
+        if isinstance(value, bool) and "." not in flag:
+            opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
+            words.append(flag if value else opposite)
+        elif isinstance(value, list) and "." not in flag:
+            words += (flag, *map(_text, value))
+        elif value is not None:
+            words += (flag, _text(value))
+    return tuple(words)
+
+
+def drafting_for(
+    levels: Iterable[dict[str, Any] | None], variables: dict[str, Any], flags: Drafting
+) -> Drafting:
+    """The command line's flags go over the config's keys."""
+    ours: dict[str, Any] = {}
+    extras: dict[str, Any] = {}
+    for level in filter(None, levels):
+        for key, value in fill(level, variables, ("speculative",)).items():
+            name = key.replace("_", "-").lower()
+            if name in _OUR_SPECULATIVE:
+                ours[name] = value
+            elif "-" in key or get_close_matches(name, _OUR_SPECULATIVE, cutoff=0.9):
+                # The engine's keys have underscores, and it would refuse a misspelt one only at launch.
+                nearest = get_close_matches(name, _OUR_SPECULATIVE, n=1) or [key.replace("-", "_")]
+                raise Refusal(f"unknown key {key}. Did you mean {nearest[0]}?", "speculative", key)
+            else:
+                extras[key] = value
+    try:
+        keys = msgspec.convert(
+            {k: v for k, v in ours.items() if v is not None}, SpeculativeKeys, strict=False
+        )
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        raise Refusal(f"{where[:-1]}: {problem}.", "speculative", where[:-1]) from None
+    sampling = keys.draft_sample_method and choice(
+        keys.draft_sample_method, ("greedy", "probabilistic"), "speculative", "draft-sample-method"
+    )
+    thinks = choice(keys.thinking, ("on", "off", "true", "false"), "speculative", "thinking") in (
+        "on",
+        "true",
+    )
+    return replace(
+        flags,
+        draft_tokens=keys.draft_tokens if flags.draft_tokens is None else flags.draft_tokens,
+        method=flags.method or (keys.method and keys.method.lower()),
+        draft_model=flags.draft_model or keys.model,
+        draft_sample_method=flags.draft_sample_method or sampling,
+        acceptance_length=keys.acceptance_length
+        if flags.acceptance_length is None
+        else flags.acceptance_length,
+        thinking=thinks if flags.thinking is None else flags.thinking,
+        extras={key: value for key, value in extras.items() if value is not None},
+    )
+
+
+def _by_flag(args: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """One spelling for each, so that a row's overrides the entry's."""
+    found: dict[str, Any] = {}
+    for typed, value in args.items():
+        flag, dot, rest = typed.removeprefix("--").partition(".")
+        name = flag.replace("_", "-") + dot + rest
+        if name in found or not re.fullmatch(r"-?\w[\w.+-]*", name):
+            raise Refusal(
+                f"{typed} is given twice, or is not a flag's name. Write name: value.", *keys, typed
+            )
+        found[name] = value
+    return found
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both else value
+    return merged
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
