@@ -32,14 +32,14 @@ kimik3-fp4-mi355x-vllm:
   scenarios:
     agentic-coding:
     - traces: hf://semianalysisai/cc-traces-weka-062126
-      dram-utilization: 0.80    # 2,399 GB, which /dev/shm must hold for lmcache and vllm-native
+      dram-utilization: 0.80    # 2,399 GB, which /dev/shm must hold for vllm-native
       search-space:
       # One user's context stays on the GPUs.
       - {tp: 8, kv-offloading: none, spec-decoding: mtp, conc-list: [1]}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: vllm-simple}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
-         kv-offloading: dram, kv-offload-backend: {name: lmcache}}
+         kv-offloading: dram, kv-offload-backend: {name: lmcache, args: {shm-name: ""}}}  # a pool outside /dev/shm
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: vllm-native}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],

@@ -76,15 +76,10 @@ def run(folder, *arguments, traces=None, engine_args=(), env=None, timeout_s=120
 
 
 def run_flags(folder, traces=None, **scenario):
-    traces_path = write_traces(folder / "traces.jsonl", traces or [conversation("t", 50)])
-    return [
-        "--traces",
-        traces_path,
-        "--scenario",
-        write_scenario(folder, **scenario),
-        "--out",
-        folder / "out",
-    ]
+    """`traces=False` gives no --traces."""
+    path = write_traces(folder / "traces.jsonl", traces or [conversation("t", 50)])
+    flags = ["--scenario", write_scenario(folder, **scenario), "--out", folder / "out"]
+    return flags if traces is False else [*flags, "--traces", path]
 
 
 def write_scenario(folder, **changes):

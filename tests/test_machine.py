@@ -71,10 +71,17 @@ def test_a_parent_cgroup_s_limit_counts_and_its_page_cache_does_not(tmp_path, me
 
 
 @pytest.mark.parametrize(
-    ("machine", "words"), [({"gpus": [[9, 80]]}, "GPU 0"), ({"available_bytes": 1}, "budget")]
+    ("machine", "words"),
+    [
+        ({"gpus": [[9, 80]]}, "GPU 0"),
+        ({"available_bytes": 1}, "budget"),
+        ({"gpus": None}, "no longer answer"),
+    ],
 )
 def test_memory_that_never_comes_back_fails_the_launch(tmp_path, engines, monkeypatch, machine, words):
     monkeypatch.setenv("PATH", engines["PATH"])
+    write_machine(tmp_path, gpus=[[0, 80]])
+    at_start = read_machine(point())
     write_machine(tmp_path, **machine)
     with pytest.raises(LaunchError, match=words):
-        asyncio.run(launch.wait_for_memory(point(dram_gb=1), print, timeout_s=0))
+        asyncio.run(launch.wait_for_memory(point(dram_gb=1), at_start, print, timeout_s=0))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import yaml
-from support import ROOT, cli, flag, offloading, plan, write_config
+from support import ROOT, cli, flag, offloading, plan, refusal, write_config
 
 
 def transfer(item):
@@ -167,6 +167,39 @@ def test_a_config_saved_on_windows_reads_alike(tmp_path):
     text = (ROOT / "configs" / "cpu.yaml").read_text()
     (tmp_path / "Mine.YML").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode())
     assert plan(tmp_path / "Mine.YML") == plan("cpu")
+
+
+def test_every_spelling_of_a_mapping_merges_into_one_flag(tmp_path):
+    args = {
+        "compilation-config": '{"mode": 3, "sizes": [{{ conc / 1 }}], "old": 1}',
+        "no-enable-prefix-caching": True,
+    }
+    row = {
+        "server": {
+            "args": {
+                "-cc.pass_config.x": False,
+                "compilation_config": {"old": None},
+                "enable-prefix-caching": True,
+            }
+        }
+    }
+    config = write_config(
+        tmp_path, row | offloading("lmcache", args={"max_workers": 4}), server={"args": args}
+    )
+    ((sidecar, engine),) = [item["commands"] for item in plan(config)]
+    assert json.loads(flag(engine, "--compilation-config")) == {
+        "mode": 3,
+        "sizes": [1],
+        "pass_config": {"x": False},
+    }
+    assert not [word for word in engine if word.startswith(("-cc", "--no-"))]
+    assert flag(sidecar, "--max-workers") == "4"
+    assert "would replace the whole" in refusal("plan", config, "--", "-cc.mode=0")
+
+
+def test_a_flag_that_reaches_no_row_is_refused():
+    assert "no chosen row has spec-decoding" in refusal("plan", "one-gpu", "--draft-tokens", 3)
+    assert "no chosen row offloads" in refusal("plan", "one-gpu", "--offload", "none", "--dram-gb", 3)
 
 
 def test_a_plan_shows_no_secret(tmp_path):

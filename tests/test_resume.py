@@ -88,10 +88,8 @@ def test_a_sweep_cut_short_loses_nothing_and_resume_finishes_it(tmp_path, engine
 
 
 def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
-    def resume(*rows, flags=(), settings=BRIEF, **entry):
-        result = run(
-            tmp_path, write_config(tmp_path, *rows, **entry), "--resume", *flags, env=engines, **settings
-        )
+    def resume(*rows, settings=BRIEF, env=engines, **entry):
+        result = run(tmp_path, write_config(tmp_path, *rows, **entry), "--resume", env=env, **settings)
         assert result.status == 0, result.summaries
         return result.stderr
 
@@ -99,11 +97,15 @@ def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
     (folder,) = (tmp_path / "out").iterdir()
     (folder / "summary.json").write_text('{"valid": false}')  # the records decide, not this
     assert "1 of 2 points are done" in resume({"conc-list": [1, 2]}, server={"ready-timeout": 99})
+    write_machine(tmp_path, available_bytes="the probe fails")
+    assert "1 of 1 points are done" in resume({})
+    write_machine(tmp_path)
+    assert "since its environment changed" in resume({}, env=engines | {"VLLM_ROCM_USE_AITER": "1"})
     assert "since its point changed" in resume({"server": {"env": {"MINE": "1"}}})
     write_machine(tmp_path, versions={"vllm": "0.34.0"})
     assert "since its engine's version changed" in resume({"conc-list": [2]})
     other = BRIEF | {"traces": [conversation("t", 49)]}
     assert "since its traces changed" in resume({"conc-list": [2]}, settings=other)
     attempts = sorted((tmp_path / "out" / "attempts").iterdir())
-    assert [path.name[-7:] for path in attempts] == ["c1_r1.1", "c2_r1.1", "c2_r1.2"]
+    assert [path.name[-7:] for path in attempts] == ["c1_r1.1", "c1_r1.2", "c2_r1.1", "c2_r1.2"]
     assert all(read_lines(path / "requests.jsonl") for path in attempts)

@@ -120,7 +120,15 @@ def test_a_launch_waits_for_gpu_memory_and_no_second_run_gets_the_folder(tmp_pat
 
 def test_fixed_length_requests_share_nothing(tmp_path, engines):
     groups = {"fixed-seq-len": [{"isl": 8192, "osl": 16, "search-space": [{"tp": 8, "conc-list": [2]}]}]}
-    result = run(tmp_path, write_config(tmp_path, scenarios=groups), env=engines, duration_s=1.5)
+    result = run(
+        tmp_path,
+        write_config(tmp_path, scenarios=groups),
+        env=engines,
+        duration_s=1.5,
+        traces=False,
+        shrink_tokens=4,
+        output_tokens=2,
+    )
     records = result.lines("requests")
     assert len(records) > 2
     assert {(r["input_tokens"], r["output_tokens"], r["cached_tokens"]) for r in records} == {(8198, 16, 0)}

@@ -112,6 +112,7 @@ def test_a_broken_trace_is_refused_with_its_line(tmp_path, second_line, words):
         ("grace-s: 1\nduraton-s: 5\n", ":2: unknown key duraton-s. Did you mean duration-s?"),
         ("grace-s: 1\ngrace-s: 2\n", ":2: not valid YAML: grace-s is given twice"),
         ("\nduration-s: -1\n", ":2: duration-s: expected a number > 0"),
+        ("start-range:\n\t- 0\n", "There is a tab here"),
         ("duration-s: 1h\n", ":1: duration-s: expected a number, got text"),
         ("name: " + "[" * 50 + "]" * 50, "40 levels"),
         ("name: &a [*a]", "1,000,000 values"),

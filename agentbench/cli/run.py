@@ -126,7 +126,7 @@ def _sweep(given: dict[str, Any], engine_args: list[str]) -> "Sweep":
     if config:
         planned, notes = expand_config(config, choices)
         tell(*notes)
-        return job.launch(planned, host, engine_args)
+        return job.launch(planned, host, engine_args, resuming=given["resume"])
     grid, drafting = choices.grid, choices.drafting
     scenario_for = partial(
         load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
@@ -134,7 +134,9 @@ def _sweep(given: dict[str, Any], engine_args: list[str]) -> "Sweep":
     if url:
         return uvloop.run(job.attach(url, model, grid, drafting, scenario_for))
     if model:
-        return job.launch(job.from_flags(model, grid, drafting, scenario_for), host, engine_args)
+        return job.launch(
+            job.from_flags(model, grid, drafting, scenario_for), host, engine_args, resuming=given["resume"]
+        )
     return job.simulate(given["profile"], host, grid, drafting, scenario_for)
 
 

@@ -43,5 +43,8 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if self.start_range[0] > self.start_range[1]:
             raise ValueError("start-range must give its lower end first")
-        if bool(self.isl) != bool(self.osl) or (self.isl and self.traces):
-            raise ValueError("isl and osl go together, and in place of traces")
+        resized = self.traces or self.output_tokens or self.shrink_tokens > 1
+        if bool(self.isl) != bool(self.osl) or (self.isl and resized):
+            raise ValueError(
+                "isl and osl go together, and in place of traces, shrink-tokens and output-tokens"
+            )

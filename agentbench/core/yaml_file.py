@@ -41,7 +41,9 @@ class YamlFile:
             self.data: Any = loader.construct_document(self._root) if self._root else None
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+            raise InputError(
+                f"{path}{line}: not valid YAML: {error.problem}.{_likely_cause(text, error)}"
+            ) from None
         except UnicodeDecodeError:
             raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
         except (OSError, yaml.YAMLError, ValueError) as error:
@@ -104,6 +106,16 @@ class YamlFile:
 
 def read_yaml(path: Path, shape: type[T]) -> T:
     return YamlFile(path).convert(shape)
+
+
+def _likely_cause(text: str, error: yaml.MarkedYAMLError) -> str:
+    """These come from pasting, and two of them cannot be seen."""
+    number = error.problem_mark.line if error.problem_mark else 0
+    near = "\n".join(text.split("\n")[max(0, number - 1) : number + 1])
+    causes = {"\t": "a tab", "\xa0": "a no-break space", "```": "a Markdown fence"}
+    if re.search(r":\s+\{\{", near):
+        return " Put a value that begins with {{ in quotes."
+    return next((f" There is {name} here: remove it." for mark, name in causes.items() if mark in near), "")
 
 
 def _plain(key: Any) -> str:

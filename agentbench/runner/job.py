@@ -64,7 +64,7 @@ def from_flags(model: str, grid: Grid, asked: Drafting, scenario_for: ScenarioFo
     return [Planned(point=point, scenario=scenario) for point in points]
 
 
-def launch(planned: list[Planned], host: str, more_args: list[str]) -> Sweep:
+def launch(planned: list[Planned], host: str, more_args: list[str], *, resuming: bool) -> Sweep:
     """Whatever would stop a later point stops us now, before the first has cost anything."""
     planned, notes = check_launches(planned, more_args, download=True)
     if reasons := [one.reason for one in planned if one.reason]:
@@ -86,12 +86,15 @@ def launch(planned: list[Planned], host: str, more_args: list[str]) -> Sweep:
             for service in reversed(vllm_services(point, site)):
                 find_program(service.command[0], point.server.env)
             check_versions(point, machine := machine_for(point))
-            if machine and (shortage := host_shortage(point, machine)):
+            # On resuming, the budget has fitted before, and the engine that was cut off may still hold it.
+            if machine and not resuming and (shortage := host_shortage(point, machine)):
                 raise Refusal(shortage, "dram-gb")
     if None in machines.values():
         notes.append(
             "python3 did not answer where the engine runs, so its versions and memory are unchecked."
         )
+    if any(machine and machine.gpus is None for machine in machines.values()):
+        notes.append("nvidia-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers.")
     return Sweep(planned, Target(host=host, services=vllm_services, machine=machine_for), tuple(notes))
 
 

@@ -48,8 +48,8 @@ class Launch:
 
     async def start(self, session: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
         server = self._point.server
-        if self._target.machine(self._point):
-            await wait_for_memory(self._point, say)
+        if self.services and not self._target.simulated:
+            await wait_for_memory(self._point, self._target.machine(self._point), say)
         for service in self.services:
             say(f"starting {service.name}")
             self._processes.append(Process(service, self._folder))
@@ -101,11 +101,16 @@ class Launch:
                     shutil.copyfile(self._folder / name, folder / name)
 
 
-async def wait_for_memory(point: Point, say: Callable[[str], None], timeout_s: float = MEMORY_WAIT_S) -> None:
+async def wait_for_memory(
+    point: Point, at_start: Machine | None, say: Callable[[str], None], timeout_s: float = MEMORY_WAIT_S
+) -> None:
     """An engine that has ended can hold its memory for minutes. So can a neighbour, whom we leave alone."""
     deadline_s = time.monotonic() + timeout_s
     while machine := await _look(point):
-        if not (shortage := gpu_shortage(point, machine) or host_shortage(point, machine)):
+        shortage = gpu_shortage(point, machine) or host_shortage(point, machine)
+        if machine.gpus is None and at_start and at_start.gpus:
+            shortage = "The GPUs no longer answer. Check nvidia-smi or rocm-smi."
+        if not shortage:
             return
         if time.monotonic() > deadline_s:
             raise LaunchError(f"Memory did not come free in {timeout_s / 60:g} minutes. {shortage}")

@@ -9,6 +9,7 @@ from msgspec import structs
 from agentbench.core.errors import Incomplete
 from agentbench.core.point import Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
+from agentbench.serving.arguments import check_additions
 from agentbench.serving.commands import vllm_services
 from agentbench.serving.model import read_shape
 from agentbench.serving.rules import check_model, check_point, needs_shape
@@ -30,14 +31,14 @@ def check_launches(
         if not one.reason:
             with located(one.locate):
                 try:
+                    check_additions(one.point.engine_args, more_args)
                     point = structs.replace(one.point, engine_args=(*one.point.engine_args, *more_args))
                     point = check_point(point)
-                    if needs_shape(point) or point.chunk_tokens:
-                        model = point.server.model_path or point.model
-                        shape = read_shape(model, download=download) if needs_shape(point) else None
-                        if not shape and needs_shape(point):
-                            unread[model] = True
-                        check_model(point, shape)
+                    model = point.server.model_path or point.model
+                    shape = read_shape(model, download=download) if needs_shape(point) else None
+                    if not shape and needs_shape(point):
+                        unread[model] = True
+                    check_model(point, shape)
                     one = replace(one, point=point)
                 except Incomplete as error:
                     if one.has_recipe:

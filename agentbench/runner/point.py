@@ -57,6 +57,7 @@ class PointRun:
                 await work
             except Abort as abort:
                 self._abort(abort.reason, str(abort))
+                keep_server &= abort.reason == "label"
             except (LaunchError, InputError) as error:
                 failure = self._abort("launch", str(error))
             finally:

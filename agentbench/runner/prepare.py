@@ -20,6 +20,7 @@ from agentbench.report.text import tell
 from agentbench.runner.job import Sweep, Target
 from agentbench.runner.plan import in_order
 from agentbench.serving.arguments import argument_count
+from agentbench.serving.commands import inherited_variables
 from agentbench.serving.machine import backend_package
 from agentbench.serving.service import Service
 from agentbench.sweep.planned import Planned, located
@@ -68,6 +69,8 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
     point, target = planned.point, job.target
     installed = machine.versions if (machine := target.machine(point)) else {}
     used = {name: installed[name] for name in ("vllm", backend_package(point)) if name in installed}
+    real_launch = services and not target.simulated
+    inherited = inherited_variables(services[-1].env) if real_launch else {}
     return Manifest(
         format=FORMAT,
         simulated=target.simulated,
@@ -80,6 +83,7 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         versions={"agentbench": version("agentbench"), "python": platform.python_version(), **used},
         commands=[mask_arguments(service.command, job.secrets) for service in services],
         env=mask_values(services[-1].env, job.secrets) if services else {},
+        inherited_env=mask_values(inherited, job.secrets),
         profile=msgspec.to_builtins(target.profile),
         reused_server=reused,
     )

@@ -17,6 +17,7 @@ from agentbench.core.point import Server
 from agentbench.core.records import Manifest
 from agentbench.results.folder import SUMMARY, read_run, write_json
 from agentbench.runner.prepare import Job, manifest_for
+from agentbench.serving.service import Site
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 
@@ -84,13 +85,18 @@ def resume(job: Job) -> tuple[dict[str, dict[str, Any]], list[str]]:
 
 
 def _change(job: Job, planned: Planned, stored: Manifest) -> str | None:
+    services = job.target.services(planned.point, Site())
     # Through JSON, as the stored one has been.
-    wanted = manifest_for(job, planned, [], job.target.url, reused=False)
+    wanted = manifest_for(job, planned, services, job.target.url, reused=False)
     wanted = msgspec.json.decode(msgspec.json.encode(wanted), type=Manifest)
     before, now = _identity(stored), _identity(wanted)
     for name in now:
         if before[name] != now[name]:
             return f"its {name} changed"
+    # A version that could not be read, then or now, is no reason to throw a night away.
+    for package in stored.versions.keys() & wanted.versions.keys() & set(_ENGINE_PACKAGES):
+        if stored.versions[package] != wanted.versions[package]:
+            return "its engine's version changed"
     if job.target.url != ("" if stored.commands else stored.url):
         return "its server changed"
     try:
@@ -110,5 +116,5 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
         "scenario": replace(manifest.scenario, traces=None),
         "seed": manifest.seed,
         "simulation": (manifest.simulated, manifest.profile),
-        "engine's version": [manifest.versions.get(package) for package in _ENGINE_PACKAGES],
+        "environment": manifest.inherited_env,
     }

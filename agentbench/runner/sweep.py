@@ -55,7 +55,7 @@ async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, 
                 write_json(folder / SUMMARY, summary)
             # Whatever spoilt a point may have left its server in a state that no counter shows.
             untouched = summary["valid"] or any(f["code"] == "stopped-early" for f in summary["findings"])
-            if not (keep and launch.started and untouched):
+            if not (keep and launch.started and (untouched or not launch.services)):
                 await launch.stop()
                 launch = None
             if fail_fast and not summary["valid"]:

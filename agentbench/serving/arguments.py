@@ -37,6 +37,7 @@ _SHORT = {
     "-pcp": "--prefill-context-parallel-size",
     "-dp": "--data-parallel-size",
     "-ep": "--enable-expert-parallel",
+    "-cc": "--compilation-config",
     "-sc": _SPECULATIVE,
 }
 _OWNED_SPECULATIVE = {
@@ -84,6 +85,13 @@ def check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
 
 def flags_in(arguments: Sequence[str]) -> list[str]:
     return [_split(argument)[0] for argument in arguments if argument.startswith("--") and argument != "--"]
+
+
+def check_additions(arguments: Sequence[str], additions: Sequence[str]) -> None:
+    for flag in (_split(word)[0] for word in additions if word.startswith("-")):
+        if flag != _SPECULATIVE and (argument_value(arguments, flag) or "").startswith("{"):
+            message = f"{flag} after `--` would replace the whole of this mapping. Put its keys here instead."
+            raise Refusal(message, "server", "args", flag)
 
 
 def turns_caching_off(arguments: Sequence[str]) -> bool:

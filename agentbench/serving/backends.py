@@ -70,10 +70,14 @@ def block_tokens(point: Point) -> int | None:
     return point.server.kv_block_tokens or argument_count(point.engine_args, "--block-size")
 
 
-def _chunk_tokens(point: Point) -> int:
+def chunk_unit(point: Point) -> int:
     """A chunk holds whole blocks, and under DCP a block spans all its ranks."""
     # 256 is a multiple of every block size that vLLM chooses, but for a hybrid model, which must state its.
-    unit = (point.dcp or 1) * (block_tokens(point) or _DEFAULT_CHUNK_TOKENS)
+    return (point.dcp or 1) * (block_tokens(point) or _DEFAULT_CHUNK_TOKENS)
+
+
+def _chunk_tokens(point: Point) -> int:
+    unit = chunk_unit(point)
     return point.chunk_tokens or unit * math.ceil(_DEFAULT_CHUNK_TOKENS / unit)
 
 
@@ -103,5 +107,9 @@ def _mooncake(point: Point, site: Site) -> Service:
         "metrics_host": LOOPBACK,
         "metrics_port": site.sidecar_http_port,
     }
-    command = ["mooncake_master", *as_flags(flags), *point.sidecar_args]
+    # Its flags have underscores, and a config's are all written with dashes.
+    more = [
+        f"--{word[2:].replace('-', '_')}" if word.startswith("--") else word for word in point.sidecar_args
+    ]
+    command = ["mooncake_master", *as_flags(flags), *(word.replace("--no_", "--no") for word in more)]
     return Service(MOONCAKE, "mooncake_master", command, LOOPBACK, site.sidecar_http_port, "/health")

@@ -1,6 +1,7 @@
 """From a point to the commands that serve it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from agentbench.core.secrets import is_secret
 from agentbench.serving.arguments import turns_caching_off
 from agentbench.serving.backends import offload_for
 from agentbench.serving.service import Service, Site, as_flags
+
+_TUNING_PREFIXES = ("VLLM_", "LMCACHE_", "MC_", "NCCL_", "RCCL_", "AITER_", "HSA_", "PYTORCH_", "OMP_")
 
 
 def vllm_services(point: Point, site: Site) -> list[Service]:
@@ -85,8 +88,16 @@ def vllm_environment(point: Point, host: str) -> dict[str, str]:
         "LMCACHE_TRACK_USAGE": "false",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         # Dev mode gives /server_info, but also routes that reset caches and call into the workers.
-        "VLLM_SERVER_DEV_MODE": "1" if is_loopback(host) else "0",
+        "VLLM_SERVER_DEV_MODE": point.server.env.get("VLLM_SERVER_DEV_MODE", "1")
+        if is_loopback(host)
+        else "0",
     }
+
+
+def inherited_variables(set_by_us: Iterable[str]) -> dict[str, str]:
+    """Those of our own environment that tune an engine, and so belong in its record."""
+    names = sorted(set(os.environ) - set(set_by_us))
+    return {name: os.environ[name] for name in names if name.startswith(_TUNING_PREFIXES)}
 
 
 def prefixed(point: Point, env: dict[str, str], command: list[str]) -> list[str]:

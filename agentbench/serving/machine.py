@@ -27,7 +27,7 @@ class Machine(msgspec.Struct, frozen=True):
     available_bytes: int
     cgroup_bytes: int | None
     shm_bytes: int
-    gpus: list[tuple[int, int]]  # used and total bytes
+    gpus: list[tuple[int, int]] | None  # used and total bytes
 
 
 def probe_command(point: Point) -> list[str]:
@@ -64,6 +64,9 @@ def backend_package(point: Point) -> str:
 def check_versions(point: Point, machine: Machine | None) -> None:
     versions, package = machine.versions if machine else {}, backend_package(point)
     installed, pinned = versions.get(package), point.backend_version
+    if pinned and not machine:
+        message = f"python3 did not answer where the engine runs, so {package} {pinned} cannot be confirmed."
+        raise Refusal(f"{message} Check command-prefix, or remove the pin.", "kv-offload-backend", "version")
     if pinned and pinned.removeprefix("v") not in (installed, (installed or "").partition("+")[0]):
         seen = f"{installed} is installed" if installed else "the engine's environment shows none"
         message = f"The config pins {package} {pinned}, but {seen}. Install that version, or change the pin."
@@ -86,7 +89,9 @@ def host_shortage(point: Point, machine: Machine) -> str | None:
     # LMCache's pool may lie there, unless it is told otherwise. OffloadingConnector's always does.
     no_segment = argument_value(point.sidecar_args, "--shm-name") == ""
     if point.offload == "vllm-native" or (point.offload == "lmcache" and not no_segment):
-        limits.append(("free space in /dev/shm", machine.shm_bytes, ", or enlarge /dev/shm"))
+        remedy = ", or enlarge /dev/shm"
+        remedy += ', or give the sidecar `args: {shm-name: ""}`' if point.offload == "lmcache" else ""
+        limits.append(("free space in /dev/shm", machine.shm_bytes, remedy))
     for name, room_bytes, other_remedy in limits:
         if room_bytes is not None and (point.dram_gb or 0) * BYTES_PER_GB > max(room_bytes, 0):
             return (
@@ -100,7 +105,7 @@ def gpu_shortage(point: Point, machine: Machine) -> str | None:
     """vLLM's own condition for starting, on the GPUs that it would take."""
     stated = argument_value(point.engine_args, "--gpu-memory-utilization") or ""
     share = float(stated) if re.fullmatch(r"[01]?\.?\d+", stated) else _DEFAULT_GPU_SHARE
-    for number, (used_bytes, total_bytes) in enumerate(machine.gpus[: point.gpus]):
+    for number, (used_bytes, total_bytes) in enumerate((machine.gpus or [])[: point.gpus]):
         if used_bytes > max(1 - share, _IDLE_GPU_SHARE) * total_bytes:
             return (
                 f"The engine's GPU {number} has {used_bytes / BYTES_PER_GB:,.1f} of "

@@ -71,8 +71,8 @@ def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
 
 
-def gpus() -> list[tuple[int, int]]:
-    """Used and total bytes of each visible GPU, in the order in which an engine takes them."""
+def gpus() -> "list[tuple[int, int]] | None":
+    """Used and total bytes of each visible GPU, in an engine's order. None if the tool failed."""
     cards: list[tuple[str, int, int]] = []
     filters = ["CUDA_VISIBLE_DEVICES"]
     try:
@@ -91,7 +91,7 @@ def gpus() -> list[tuple[int, int]]:
                     (name, int(card["VRAM Total Used Memory (B)"]), int(card["VRAM Total Memory (B)"]))
                 )
     except (OSError, ValueError, KeyError, subprocess.SubprocessError):
-        return []
+        return None
     for variable in filter(os.environ.__contains__, filters):
         names = [name.strip() for name in os.environ[variable].split(",") if name.strip()]
         cards = [

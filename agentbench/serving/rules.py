@@ -1,18 +1,22 @@
 """What vLLM or a backend would refuse, or run as something else, found before any weights load."""
 
+import os
+
 from msgspec.structs import replace
 
 from agentbench.core.errors import Incomplete, Refusal
 from agentbench.core.point import Point
 from agentbench.serving.arguments import (
+    argument_count,
     check_arguments,
     check_speculative_keys,
     flags_in,
     turns_caching_off,
 )
-from agentbench.serving.backends import block_tokens
+from agentbench.serving.backends import block_tokens, chunk_unit
 from agentbench.serving.model import Shape, named_hybrid
 
+_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 _BACKEND = "kv-offload-backend"
 _OWNED_EXTRAS = (
     "cpu_bytes_to_use cpu_bytes_to_use_per_rank num_cpu_blocks kv_offload_backend lazy_offload "
@@ -71,12 +75,16 @@ def check_model(point: Point, shape: Shape | None) -> None:
             "`Setting attention block size to 1536 tokens` in the log of a run without LMCache.",
             _BACKEND,
         )
-    block = block_tokens(point)
-    unit = dcp * (block or 1)
+    block, asked_block = block_tokens(point), argument_count(point.engine_args, "--block-size")
+    if block and asked_block and block < asked_block:
+        message = f"kv-block-size is {block}, but vLLM is told to use at least {asked_block}. Correct it."
+        raise Refusal(message, "server", "kv-block-size")
+    unit = chunk_unit(point)
     if point.chunk_tokens and point.chunk_tokens % unit:
+        seen = f"is no multiple of block size {block}" if block else "may be no multiple of the block size"
         raise Refusal(
-            f"LMCache's chunk of {point.chunk_tokens:,} tokens is no multiple of block size {block or '?'} "
-            f"times DCP {dcp}. Set chunk-size to a multiple of {unit:,}, or leave it out.",
+            f"LMCache's chunk of {point.chunk_tokens:,} tokens {seen} times DCP {dcp}. Set chunk-size to a "
+            f"multiple of {unit:,}, or {'leave it out' if block else 'state kv-block-size'}.",
             _BACKEND,
             "chunk-size",
         )
@@ -98,6 +106,11 @@ def _check_backend(point: Point) -> None:
     if point.offload != "none" and turns_caching_off(point.engine_args):
         message = "Offload needs prefix caching: without it, vLLM only warns and stores nothing. Turn it on."
         raise Refusal(message, "server", "args", "enable-prefix-caching")
+    expands = "expandable_segments:True" in (os.environ | point.server.env).get(_ALLOCATOR, "")
+    own_allocator = {"--enable-cumem-allocator", "--enable-sleep-mode"} & set(flags_in(point.engine_args))
+    if point.offload != "none" and expands and not own_allocator:
+        message = f"vLLM takes no connector with expandable_segments in {_ALLOCATOR}. Unset it."
+        raise Refusal(message, "server", "env", _ALLOCATOR)
     for key, given, backends in (
         ("lazy", point.lazy_offload, ("vllm-simple",)),
         ("chunk-size", point.chunk_tokens, ("lmcache",)),

@@ -14,13 +14,14 @@ from agentbench.core.errors import InputError, Refusal, choice, choices_hint
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.point import CONNECTORS, Point, Worker
 from agentbench.core.scenario import Scenario
+from agentbench.sweep.args import argument_words
 from agentbench.sweep.budget import Runners, budget_gb
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, located
 from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
-from agentbench.sweep.settings import arguments, drafting_for, merge_servers, server_for
+from agentbench.sweep.settings import drafting_for, merge_servers, server_for
 from agentbench.sweep.speculation import Drafting, for_launch
 from agentbench.sweep.templates import fill
 
@@ -63,7 +64,34 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
             raise InputError(
                 f"{second.locate(())}Two points would share the folder {name}. Rename a variant."
             )
-    return planned, notes
+    return planned, [*notes, *_check_use(picked, planned, choices)]
+
+
+def _check_use(rows: list[ConfigRow], planned: list[Planned], choices: Choices) -> list[str]:
+    """Refuses a flag that reaches no point, and gives notes on a block that reaches none."""
+    points, asked = [one.point for one in planned], choices.drafting
+    speculating = {point.key for point in points if point.spec_decoding != "none"}
+    drafts = (
+        asked.draft_tokens,
+        asked.method,
+        asked.draft_model,
+        asked.draft_sample_method,
+        asked.acceptance_length,
+    )
+    for flag, given, used, lacking in (
+        ("A speculation flag", any(drafts), speculating, "has spec-decoding"),
+        ("--dram-gb", choices.grid.dram_gb, any(point.dram_gb for point in points), "offloads"),
+        ("--traces", choices.traces, not all(point.isl for point in points), "is agentic"),
+    ):
+        if given and not used:
+            raise InputError(
+                f"{flag} is given, but no chosen row {lacking}. Leave it out, or change the rows."
+            )
+    unused = {row.key: row for row in rows if row.entry.speculative and row.key not in speculating}
+    return [
+        f"{row.locate(('speculative',))}no chosen row has spec-decoding, so none speculates."
+        for row in unused.values()
+    ]
 
 
 def _pick_rows(rows: list[ConfigRow], choices: Choices) -> list[ConfigRow]:
@@ -168,8 +196,8 @@ def _row_points(
     reason = _why_not(row, label != "none", choices.drafting)
     for variant, overrides in (row.row.variants or {"": None}).items():
         locate = partial(row.locate, variant=variant)
-        with located(locate):
-            server = merge_servers((row.entry.server, row.row.server, overrides))
+        levels = [level for level in (row.entry.server, row.row.server, overrides) if level]
+        server = merge_servers(levels)
         for conc in concs:
             point = structs.replace(
                 _bare_point(row, conc),
@@ -182,7 +210,7 @@ def _row_points(
             )
             if not reason:
                 with located(locate, "speculative"):
-                    point = _with_recipe(point, row, server, choices)
+                    point = _with_recipe(point, row, levels, choices)
             yield Planned(
                 point=point,
                 scenario=scenario,
@@ -208,7 +236,7 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
     return None
 
 
-def _with_recipe(point: Point, row: ConfigRow, server_keys: ServerKeys, choices: Choices) -> Point:
+def _with_recipe(point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices) -> Point:
     names = ("conc", "tp", "pp", "ep", "dp_attn", "dcp", "pcp", "gpus", "offload", "dram_gb", "isl", "osl")
     variables = {name: getattr(point, name) for name in names}
     speculation = None
@@ -224,15 +252,20 @@ def _with_recipe(point: Point, row: ConfigRow, server_keys: ServerKeys, choices:
         if point.isl:  # an entry's length is meant for its agentic rows
             asked = replace(asked, acceptance_length=choices.drafting.acceptance_length)
         speculation = for_launch(asked, point.model, verified=bool(point.isl), prefix=point.model_prefix)
+        if speculation and point.spec_decoding == "draft_model" and speculation.label == "mtp":
+            raise Refusal(
+                f"The method {speculation.method} is labelled mtp. Change spec-decoding.", "spec-decoding"
+            )
     variables["draft_tokens"] = speculation.draft_tokens if speculation else 0
-    server, engine_args = server_for(server_keys, variables)
+    server = server_for(merge_servers(levels), variables)
+    engine_args = argument_words((level.args for level in levels), variables, ("server", "args"))
     point = structs.replace(point, speculation=speculation, server=server, engine_args=engine_args)
     if backend := row.row.kv_offload_backend:
         here = ("kv-offload-backend",)
         point = structs.replace(
             point,
             connector_extras=fill(backend.extra_config, variables, (*here, "extra-config")),
-            sidecar_args=arguments(fill(backend.args, variables, (*here, "args"))),
+            sidecar_args=argument_words([backend.args], variables, (*here, "args")),
             store=fill(backend.store, variables, (*here, "store")),
         )
     return point
@@ -272,7 +305,10 @@ def _scenario(row: ConfigRow, choices: Choices) -> Scenario:
         return scenario
     assert isinstance(group, FixedGroup)
     scenario = _load_scenario(name, FIXED, duration_s=duration_s)
-    return structs.replace(scenario, isl=group.isl, osl=group.osl, traces=None)
+    # Another scenario gives only its timing: the lengths are the row's label.
+    return structs.replace(
+        scenario, isl=group.isl, osl=group.osl, traces=None, shrink_tokens=1, output_tokens=None
+    )
 
 
 _load_scenario = cache(load_scenario)

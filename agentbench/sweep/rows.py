@@ -69,9 +69,12 @@ class ConfigRow:
 
 def read_rows(path: Path) -> list[ConfigRow]:
     file = YamlFile(path)
-    if not isinstance(file.data, dict) or not file.data:
+    names = file.data if isinstance(file.data, dict) else ()
+    # As in Docker Compose, a name that begins with x- only holds anchors.
+    rows = [row for key in names if not str(key).startswith("x-") for row in _entry_rows(file, key)]
+    if not rows:
         raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
-    return [row for key in file.data for row in _entry_rows(file, key)]
+    return rows
 
 
 def _entry_rows(file: YamlFile, key: str) -> Iterator[ConfigRow]:

@@ -1,6 +1,5 @@
 """The `server` and `speculative` blocks: merged from entry to row to variant, and filled in for a point."""
 
-import json
 import re
 import shlex
 from collections.abc import Iterable
@@ -10,25 +9,33 @@ from typing import Any
 
 import msgspec
 
-from agentbench.core.errors import Keys, Refusal, choice
+from agentbench.core.errors import Refusal, choice
 from agentbench.core.point import Server
+from agentbench.sweep.args import as_text, merge
 from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
 from agentbench.sweep.speculation import Drafting
 from agentbench.sweep.templates import fill
 
 _OUR_SPECULATIVE = [field.encode_name for field in msgspec.structs.fields(SpeculativeKeys)]
+_SLIPS = {
+    "draft-model": "model",
+    "spec-method": "method",
+    "sample-method": "draft-sample-method",
+    "tokens": "draft-tokens",
+    "think": "thinking",
+}
 
 
-def merge_servers(levels: Iterable[ServerKeys | None]) -> ServerKeys:
+def merge_servers(levels: Iterable[ServerKeys]) -> ServerKeys:
+    """But for `args`, which can be merged only once their expressions are filled in."""
     merged: dict[str, Any] = {}
-    for level in filter(None, levels):
-        keys = {name: value for name, value in msgspec.structs.asdict(level).items() if value is not None}
-        merged = _merge(merged, keys | {"args": _by_flag(level.args, ("server", "args"))})
+    for level in levels:
+        merged = merge(merged, {k: v for k, v in msgspec.structs.asdict(level).items() if v is not None})
+    merged.pop("args", None)
     return ServerKeys(**merged)
 
 
-def server_for(keys: ServerKeys, variables: dict[str, Any]) -> tuple[Server, tuple[str, ...]]:
-    """With the engine's arguments."""
+def server_for(keys: ServerKeys, variables: dict[str, Any]) -> Server:
     env = fill(keys.env, variables, ("server", "env"))
     for name in env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -47,29 +54,14 @@ def server_for(keys: ServerKeys, variables: dict[str, Any]) -> tuple[Server, tup
         prefix = shlex.split(prefix) if isinstance(prefix, str) else list(map(str, prefix))
     except (ValueError, TypeError) as error:
         raise Refusal(f"command-prefix: {error}. Give a list of words.", "server", "command-prefix") from None
-    server = Server(
-        env={name: _text(value) for name, value in env.items() if value is not None},
+    return Server(
+        env={name: as_text(value) for name, value in env.items() if value is not None},
         kv_block_tokens=keys.kv_block_size,
-        model_path=keys.model_path,
+        model_path=keys.model_path and as_text(fill(keys.model_path, variables, ("server", "model-path"))),
         command_prefix=tuple(prefix),
         ready_timeout_s=keys.ready_timeout or Server().ready_timeout_s,
         expect_log=tuple(patterns),
     )
-    return server, arguments(fill(keys.args, variables, ("server", "args")))
-
-
-def arguments(values: dict[str, Any]) -> tuple[str, ...]:
-    words: list[str] = []
-    for name, value in values.items():
-        flag = name if name.startswith("-") else f"--{name}"
-        if isinstance(value, bool) and "." not in flag:
-            opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
-            words.append(flag if value else opposite)
-        elif isinstance(value, list) and "." not in flag:
-            words += (flag, *map(_text, value))
-        elif value is not None:
-            words += (flag, _text(value))
-    return tuple(words)
 
 
 def drafting_for(
@@ -83,10 +75,12 @@ def drafting_for(
             name = key.replace("_", "-").lower()
             if name in _OUR_SPECULATIVE:
                 ours[name] = value
-            elif "-" in key or get_close_matches(name, _OUR_SPECULATIVE, cutoff=0.9):
+            elif "-" in key or name in _SLIPS or get_close_matches(name, _OUR_SPECULATIVE, cutoff=0.9):
                 # The engine's keys have underscores, and it would refuse a misspelt one only at launch.
                 nearest = get_close_matches(name, _OUR_SPECULATIVE, n=1) or [key.replace("-", "_")]
-                raise Refusal(f"unknown key {key}. Did you mean {nearest[0]}?", "speculative", key)
+                raise Refusal(
+                    f"unknown key {key}. Did you mean {_SLIPS.get(name, nearest[0])}?", "speculative", key
+                )
             else:
                 extras[key] = value
     try:
@@ -115,29 +109,3 @@ def drafting_for(
         thinking=thinks if flags.thinking is None else flags.thinking,
         extras={key: value for key, value in extras.items() if value is not None},
     )
-
-
-def _by_flag(args: dict[str, Any], keys: Keys) -> dict[str, Any]:
-    """One spelling for each, so that a row's overrides the entry's."""
-    found: dict[str, Any] = {}
-    for typed, value in args.items():
-        flag, dot, rest = typed.removeprefix("--").partition(".")
-        name = flag.replace("_", "-") + dot + rest
-        if name in found or not re.fullmatch(r"-?\w[\w.+-]*", name):
-            raise Refusal(
-                f"{typed} is given twice, or is not a flag's name. Write name: value.", *keys, typed
-            )
-        found[name] = value
-    return found
-
-
-def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both else value
-    return merged
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -11,6 +11,7 @@ from agentbench.core.errors import Keys, Refusal
 MAX_EXPRESSION_CHARACTERS, MAX_RANGE = 300, 4096
 
 _EXPRESSION = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+_FOREIGN_TEMPLATES = ("chat-template", "chat_template")  # the engine's own Jinja
 _FILTERS = ("abs", "first", "int", "last", "list", "max", "min")
 
 
@@ -22,8 +23,12 @@ def fill(value: Any, variables: dict[str, Any], keys: Keys) -> Any:
         return [fill(item, variables, keys) for item in value]
     if not isinstance(value, str | int | float | None):
         raise Refusal(f"YAML reads this value as a {type(value).__name__}. Put it in quotes.", *keys)
-    if not isinstance(value, str) or "{{" not in value:
+    if not isinstance(value, str) or keys[-1] in _FOREIGN_TEMPLATES or not re.search(r"\{[{%]", value):
         return value
+    if re.search(r"\{[{%]", _EXPRESSION.sub("", value)):
+        raise Refusal(
+            "Only whole {{ expressions }} are filled in. Close it, or write `A if TEST else B`.", *keys
+        )
     try:
         first = _EXPRESSION.search(value)
         if first and first[0] == value.strip():
@@ -35,7 +40,8 @@ def fill(value: Any, variables: dict[str, Any], keys: Keys) -> Any:
 
 def _evaluate(source: str, variables: dict[str, Any]) -> Any:
     # Through JSON: what is undefined then fails here, and what is left can go into a command.
-    return json.loads(json.dumps(_compile(source)(**variables), default=_undefined, allow_nan=False))
+    value = json.loads(json.dumps(_compile(source)(**variables), default=_undefined, allow_nan=False))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _undefined(value: Any) -> None:
