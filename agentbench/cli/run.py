@@ -160,5 +160,6 @@ def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
         again = f" {left} of {len(names)} points are not done: add --resume --out {job.out} to run them."
         tell(f"\nResults are in {job.out}{'.' + again if left else ''}")
     if outcome.error:
-        raise outcome.error
+        cause = outcome.error.strerror or outcome.error
+        raise OSError(f"The run in {job.out} cannot go on: {cause}. Mend that, then add --resume.")
     raise typer.Exit(130 if outcome.interrupted else 1 if left else 0)
