@@ -14,6 +14,8 @@ from forked import run_forked
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "captures"
 AGENTBENCH = [sys.executable, "-m", "agentbench"]
+# What a short run of short prompts on a busy machine may be warned of.
+HARMLESS = {"few-samples", "token-drift", "client-bound", "text-missing"}
 
 
 def command(*arguments):

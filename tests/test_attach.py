@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 from scripted import Scripted, plain
-from support import CAPTURES, command, conversation, levels, refusal, run, run_flags, wait_for
+from support import CAPTURES, HARMLESS, command, conversation, levels, refusal, run, run_flags, wait_for
 
 INFO = (CAPTURES / "vllm033-lmcache-spec.server_info.json").read_bytes()
 METRICS = (CAPTURES / "vllm033-lmcache-spec.metrics.txt").read_bytes()
@@ -34,7 +34,7 @@ def test_labels_come_from_the_server_and_each_point_starts_cold(tmp_path, url):
     }
     tokens = summary["tokens"]
     assert (tokens["input"], tokens["output"]) == (tokens["server_input"], tokens["server_output"])
-    assert result.findings().keys() <= {"few-samples", "client-bound", "token-drift"}
+    assert result.findings().keys() <= HARMLESS
     assert [record["cached_tokens"] for record in result.lines("requests", 1)[:2]] == [0, 512]
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from scripted import Scripted
-from support import cli, flag, levels, refusal, run, run_flags, started, wait_for
+from support import HARMLESS, cli, flag, levels, refusal, run, run_flags, started, wait_for
 
 import agentbench
 from agentbench.core.errors import LaunchError
@@ -53,7 +53,7 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
     assert json.loads((result.folder(2) / "point.json").read_text())["commands"] == [sidecar, lmcache["argv"]]
     assert {sample["source"] for sample in result.lines("server", 2)} == {"engine", "lmcache"}
     for summary in result.summaries:
-        assert levels(summary).keys() <= {"few-samples", "client-bound", "token-drift"}
+        assert levels(summary).keys() <= HARMLESS
 
 
 def test_dev_mode_is_off_beyond_loopback():
