@@ -15,7 +15,14 @@ ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "captures"
 AGENTBENCH = [sys.executable, "-m", "agentbench"]
 # What a short run of short prompts on a busy machine may be warned of.
-HARMLESS = {"few-samples", "token-drift", "client-bound", "text-missing"}
+HARMLESS = {
+    "few-samples",
+    "token-drift",
+    "client-bound",
+    "text-missing",
+    "short-window",
+    "offload-not-needed",
+}
 
 
 def command(*arguments):

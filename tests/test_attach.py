@@ -22,7 +22,8 @@ def url(simulator):
 
 def test_labels_come_from_the_server_and_each_point_starts_cold(tmp_path, url):
     traces = [conversation("t", 50, out=100)]
-    result = run(tmp_path, "--url", url.removeprefix("http://") + "/v1", "--conc", "4,1", traces=traces)
+    typed = url.removeprefix("http://") + "/v1"
+    result = run(tmp_path, "--url", typed, "--conc", "4,1", "--reset-cache", traces=traces)
     summary = result.summaries[0]
     labels = {"tp": 8, "gpus": 8, "dcp": 2, "offload": "vllm-simple", "dram_gb": 100, "draft_tokens": 3}
     assert summary["simulated"]
@@ -93,7 +94,7 @@ def test_counters_that_begin_again_give_no_figures(tmp_path):
     with Scripted(pages={"/metrics": lambda: counters(prompt_tokens=5 if server.chats else 900)}) as server:
         result = run(tmp_path, "--url", server.url)
     assert result.summary["tokens"]["server_input"] is None
-    assert "began again" in result.message("counters-differ")
+    assert "began again" in result.message("process-died")
 
 
 def test_other_traffic_leaves_the_cache_shares_unknown(tmp_path):
@@ -107,7 +108,7 @@ def test_other_traffic_leaves_the_cache_shares_unknown(tmp_path):
     with Scripted(pages={"/metrics": metrics}) as server:
         result = run(tmp_path, "--url", server.url)
     assert result.summary["cache"]["gpu_share"] is None
-    assert result.findings()["counters-differ"] == "warning"
+    assert result.findings()["other-traffic"] == "warning"
 
 
 def test_a_server_that_goes_away_makes_the_point_invalid(tmp_path):

@@ -1,15 +1,18 @@
 """Rules for whether the point, and its server, lasted to the end."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from agentbench.core.findings import Finding, finding
-from agentbench.core.records import ENGINE, REFUSED, AbortEvent, EndEvent, ExitEvent, WindowEvent
-from agentbench.results.counters import restarted
+from agentbench.core.records import REFUSED, AbortEvent, EndEvent, ExitEvent, WindowEvent
+from agentbench.results.counters import Growth, setbacks, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
 
 # A silence is a stall if it is above all three: a floor, a share of the window, and the slowest prefills.
 _STALL_FLOOR_S, _STALL_SHARE, _STALL_TTFTS = 1.0, 0.05, 2
+# Counters are read each second, and one step of a long prefill can outlast several readings.
+_STANDSTILL_FLOOR_S = 10.0
 
 
 def check_course(run: Run, _: Figures) -> Iterator[Finding]:
@@ -22,7 +25,7 @@ def check_course(run: Run, _: Figures) -> Iterator[Finding]:
             yield finding("process-died", "error", f"The {event.process} process exited with {event.status}.")
     if abort and abort.reason == "warmup":
         yield finding("warmup-failed", "error", abort.message)
-    elif abort and abort.reason == "label":
+    elif abort and abort.reason in ("label", "proof"):
         yield finding("stopped-early", "error", abort.message)
     elif abort or not run.events_of(EndEvent):
         why = abort.message if abort else "Its records have no end marker."
@@ -31,18 +34,46 @@ def check_course(run: Run, _: Figures) -> Iterator[Finding]:
 
 def check_survival(run: Run, _: Figures) -> Iterator[Finding]:
     """Of a server whose process we cannot see."""
-    errors = [sample.error for sample in run.samples if sample.source == ENGINE]
     failures = any(request.status == "failed" for request in run.measured)
-    # With no failure, counters that go back are more likely those of replicas behind one address.
-    if restarted(run.samples) and failures:
-        yield finding("process-died", "error", "The server's counters began again, and requests failed.")
-    elif restarted(run.samples):
-        yield finding("counters-differ", "warning", "The server's counters began again within the window.")
-    elif None in errors and errors[-1] == REFUSED and not run.events_of(ExitEvent):
-        yield finding("process-died", "error", "By the end, the server refused connections.")
+    times = setbacks(run.samples)
+    # Counters that go back again and again, with no failure, are those of replicas behind one address.
+    if times == 1 or (times and failures):
+        yield finding("process-died", "error", "The server's counters began again: it was restarted.")
+    elif times:
+        yield finding("counters-differ", "warning", f"The server's counters went back {times} times.")
+    if any(not event.expected for event in run.events_of(ExitEvent)):
+        return
+    for source in dict.fromkeys(sample.source for sample in run.samples):
+        errors = [sample.error for sample in run.samples if sample.source == source]
+        if None in errors and errors[-1] == REFUSED:
+            yield finding("process-died", "error", f"By the end, the {source} process refused connections.")
 
 
 def check_progress(run: Run, _: Figures) -> Iterator[Finding]:
+    yield from list(_hung(run)) or _stood_still(run)
+
+
+def _stood_still(run: Run) -> Iterator[Finding]:
+    """Work moves a counter or the KV use, even in the middle of one long prompt."""
+
+    def work(values: dict[str, float]) -> list[float]:
+        return [n for key, n in values.items() if "_tokens_total" in key or "kv_cache_usage" in key]
+
+    def busy(values: dict[str, float]) -> bool:
+        return any(Growth({}, values).of(f"vllm:num_requests_{state}") for state in ("running", "waiting"))
+
+    longest_s = 0.0
+    for (counts, is_busy), same in groupby(
+        window_samples(run.samples), lambda s: (work(s.values), busy(s.values))
+    ):
+        times_s = [sample.t_s for sample in same]
+        longest_s = max(longest_s, times_s[-1] - times_s[0] if counts and is_busy else 0.0)
+    if longest_s > _STANDSTILL_FLOOR_S:
+        seen = f"The server's counters stood still for {longest_s:.0f} s while it held requests."
+        yield finding("server-stalled", "warning", seen)
+
+
+def _hung(run: Run) -> Iterator[Finding]:
     """A hung engine cuts only a request for each lane, and leaves every latency looking normal."""
     cut = [request for request in run.measured if request.status == "cut"]
     finished = bool(run.events_of(EndEvent))
@@ -56,4 +87,5 @@ def check_progress(run: Run, _: Figures) -> Iterator[Finding]:
         seen = (
             f"{len(cut)} requests waited, and no token came, from {silent_s:.0f} s before the window's end."
         )
-        yield finding("server-stalled", "error", seen)
+        # A server that answers nobody ever again is dead. One lost stream does not show that.
+        yield finding("server-stalled", "error" if len(cut) > 1 else "warning", seen)

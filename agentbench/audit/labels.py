@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentbench.core.findings import Finding, finding
-from agentbench.core.point import LENGTH_TOLERANCE, Point
+from agentbench.core.point import Point, same_length
 from agentbench.core.records import Account
 
 # Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
@@ -24,7 +24,9 @@ def check_labels(point: Point, account: Account) -> Iterator[Finding]:
     if account.prefix_caching is False and point.offload in (None, "none"):
         yield finding("prefix-caching-off", "warning", "The server runs without prefix caching.")
     if unconfirmed:
-        yield finding("label-unconfirmed", "unknown", f"The server does not tell: {', '.join(unconfirmed)}.")
+        remedy = "Only its sidecar or store knows that." if unconfirmed == ["host GB"] else None
+        seen = f"The server does not tell: {', '.join(unconfirmed)}."
+        yield finding("label-unconfirmed", "unknown", seen, remedy)
 
 
 def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
@@ -63,7 +65,7 @@ def _agree(name: str, label: Any, said: Any) -> bool:
     if name == "host GB":
         return math.isclose(label, said, rel_tol=_DRAM_TOLERANCE)
     if name == "acceptance length":
-        return not isinstance(said, str) and abs(label - said) <= LENGTH_TOLERANCE
+        return not isinstance(said, str) and same_length(label, said)
     if name == "draft model":  # either may be the other's folder, or its place in the Hub's cache
         return any(_last_name(a) in re.split("/|--", b.lower()) for a, b in ((label, said), (said, label)))
     if name == "method":  # vLLM renames every model's own MTP method, such as deepseek_mtp

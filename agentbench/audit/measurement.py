@@ -8,7 +8,8 @@ from agentbench.core.records import ClientEvent, Request, WindowEvent
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures, has_usage, token_bounds
 
-_FEWEST_FOR_P99 = 100
+_FEWEST_REQUESTS = {"p75": 4, "p90": 10, "p95": 20, "p99": 100}
+_SHORTEST_AGENTIC_S = 900  # InferenceX's rule
 _DRIFT_SHARE = 0.02
 _STALL_S = 0.1
 # Lag is material when it is above both: the scenario's limit, and this share of the latency.
@@ -51,8 +52,16 @@ def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
         yield finding("usage-missing", "unknown", seen)
     if opened and not run.completed:
         yield finding("no-requests", "error", "No measured request was completed.")
-    elif 0 < len(run.completed) < _FEWEST_FOR_P99:
-        yield finding("few-samples", "warning", f"{len(run.completed)} requests are too few for a p99.")
+    elif run.completed and (thin := [p for p, n in _FEWEST_REQUESTS.items() if len(run.completed) < n]):
+        yield finding("few-samples", "warning", f"{len(run.completed)} requests are too few for a {thin[0]}.")
+    # A scenario that shrinks its pauses goes through its conversations that much sooner.
+    if (
+        run.completed
+        and not scenario.isl
+        and scenario.duration_s * scenario.shrink_pauses < _SHORTEST_AGENTIC_S
+    ):
+        seen = f"A window of {scenario.duration_s:g} s is too short for the caches to settle."
+        yield finding("short-window", "warning", seen)
 
 
 def _commonest_error(requests: list[Request]) -> str:
@@ -120,4 +129,4 @@ def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
         theirs = figures["tokens"][f"server_{kind}"]
         if theirs is not None and not low <= theirs <= high:
             seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
-            yield finding("counters-differ", "warning", seen)
+            yield finding("other-traffic" if theirs > high else "counters-differ", "warning", seen)

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from agentbench.audit.acceptance import check_acceptance
+from agentbench.audit.acceptance import check_acceptance, witnessed
 from agentbench.audit.course import check_course, check_progress, check_survival
 from agentbench.audit.labels import check_labels
 from agentbench.audit.measurement import (
@@ -14,6 +14,7 @@ from agentbench.audit.measurement import (
     check_text,
     check_workload,
 )
+from agentbench.audit.offload import check_offload, host_proven
 from agentbench.core.records import FORMAT
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
@@ -23,6 +24,7 @@ _RULES = (
     check_survival,
     check_progress,
     check_acceptance,
+    check_offload,
     check_requests,
     check_text,
     check_workload,
@@ -34,7 +36,7 @@ _LEVELS = ("error", "warning", "unknown")
 
 def summarize(run: Run) -> dict[str, Any]:
     measured, point = figures(run), run.manifest.point
-    findings = list(check_labels(point, run.account)) if run.account else []
+    findings = list(check_labels(point, account)) if (account := witnessed(run)) else []
     findings += (found for rule in _RULES for found in rule(run, measured))
     findings.sort(key=lambda found: _LEVELS.index(found.level))
     return {
@@ -44,5 +46,6 @@ def summarize(run: Run) -> dict[str, Any]:
         "point": point.labels(),
         "findings": msgspec.to_builtins(findings),
         **measured,
+        "host_tier_proven": host_proven(run, measured),
         "traces": msgspec.to_builtins(run.manifest.traces),
     }

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import Outcome
 
+_MAX_PROOF_S = 86_400
 # Flags that would do nothing in the other ways of getting a server.
 _ONLY_WITH = {
     "key": ("CONFIG",),
     "runners": ("CONFIG",),
     "url": ("--url",),
+    "reset_cache": ("--url",),
     "model": ("--url", "--model"),
     "chunk_size": ("--model",),
     "kv_block_size": ("--model",),
@@ -73,6 +75,14 @@ def run(
     resume: Annotated[
         bool, Option("--resume", help="Run only what is missing, invalid or changed in --out.")
     ] = False,
+    proof_budget: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Time for proving the host tier. 0 turns that off. Default: 300."),
+    ] = None,
+    reset_cache: Annotated[
+        bool,
+        Option("--reset-cache", help="Let the proof empty an attached server's GPU cache: much quicker."),
+    ] = False,
     profile: options.Profile = None,
     host: options.Host = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")] = None,
@@ -88,14 +98,17 @@ def run(
 
     from agentbench.core.files import user_path
     from agentbench.runner import resume as folders
-    from agentbench.runner.prepare import prepare
+    from agentbench.runner.prepare import Proving, prepare
     from agentbench.runner.sweep import run_points
 
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
+    if proof_budget is not None and not 0 <= proof_budget <= _MAX_PROOF_S:
+        raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
     sweep = _sweep(context.params, context.obj)
     tell(*sweep.notes)
-    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder())
+    proving = Proving(budget_s=proof_budget, reset_attached=reset_cache)
+    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder(), proving)
     with folders.claim(job.out):
         done, notes = folders.resume(job) if resume else ({}, [])
         if not resume:

@@ -22,13 +22,21 @@ REMEDIES = {
     "requests-short": "Check that the server honours ignore_eos and has room for the output.",
     "usage-missing": "Use a server that honours stream_options.include_usage.",
     "few-samples": "Raise --duration.",
+    "short-window": "InferenceX accepts no run under 900 s. Raise --duration.",
+    "other-traffic": "Its load is inside the latencies. Use the server alone.",
+    "offload-broken": "Read the engine's and the sidecar's logs, and try the backend at DCP 1.",
+    "offload-lost": "Read the sidecar's log, then run the point again.",
+    "offload-unproven": "Raise --proof-budget or, with --url, allow --reset-cache.",
+    "offload-not-needed": "This point says nothing of the backend's hits. Raise --conc.",
+    "offload-too-small": "Raise the DRAM budget or DCP, or lower --conc.",
+    "acceptance-not-real": "Accuracy and fixed-length runs verify their drafts: remove the setting.",
     "token-drift": "The chat template adds tokens to each message, which shows most in short prompts.",
     "text-unmeasured": "Let /tokenize through to the server for exact prompt sizes.",
     "traces-left-out": "Compare only with runs at the same limit, or raise the server's.",
     "client-bound": "Give agentbench an idle core of its own.",
     "scrapes-missed": "The timeline in server.jsonl has gaps.",
     "cache-unknown": "Shares need vllm:prompt_tokens_by_source at both window edges, and no other traffic.",
-    "counters-differ": "Other traffic, or a restart, would distort the figures. Use the server alone.",
+    "counters-differ": "They are not those of the one server that answered. Attach to it directly.",
     "label-contradicted": "Correct the flag, or the server.",
     "label-unconfirmed": "A server confirms its settings when started with VLLM_SERVER_DEV_MODE=1.",
     "acceptance-not-golden": "Use the golden length, check --thinking, or give your curves with --golden.",
@@ -44,5 +52,7 @@ class Finding(msgspec.Struct, frozen=True):
     message: str
 
 
-def finding(code: str, level: Level, seen: str) -> Finding:
-    return Finding(code, level, f"{seen} {REMEDIES[code]}")
+def finding(code: str, level: Level, seen: str, remedy: str | None = None) -> Finding:
+    """`remedy` replaces the usual one, where the case allows a more exact one."""
+    usual = REMEDIES[code]
+    return Finding(code, level, f"{seen} {usual if remedy is None else remedy}".strip())

@@ -8,9 +8,6 @@ import msgspec
 BYTES_PER_GB = 10**9
 BYTES_PER_GIB = 2**30
 
-# Golden lengths have two decimals.
-LENGTH_TOLERANCE = 0.005
-
 # How the simulator signs its entry in /v1/models, so that a run attached to it is marked too.
 SIMULATOR_OWNER = "agentbench-simulator"
 
@@ -23,6 +20,7 @@ CONNECTORS = {
     "lmcache": "LMCacheMPConnector",
     "mooncake": "MooncakeStoreConnector",
 }
+BACKENDS = {connector: name for name, connector in CONNECTORS.items()}
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
@@ -156,6 +154,17 @@ def layout(tp: int, ep: int | None, dp_attn: bool | None, pp: int | None, pcp: i
     name = f"{'D' if dp_attn else 'T'}{'EP' if ep == tp > 1 else 'P'}{tp}"
     sizes = {"EP": ep if ep != tp else 1, "PP": pp, "PCP": pcp}
     return "-".join((name, *(f"{kind}{size}" for kind, size in sizes.items() if (size or 1) > 1)))
+
+
+def same_length(a: float, b: float) -> bool:
+    """Golden acceptance lengths have two decimals."""
+    return abs(a - b) <= 0.005
+
+
+def model_name(path: str) -> str:
+    """Without its owner or its folders, also where it is a snapshot in the Hub's cache."""
+    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/", path)
+    return cached[1] if cached else path.rstrip("/").rpartition("/")[2]
 
 
 def _length(tokens: int) -> str:

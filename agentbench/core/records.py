@@ -4,6 +4,7 @@ Stored folders must open in every later release: add a field only with a default
 remove or redefine one. Times are seconds since the point began.
 """
 
+import math
 from typing import Literal
 
 import msgspec
@@ -18,11 +19,16 @@ FORMAT = 1
 ENGINE, LMCACHE, MOONCAKE = "engine", "lmcache", "mooncake"
 # A sample's error when nothing listens.
 REFUSED = "connection refused"
+# Not prefix_cache_hits over queries: a request that waits is counted there each time it is looked at.
+BY_SOURCE = "vllm:prompt_tokens_by_source_total"
+SOURCES = GPU_HIT, HOST_HIT, COMPUTED = tuple(
+    f'source="{name}"' for name in ("local_cache_hit", "external_kv_transfer", "local_compute")
+)
 
 Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
 Mark = Literal["open", "drained"]
-AbortReason = Literal["launch", "label", "warmup", "failures", "interrupted", "error"]
+AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "interrupted", "error"]
 
 
 class TraceSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -120,11 +126,40 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     draft_tokens: int | None = None  # 0 without speculation
     synthetic: bool | None = None
     acceptance_length: float | None = None
+    acceptance_rates: list[float] | None = None
+    weights_name: str | None = None  # which may differ from the name that it serves them under
+    chunk_tokens: int | None = None  # the connector's, or a block's span over all DCP ranks
+    host_kv_tokens: int | None = None  # for each engine, like gpu_kv_tokens
 
     @property
     def tp_label(self) -> int | None:
         """InferenceX's `tp`, which counts the data-parallel engines too."""
         return self.tp and self.tp * (self.dp or 1)
+
+
+def hit_unit_tokens(point: Point, account: Account) -> int:
+    """A host hit is a whole number of these, as far as either tells."""
+    block = max(account.block_tokens or 1, point.server.kv_block_tokens or 1)
+    span = block * (account.dcp or point.dcp or 1)
+    return max(16, math.lcm(span, account.chunk_tokens or point.chunk_tokens or 1))
+
+
+class Probe(msgspec.Struct, frozen=True):
+    """Where the tokens came from when a stored prompt was sent again."""
+
+    after: str  # reset or pressure
+    prompt_tokens: int
+    gpu_tokens: int
+    host_tokens: int
+    computed_tokens: int
+
+
+class Proof(msgspec.Struct, frozen=True, kw_only=True):
+    served: bool | None  # None: undecided
+    detail: str
+    unit_tokens: int
+    took_s: float
+    probes: list[Probe]
 
 
 class _Event(msgspec.Struct, frozen=True, tag_field="event"):
@@ -133,6 +168,19 @@ class _Event(msgspec.Struct, frozen=True, tag_field="event"):
 
 class ServerEvent(_Event, frozen=True, tag="server"):
     account: Account
+
+
+class ProofEvent(_Event, frozen=True, tag="proof"):
+    """Of the host tier. Every point of a launch holds the one proof that opened it."""
+
+    proof: Proof
+    closing: bool = False
+
+
+class DegradedEvent(_Event, frozen=True, tag="degraded"):
+    """The engine logged, at some time in this point, that it had lost its sidecar."""
+
+    recovered: bool
 
 
 class WindowEvent(_Event, frozen=True, tag="window"):
@@ -165,4 +213,6 @@ class EndEvent(_Event, frozen=True, tag="end"):
     """Without this marker the point is unfinished."""
 
 
-Event = ServerEvent | WindowEvent | ClientEvent | ExitEvent | AbortEvent | EndEvent
+Event = (
+    ServerEvent | ProofEvent | DegradedEvent | WindowEvent | ClientEvent | ExitEvent | AbortEvent | EndEvent
+)

@@ -8,7 +8,7 @@ import numpy as np
 
 from agentbench.core.point import Point
 from agentbench.core.records import Account, ClientEvent, Request, Status, WindowEvent
-from agentbench.results.counters import GENERATED_TOKENS, PROMPT_TOKENS, UNKNOWN, window_growth
+from agentbench.results.counters import GENERATED_TOKENS, PROMPT_TOKENS, UNKNOWN, Growth, window_growth
 from agentbench.results.folder import Run
 
 Figures = dict[str, Any]
@@ -29,11 +29,7 @@ def figures(run: Run) -> Figures:
         "server_output": _total([growth.of(GENERATED_TOKENS)]),
         "input_drift": _drift(completed),
     }
-    bounds = token_bounds(run)
-    if any(
-        (tokens[f"server_{kind}"] or 0) > (1 + _FOREIGN_SHARE) * high for kind, (_, high) in bounds.items()
-    ):
-        growth = UNKNOWN  # the counters describe other people's requests too
+    growth = own_growth(run)
     statuses = Counter(request.status for request in run.measured)
     planned_tokens = sum(request.planned_input_tokens for request in completed)
     ideal_share = sum(request.ideal_tokens for request in completed) / planned_tokens if completed else None
@@ -55,6 +51,16 @@ def figures(run: Run) -> Figures:
         "window_s": round(window[1] - window[0], 6) if window else None,
         "tokens": tokens,
     }
+
+
+def own_growth(run: Run) -> Growth:
+    """The window's counters, unless they describe other people's requests too."""
+    growth, names = window_growth(run.samples), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
+    shared = any(
+        (growth.of(names[kind]) or 0) > (1 + _FOREIGN_SHARE) * high
+        for kind, (_, high) in token_bounds(run).items()
+    )
+    return UNKNOWN if shared else growth
 
 
 def configured_length(point: Point, account: Account | None) -> float | None:

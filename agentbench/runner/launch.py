@@ -15,7 +15,7 @@ import aiohttp
 from agentbench.core.addresses import local_url
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
-from agentbench.core.records import ENGINE
+from agentbench.core.records import ENGINE, Proof
 from agentbench.replay.client import open_session
 from agentbench.results.counters import Growth
 from agentbench.runner.job import Target
@@ -37,6 +37,8 @@ class Launch:
             self.services = target.services(point, replace(free_site(target.host), folder=folder.absolute()))
         self.urls = {s.name: local_url(s.host, s.port) for s in self.services} or {ENGINE: target.url}
         self.started = False
+        self.proof: Proof | None = None
+        self.log = folder / f"{ENGINE}.log" if self.services else None
         self._target, self._point, self._folder = target, point, folder
         self._processes: list[Process] = []
 

@@ -6,13 +6,14 @@ import gc
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from agentbench.core.records import ENGINE, Request, Sample, WindowEvent
+from agentbench.core.records import BY_SOURCE, ENGINE, HOST_HIT, Request, Sample, WindowEvent
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import Client, open_session
 from agentbench.replay.driver import Driver
 from agentbench.replay.lag import watch_lag
 from agentbench.replay.scheduler import Scheduler
 from agentbench.report.live import Progress
+from agentbench.results.counters import Growth
 from agentbench.results.folder import Recorder
 from agentbench.runner.sampler import Sampler
 from agentbench.serving.endpoint import Endpoint
@@ -34,12 +35,19 @@ async def measure(
     seed: int,
     nonce: str,
     secrets: tuple[str, ...],
-) -> None:
+) -> float | None:
+    """Returns how long before the window's end the host tier last served, if it ever did."""
     clock = progress.clock
+    host_tokens: dict[float, float] = {}  # each count of them, and when it was first seen
 
     def record(entry: Request | Sample) -> None:
         recorder.add(entry)
         progress.see(entry)
+        if (
+            isinstance(entry, Sample)
+            and (count := Growth({}, entry.values).of(BY_SOURCE, HOST_HIT)) is not None
+        ):
+            host_tokens.setdefault(count, entry.t_s)
 
     def phase() -> str:
         if scheduler.window_end_s is None:
@@ -77,6 +85,7 @@ async def measure(
                 scheduler.open(open_s)
                 await driver.measure(progress.window_s[1])
         await sampler.mark("drained")
+    return progress.window_s[1] - max(host_tokens.values()) if len(host_tokens) > 1 else None
 
 
 @contextlib.asynccontextmanager

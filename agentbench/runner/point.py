@@ -14,8 +14,12 @@ from agentbench.core.records import (
     LMCACHE,
     AbortEvent,
     AbortReason,
+    Account,
+    DegradedEvent,
     EndEvent,
     ExitEvent,
+    Proof,
+    ProofEvent,
     ServerEvent,
 )
 from agentbench.core.secrets import mask
@@ -27,12 +31,18 @@ from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.account import read_account
+from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.log import lost_sidecar
+from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, Prover
 from agentbench.serving.tokens import measure_pieces
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 from agentbench.workload.text import TextPool, pieces, rough_count
 
 _WATCH_S = 0.2
+_IN_PROCESS = ("vllm-simple", "vllm-native")
+# A host hit in this last share of the window shows that a sidecar lived to the end.
+_LATE_SHARE = 0.02
 
 
 class PointRun:
@@ -44,6 +54,7 @@ class PointRun:
             job, planned, launch.services, launch.urls[ENGINE], reused=launch.started
         )
         self._recorder = Recorder(job.out / planned.point.name, self._manifest)
+        self._log_bytes = launch.log.stat().st_size if launch.log and launch.started else 0
 
     async def run(self, interrupted: asyncio.Event, *, keep_server: bool) -> str | None:
         """Returns why there was no usable server, if so. Raises OSError if a record was not written."""
@@ -57,7 +68,7 @@ class PointRun:
                 await work
             except Abort as abort:
                 self._abort(abort.reason, str(abort))
-                keep_server &= abort.reason == "label"
+                keep_server &= abort.reason in ("label", "proof")
             except (LaunchError, InputError) as error:
                 failure = self._abort("launch", str(error))
             finally:
@@ -92,7 +103,7 @@ class PointRun:
             endpoints = launch.endpoints(session)
             # A server that we start may have another name for its model (--served-model-name).
             wanted = None if launch.services else point.model
-            account = await read_account(endpoints[ENGINE], wanted, endpoints.get(LMCACHE))
+            account = await read_account(endpoints[ENGINE], wanted, endpoints.get(LMCACHE), launch.log)
             self._recorder.add(ServerEvent(self._now_s(), account))
             known = (*check_labels(point, account), *check_golden(point, account))
             if any(found.level == "error" for found in known):
@@ -107,23 +118,54 @@ class PointRun:
                 self._manifest, traces=selection, text_measured=bool(counts), versions=versions
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
-            await measure(
+            pool = TextPool(counts or {piece: rough_count(piece) for piece in pieces()})
+            launch.proof = launch.proof or await self._prove(endpoints[ENGINE], account, pool, "opening")
+            if launch.proof:
+                self._recorder.add(ProofEvent(self._now_s(), launch.proof))
+                if launch.proof.served is False:
+                    raise Abort(
+                        "proof", "Its host tier failed the proof, so it was stopped before its window."
+                    )
+            host_idle_s = await measure(
                 endpoints,
                 self._recorder,
                 self._progress,
                 model=account.model,
                 engines=point.engines if launch.services else account.engines or 1,
                 traces=traces,
-                pool=TextPool(counts or {piece: rough_count(piece) for piece in pieces()}),
+                pool=pool,
                 scenario=self._scenario,
                 conc=point.conc,
                 seed=job.seed,
                 nonce=manifest.nonce,
                 secrets=job.secrets,
             )
+            # vLLM serves on without a dead sidecar, and that of an attached server is out of our sight.
+            unseen = not (launch.services or account.simulated or point.offload in _IN_PROCESS)
+            served_late = host_idle_s is not None and host_idle_s < _LATE_SHARE * self._scenario.duration_s
+            if unseen and not served_late and launch.proof and launch.proof.served:
+                closing = await self._prove(endpoints[ENGINE], account, pool, "closing")
+                assert closing
+                self._recorder.add(ProofEvent(self._now_s(), closing, closing=True))
+                launch.proof = closing if closing.served else None
+
+    async def _prove(self, engine: Endpoint, account: Account, pool: TextPool, name: str) -> Proof | None:
+        proving = self._job.proving
+        if self._point.offload in (None, "none") or proving.budget_s == 0:
+            return None
+        self._say("proving the host tier")
+        return await Prover(engine, self._point, account, pool, f"{self._manifest.nonce}-{name}").prove(
+            proving.budget_s or (SIMULATED_BUDGET_S if account.simulated else BUDGET_S),
+            may_reset=bool(self._launch.services) or proving.reset_attached,
+            secrets=self._job.secrets,
+        )
 
     async def _end(self, *, stop: bool) -> None:
         self._say("stopping")
+        if self._launch.log and self._launch.started and self._point.offload == "lmcache":
+            times, still = lost_sidecar(self._launch.log, self._log_bytes)
+            if times:
+                self._recorder.add(DegradedEvent(self._now_s(), recovered=not still))
         statuses = await self._launch.stop() if stop or self._launch.deaths() else {}
         deaths = self._launch.deaths()
         for name, status in (statuses | deaths).items():

@@ -31,16 +31,23 @@ _DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Proving:
+    budget_s: float | None = None  # None: the default. 0: no proof
+    reset_attached: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     planned: list[Planned]  # in the order in which they run
     target: Target
     traces: dict[Scenario, list[Trace]]
     seed: int
     out: Path
+    proving: Proving
     secrets: tuple[str, ...] = field(repr=False)
 
 
-def prepare(sweep: Sweep, repeats: int, seed: int, out: Path) -> Job:
+def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving) -> Job:
     _allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}
     fitted = set()
@@ -61,6 +68,7 @@ def prepare(sweep: Sweep, repeats: int, seed: int, out: Path) -> Job:
         traces=traces,
         seed=seed,
         out=out,
+        proving=proving,
         secrets=point_secrets(one.point for one in sweep.planned),
     )
 

@@ -1,21 +1,23 @@
 """Asks a live server what it is. Only named fields are kept, since its config can hold secrets."""
 
+import math
 import re
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from agentbench.core.errors import InputError, choices_hint
-from agentbench.core.point import BYTES_PER_GB, CONNECTORS, SIMULATOR_OWNER
+from agentbench.core.point import BACKENDS, BYTES_PER_GB, SIMULATOR_OWNER, model_name
 from agentbench.core.records import Account
 from agentbench.serving.endpoint import Endpoint, Unreachable
+from agentbench.serving.log import read_start
 from agentbench.serving.scrape import read_labels, read_values
 
 _MODELS_TIMEOUT_S = 15.0
 # vLLM lists the machine's packages and devices for this route, which takes a while the first time.
 _INFO_TIMEOUT_S = 120.0
-_BACKENDS = {connector: name for name, connector in CONNECTORS.items()}
 
 
 class _Meta(msgspec.Struct):
@@ -51,6 +53,8 @@ class _Extra(msgspec.Struct):
     cpu_bytes_to_use: float | str | None = None
     cpu_bytes_to_use_per_rank: float | str | None = None
     lazy_offload: Any = False
+    lmcache_lazy: Any = msgspec.field(default=False, name="lmcache.mp.lazy_offload")
+    block_size: Any = None  # OffloadingConnector's chunk
 
 
 class _Transfer(msgspec.Struct):
@@ -90,25 +94,43 @@ class _Storage(msgspec.Struct):
 
 class _SidecarStatus(msgspec.Struct):
     storage_manager: _Storage
+    chunk_size: int | None = None
 
 
-async def read_account(engine: Endpoint, model: str | None, sidecar: Endpoint | None = None) -> Account:
+async def read_account(
+    engine: Endpoint, model: str | None, sidecar: Endpoint | None = None, log: Path | None = None
+) -> Account:
+    """The log fills in what the routes do not tell, as beyond loopback, where dev mode is off."""
     served = await _find_model(engine, model)
     simulated = served.owned_by == SIMULATOR_OWNER
     version = await engine.ask("/version", _Version)
-    facts = await _from_metrics(engine)
+    facts = (read_start(log) if log else {}) | _told(await _from_metrics(engine))
     if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):
-        config = info.vllm_config
-        facts |= _geometry(config.parallel_config) | _offload(config, simulated) | _speculation(config)
+        facts |= _from_config(info.vllm_config, simulated)
     if sidecar and (status := await sidecar.ask("/status", _SidecarStatus)):
         facts["dram_gb"] = status.storage_manager.l1_manager.memory_configured_bytes / BYTES_PER_GB
+        facts |= _told({"chunk_tokens": status.chunk_size})
     return Account(
         model=served.id,
+        weights_name=served.root and model_name(served.root),
         simulated=simulated,
         version=version.version if version else None,
         max_model_len=served.max_model_len or (served.meta.n_ctx if served.meta else None),
         **facts,
     )
+
+
+def read_config(sections: dict[str, Any]) -> dict[str, Any]:
+    """Fields of an Account, from settings in the shape of vLLM's config. Raises msgspec.ValidationError."""
+    return _from_config(msgspec.convert(sections, _Config, strict=False), False)
+
+
+def _from_config(config: _Config, simulated: bool) -> dict[str, Any]:
+    return _told(_geometry(config.parallel_config) | _offload(config, simulated)) | _speculation(config)
+
+
+def _told(facts: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 async def _find_model(engine: Endpoint, wanted: str | None) -> _Model:
@@ -142,9 +164,15 @@ async def _from_metrics(engine: Endpoint) -> dict[str, Any]:
     except Unreachable:
         return {}
     cache, series = read_labels(body, "vllm:cache_config_info"), " ".join(read_values(body))
+    cache |= read_labels(body, "vllm:simple_kv_offload_info")
 
     def count(label: str) -> int | None:
-        return int(cache[label]) if re.fullmatch(r"[0-9]{1,18}", cache.get(label, "")) else None
+        return int(cache[label]) if re.fullmatch(r"[1-9][0-9]{0,17}", cache.get(label, "")) else None
+
+    spans = list(filter(None, map(count, ("effective_attention_block_size", "cache_hit_alignment_tokens"))))
+    gpu_tokens, gpu_blocks, host_blocks = map(
+        count, ("kv_cache_size_tokens", "num_gpu_blocks", "capacity_blocks")
+    )
 
     # There is a counter for each draft position, and none without speculation.
     positions = len(set(re.findall(r'position="(\d+)"', series)))
@@ -155,7 +183,15 @@ async def _from_metrics(engine: Endpoint) -> dict[str, Any]:
         # Behind an outside balancer the numbers do not start at 0, and the others are not ours to name.
         "engines": len(engines) if engines and engines == set(map(str, range(len(engines)))) else None,
         "block_tokens": count("block_size"),
-        "gpu_kv_tokens": count("kv_cache_size_tokens"),
+        "chunk_tokens": math.lcm(*spans) if spans else None,
+        "gpu_kv_tokens": gpu_tokens,
+        # Never blocks times their size, which is wrong for hybrids. Only gpu_blocks is summed over engines.
+        "host_kv_tokens": gpu_tokens
+        and gpu_blocks
+        and host_blocks
+        and gpu_tokens * host_blocks * max(1, len(engines)) // gpu_blocks,
+        "offload": "vllm-simple" if host_blocks else None,
+        "lazy_offload": {"true": True, "false": False}.get(cache.get("lazy_offload", "")),
         "draft_tokens": positions or (0 if no_drafts else None),
     }
 
@@ -177,9 +213,13 @@ def _offload(config: _Config, simulated: bool) -> dict[str, Any]:
         return {}
     if transfer is None or transfer.kv_connector is None:
         return {"offload": "none", "dram_gb": 0.0}
-    facts: dict[str, Any] = {"offload": _BACKENDS.get(transfer.kv_connector, transfer.kv_connector)}
+    facts: dict[str, Any] = {"offload": BACKENDS.get(transfer.kv_connector, transfer.kv_connector)}
+    extra = transfer.kv_connector_extra_config
+    if extra.lmcache_lazy and facts["offload"] == "lmcache":
+        facts["lazy_offload"] = True
+    if facts["offload"] == "vllm-native" and isinstance(extra.block_size, int) and extra.block_size > 0:
+        facts["chunk_tokens"] = extra.block_size
     if facts["offload"] in ("vllm-simple", "vllm-native") or simulated:
-        extra = transfer.kv_connector_extra_config
         facts["lazy_offload"] = bool(extra.lazy_offload)  # as vLLM reads it: the string "false" is true
         ranks = (parallel.tensor_parallel_size or 0) * (parallel.pipeline_parallel_size or 1)
         ranks *= parallel.prefill_context_parallel_size or 1
@@ -211,4 +251,5 @@ def _speculation(config: _Config) -> dict[str, Any]:
         "draft_sample_method": speculative.draft_sample_method,
         "synthetic": None if sampling is None else sampling == "synthetic",
         "acceptance_length": length if sampling == "synthetic" else None,
+        "acceptance_rates": rates,
     }

@@ -15,9 +15,9 @@ def acceptance_rates(setup: Setup) -> list[float]:
 
 
 class EngineCollector(Collector):
-    def __init__(self, engine: Engine, model: str) -> None:
-        self._engine = engine
-        self._labels = {"engine": "0", "model_name": model}
+    def __init__(self, engine: Engine, point: Point) -> None:
+        self._engine, self._offload = engine, point.offload
+        self._labels = {"engine": "0", "model_name": point.model}
 
     def collect(self) -> Iterator[Metric]:
         engine, setup, totals = self._engine, self._engine.setup, self._engine.counters()
@@ -61,6 +61,12 @@ class EngineCollector(Collector):
             yield _family(GaugeMetricFamily, name, [(self._labels, value)])
         settings = {key: str(value) for key, value in _cache_config(setup).items()}
         yield _family(GaugeMetricFamily, "cache_config_info", [({"engine": "0", **settings}, 1)])
+        if self._offload == "vllm-simple":
+            pool = {
+                "capacity_blocks": str(engine.cache.host_blocks),
+                "lazy_offload": str(setup.lazy_offload).lower(),
+            }
+            yield _family(GaugeMetricFamily, "simple_kv_offload_info", [(self._labels | pool, 1)])
 
     def _split(self, name: str, label: str, counts: dict[str, int]) -> Metric:
         return _family(

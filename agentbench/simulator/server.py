@@ -94,7 +94,7 @@ class _Front:
         self._setup = setup
         self._live = LiveEngine(setup)
         self._registry = CollectorRegistry()
-        self._registry.register(EngineCollector(self._live.engine, point.model))
+        self._registry.register(EngineCollector(self._live.engine, point))
 
     async def health(self, _: web.Request) -> web.Response:
         return web.Response()

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from agentbench.core.errors import InputError
-from agentbench.core.point import LENGTH_TOLERANCE, Speculation
+from agentbench.core.point import Speculation, same_length
 from agentbench.core.records import Account
 from agentbench.sweep.golden import Curve, find_curve, golden_length, load_curves
 
@@ -48,7 +48,7 @@ def for_launch(
             f"The method {speculation.method} needs a draft model. Give --draft-model, or speculative.model."
         )
     golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
-    if speculation and golden and stated and abs(stated - golden) > LENGTH_TOLERANCE:
+    if speculation and golden and stated and not same_length(stated, golden):
         raise InputError(
             f"acceptance-length is {stated:g}, but the golden value for "
             f"{asked.draft_tokens} draft tokens is {golden:.2f} "

@@ -1,0 +1,110 @@
+"""Rules for the host tier: whether it was seen to serve, and why it served so little."""
+
+from collections.abc import Iterator
+
+from agentbench.core.findings import Finding, finding
+from agentbench.core.records import (
+    BY_SOURCE,
+    COMPUTED,
+    ENGINE,
+    LMCACHE,
+    DegradedEvent,
+    Proof,
+    ProofEvent,
+    hit_unit_tokens,
+)
+from agentbench.results.counters import GENERATED_TOKENS, Growth
+from agentbench.results.folder import Run
+from agentbench.results.metrics import Figures
+
+_NEAR_ZERO_SHARE = 0.01
+# Prompts that run at once miss each other's blocks, so a little reuse is lost whatever the caches hold.
+_NEEDED_SHARE = 0.05
+# A hit ends on a whole unit, half a unit short on average, and drafting gives up one more.
+_LOST_UNITS = 1.5
+
+
+def host_proven(run: Run, figures: Figures) -> bool | None:
+    """Whether the host tier serves, by the proof or by hits in the window. None: no evidence."""
+    if any(event.proof.served is False for event in run.events_of(ProofEvent)):
+        return False
+    proof = _proof(run, closing=False)
+    return True if figures["cache"]["host_share"] or (proof and proof.served) else None
+
+
+def check_offload(run: Run, figures: Figures) -> Iterator[Finding]:
+    offload, host_share = run.manifest.point.offload, figures["cache"]["host_share"]
+    if offload == "none" and host_share:
+        seen = f"The point has offload none, but {host_share:.1%} of its prompt tokens came from a connector."
+        yield finding("label-contradicted", "error", seen)
+    if offload in (None, "none"):
+        return
+    opening, closing = _proof(run, closing=False), _proof(run, closing=True)
+    if opening and opening.served is False:
+        yield finding("offload-broken", "error", opening.detail)
+        return
+    lost = list(_losses(run, closing))
+    yield from lost
+    if not run.completed or any(found.level == "error" for found in lost):
+        return
+    proven = host_proven(run, figures)
+    if not proven:
+        why = opening.detail if opening else "No proof was tried."
+        yield finding("offload-unproven", "unknown", f"The host tier was never seen to serve. {why}")
+    if host_share is not None and host_share < _NEAR_ZERO_SHARE:
+        yield _why_idle(run, figures, bool(proven))
+
+
+def _proof(run: Run, *, closing: bool) -> Proof | None:
+    return next((event.proof for event in run.events_of(ProofEvent) if event.closing == closing), None)
+
+
+def _losses(run: Run, closing: Proof | None) -> Iterator[Finding]:
+    for event in run.events_of(DegradedEvent):
+        ending = "and found it again" if event.recovered else "for good"
+        seen = f"vLLM's log says that it lost its sidecar {ending}, and served on without it."
+        yield finding("offload-lost", "warning" if event.recovered else "error", seen)
+    if closing and closing.served is False:
+        seen = f"The host tier served before the window, and no longer after it. {closing.detail}"
+        yield finding("offload-lost", "error", seen)
+    elif closing and closing.served is None:
+        seen = f"The sidecar is out of sight, and was not shown to have outlived the window. {closing.detail}"
+        yield finding("offload-unproven", "unknown", seen)
+
+
+def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
+    assert run.account
+    cache, account = figures["cache"], run.account
+    seen = f"{cache['host_share']:.1%} of the prompt tokens came from the host"
+    unit = hit_unit_tokens(run.manifest.point, account)
+    reusable = sum(max(0.0, request.ideal_tokens - _LOST_UNITS * unit) for request in run.completed)
+    counted = figures["tokens"]["server_input"] or sum(r.planned_input_tokens for r in run.completed)
+    missed_share = reusable / counted - cache["gpu_share"] - cache["host_share"]
+    # An LRU evicts this point's blocks only once the point has itself brought in more than it holds.
+    engine = _whole_point(run, ENGINE)
+    new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
+    if missed_share < _NEEDED_SHARE or new_tokens < (account.gpu_kv_tokens or 0):
+        return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.")
+
+    seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
+    sidecar = _whole_point(run, LMCACHE)
+    # Its counter of evictions appears with the first.
+    never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
+        "lmcache_mp_l1_evicted_chunks_total"
+    )
+    if never_evicted or new_tokens < (account.host_kv_tokens or 0):
+        return finding("offload-broken", "warning", f"{seen}, though the host tier never ran out of room.")
+    if account.host_kv_tokens:
+        gpu = f", and the GPU {account.gpu_kv_tokens:,}" if account.gpu_kv_tokens else ""
+        return finding(
+            "offload-too-small", "warning", f"{seen}. It holds {account.host_kv_tokens:,} tokens{gpu}."
+        )
+    if proven:
+        return finding("offload-too-small", "warning", f"{seen}. It works, so it must have evicted them.")
+    return finding("offload-unproven", "unknown", f"{seen}: it is too small, or broken.")
+
+
+def _whole_point(run: Run, source: str) -> Growth:
+    """With its primers and warm-up."""
+    read = [sample.values for sample in run.samples if sample.source == source and sample.values] or [{}]
+    return Growth(read[0], read[-1])
