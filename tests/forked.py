@@ -11,6 +11,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "agentbench.cli.main",
+        "agentbench.runner.check",
         "agentbench.runner.sweep",
         "agentbench.sweep.config",
         "pytest",
@@ -21,6 +22,7 @@ _FORKS.set_forkserver_preload(
 
 
 def _child(arguments, env, cwd, folder):
+    sys.stdin = Path(folder, "0").open()  # noqa: SIM115
     for descriptor in (1, 2):
         os.dup2(os.open(Path(folder, str(descriptor)), os.O_WRONLY | os.O_CREAT), descriptor)
     os.chdir(cwd)
@@ -32,8 +34,9 @@ def _child(arguments, env, cwd, folder):
     main()
 
 
-def run_forked(arguments, env, cwd, timeout_s):
+def run_forked(arguments, env, cwd, timeout_s, stdin):
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "0").write_text(stdin)
         process = _FORKS.Process(target=_child, args=(arguments, env, cwd, folder))
         process.start()
         try:

@@ -29,8 +29,9 @@ def command(*arguments):
     return [*AGENTBENCH, *map(str, arguments)]
 
 
-def cli(*arguments, env=None, cwd=None, timeout_s=120):
-    done = run_forked(list(map(str, arguments)), os.environ | (env or {}), cwd or os.getcwd(), timeout_s)
+def cli(*arguments, env=None, cwd=None, timeout_s=120, stdin=""):
+    words = list(map(str, arguments))
+    done = run_forked(words, os.environ | (env or {}), cwd or os.getcwd(), timeout_s, stdin)
     assert "Traceback" not in done.stderr.partition("The end of")[0], done.stderr
     return done
 
@@ -40,6 +41,15 @@ def refusal(*arguments, **settings):
     done = cli(*arguments, **settings)
     assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (2, "", 1), done.stderr
     return done.stderr
+
+
+def check(*arguments, **settings):
+    """The exit status, each finding's level by its code, and all that was said."""
+    done = cli("check", *arguments, "--json", **settings)
+    assert done.stdout, done.stderr
+    findings = json.loads(done.stdout)
+    said = " ".join((*(found["message"] for found in findings), done.stderr))
+    return done.returncode, levels({"findings": findings}), said
 
 
 @dataclass

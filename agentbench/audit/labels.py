@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from agentbench.core.findings import Finding, finding
@@ -13,12 +13,13 @@ from agentbench.core.records import Account
 _DRAM_TOLERANCE = 0.01
 
 
-def check_labels(point: Point, account: Account) -> Iterator[Finding]:
+def check_labels(point: Point, account: Account, optional: Container[str] = ()) -> Iterator[Finding]:
+    """An `optional` label needs the server's word only if the point has it."""
     unconfirmed = []
     for name, label, said in _pairs(point, account):
         if said is None:
-            unconfirmed.append(name)
-        elif label is not None and not _agree(name, label, said):
+            unconfirmed += [name] if label is not None or name not in optional else []
+        elif label is not None and not agree(name, label, said):
             seen = f"The point has {name} {_show(label)}, but the server runs with {_show(said)}."
             yield finding("label-contradicted", "error", seen)
     if account.prefix_caching is False and point.offload in (None, "none"):
@@ -61,7 +62,7 @@ def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
         yield "acceptance length", speculation.acceptance_length, length
 
 
-def _agree(name: str, label: Any, said: Any) -> bool:
+def agree(name: str, label: Any, said: Any) -> bool:
     if name == "host GB":
         return math.isclose(label, said, rel_tol=_DRAM_TOLERANCE)
     if name == "acceptance length":

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from agentbench.cli.check import check
+from agentbench.cli.golden import golden
 from agentbench.cli.plan import plan
 from agentbench.cli.run import run
 from agentbench.cli.sim import sim
@@ -19,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, plan, traces, sim):
+for command in (run, plan, check, golden, traces, sim):
     app.command()(command)
 
 

@@ -22,6 +22,14 @@ class Incomplete(Refusal):
     """What an InferenceX entry leaves to its script. `plan` still lists such a point."""
 
 
+class Placed(InputError):
+    """With the place in a config that caused it."""
+
+    def __init__(self, place: str, cause: InputError) -> None:
+        super().__init__(f"{place}{cause}")
+        self.place, self.cause = place, cause
+
+
 class LaunchError(Exception):
     """A server that we started did not come up."""
 

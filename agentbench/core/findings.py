@@ -42,6 +42,13 @@ REMEDIES = {
     "acceptance-not-golden": "Use the golden length, check --thinking, or give your curves with --golden.",
     "acceptance-no-curve": "Compare only with runs at the same length.",
     "acceptance-mismatch": "Check that the engine applies synthetic acceptance with this method.",
+    "acceptance-invalid": "Mend the setting.",
+    "acceptance-curve-open": "Settle it with --spec-method, --draft-model or --draft-sample-method.",
+    "acceptance-caution": "InferenceX's recipes set it.",
+    "command-unreadable": "Give the command as it ran: the output of `set -x`, or of `printf '%q '`.",
+    "config-refused": "",  # the refusal has its own
+    "recipe-elsewhere": "Check the launch command from its log.",
+    "summary-differs": "Trust the records: it was edited, or written by another release.",
     "acceptance-unknown": "Measured acceptance needs vllm:spec_decode_* in /metrics.",
 }
 

@@ -130,6 +130,8 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     weights_name: str | None = None  # which may differ from the name that it serves them under
     chunk_tokens: int | None = None  # the connector's, or a block's span over all DCP ranks
     host_kv_tokens: int | None = None  # for each engine, like gpu_kv_tokens
+    verification: str | None = None  # vLLM's rejection_sample_method
+    varying_drafts: bool | None = None  # whether the draft length changes at run time
 
     @property
     def tp_label(self) -> int | None:

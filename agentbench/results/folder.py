@@ -15,6 +15,7 @@ from agentbench.core.records import FORMAT, Account, Event, Manifest, Request, S
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
+ATTEMPTS = "attempts"  # beside the points: those that --resume has set aside
 
 E = TypeVar("E")
 

@@ -15,13 +15,12 @@ from agentbench.audit.verdict import summarize
 from agentbench.core.errors import InputError
 from agentbench.core.point import Server
 from agentbench.core.records import Manifest
-from agentbench.results.folder import SUMMARY, read_run, write_json
+from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.service import Site
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 
-ATTEMPTS = "attempts"
 _ENGINE_PACKAGES = ("vllm", "lmcache", "mooncake")
 
 

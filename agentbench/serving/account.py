@@ -70,6 +70,8 @@ class _Speculative(msgspec.Struct):
     rejection_sample_method: str | None = None
     synthetic_acceptance_rates: list[float] | None = None
     synthetic_acceptance_length: float | None = None
+    num_speculative_tokens_per_batch_size: Any = None
+    enable_adaptive_verification: bool | None = None
 
 
 class _Config(msgspec.Struct):
@@ -252,4 +254,8 @@ def _speculation(config: _Config) -> dict[str, Any]:
         "synthetic": None if sampling is None else sampling == "synthetic",
         "acceptance_length": length if sampling == "synthetic" else None,
         "acceptance_rates": rates,
+        "verification": sampling,
+        "varying_drafts": bool(
+            speculative.num_speculative_tokens_per_batch_size or speculative.enable_adaptive_verification
+        ),
     }

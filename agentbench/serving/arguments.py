@@ -62,12 +62,12 @@ def check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str
     extras: dict[str, Any] = {}
     rest = iter(arguments)
     for argument in rest:
-        flag, key, value = _split(argument)
+        flag, key, value = split_argument(argument)
         for owned, remedy in _OWNED.items():
-            if _spells(flag, owned):
+            if spells(flag, owned):
                 message = f"The engine argument {flag} sets what the point owns. {remedy}"
                 raise Refusal(message, "server", "args", argument.partition("=")[0])
-        if _spells(flag, _SPECULATIVE):
+        if spells(flag, _SPECULATIVE):
             extras |= _speculative_keys(key, next(rest, "") if value is None else value)
         else:
             kept.append(argument)
@@ -84,25 +84,29 @@ def check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
 
 
 def flags_in(arguments: Sequence[str]) -> list[str]:
-    return [_split(argument)[0] for argument in arguments if argument.startswith("--") and argument != "--"]
+    return [
+        split_argument(argument)[0]
+        for argument in arguments
+        if argument.startswith("--") and argument != "--"
+    ]
 
 
 def check_additions(arguments: Sequence[str], additions: Sequence[str]) -> None:
-    for flag in (_split(word)[0] for word in additions if word.startswith("-")):
+    for flag in (split_argument(word)[0] for word in additions if word.startswith("-")):
         if flag != _SPECULATIVE and (argument_value(arguments, flag) or "").startswith("{"):
             message = f"{flag} after `--` would replace the whole of this mapping. Put its keys here instead."
             raise Refusal(message, "server", "args", flag)
 
 
 def turns_caching_off(arguments: Sequence[str]) -> bool:
-    return any(_spells(flag, "--no-enable-prefix-caching") for flag in flags_in(arguments))
+    return any(spells(flag, "--no-enable-prefix-caching") for flag in flags_in(arguments))
 
 
 def argument_value(arguments: Sequence[str], name: str) -> str | None:
     """What vLLM would take for this flag: the value of its last use."""
     found = None
     for argument, following in zip(arguments, (*arguments[1:], None), strict=False):
-        flag, _, value = _split(argument)
+        flag, _, value = split_argument(argument)
         if flag == name:
             found = following if value is None else value
     return found
@@ -114,14 +118,14 @@ def argument_count(arguments: Sequence[str], name: str) -> int | None:
     return int(value) if re.fullmatch(r"[1-9][0-9]{0,9}", value) else None
 
 
-def _split(argument: str) -> tuple[str, str, str | None]:
+def split_argument(argument: str) -> tuple[str, str, str | None]:
     """vLLM reads `--a_b.c=d` as the flag --a-b, its key c and the value d."""
     name, equals, value = argument.partition("=")
     flag, _, key = name.partition(".")
     return _SHORT.get(flag, flag.replace("_", "-")), key, value if equals else None
 
 
-def _spells(flag: str, name: str) -> bool:
+def spells(flag: str, name: str) -> bool:
     """vLLM takes any beginning of a flag that is not ambiguous."""
     return len(flag) > 2 and name.startswith(flag)
 

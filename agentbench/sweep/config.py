@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from agentbench.core.errors import InputError, Refusal, choice, choices_hint
+from agentbench.core.errors import InputError, Placed, Refusal, choice, choices_hint
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.point import CONNECTORS, Point, Worker
 from agentbench.core.scenario import Scenario
@@ -39,6 +39,7 @@ class Choices:
     scenario: str | None = None
     traces: str | None = None
     duration_s: float | None = None
+    reviewing: bool = False  # keep a refused point, so that all that is wrong is told at once
 
 
 def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
@@ -59,7 +60,7 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
         for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), runners, choices)
     ]
     for name, count in Counter(one.point.name for one in planned).items():
-        if count > 1:
+        if count > 1 and not choices.reviewing:
             second = [one for one in planned if one.point.name == name][1]
             raise InputError(
                 f"{second.locate(())}Two points would share the folder {name}. Rename a variant."
@@ -208,14 +209,20 @@ def _row_points(
                 spec_decoding=label,
                 variant="-".join(filter(None, (variant, twin))) or None,
             )
-            if not reason:
+            refusal = None
+            try:
                 with located(locate, "speculative"):
-                    point = _with_recipe(point, row, levels, choices)
+                    point = point if reason else _with_recipe(point, row, levels, choices)
+            except Placed as error:
+                if not choices.reviewing:
+                    raise
+                refusal = error
             yield Planned(
                 point=point,
                 scenario=scenario,
                 locate=locate,
                 reason=reason,
+                refusal=refusal,
                 has_recipe=bool(row.entry.server or row.row.server),
                 load_s=server.load_estimate,
                 warmup_s=server.warmup_estimate,

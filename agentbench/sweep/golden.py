@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from agentbench.core.errors import InputError
+from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.files import shipped, user_path
 from agentbench.core.yaml_file import read_yaml
 
@@ -29,6 +29,17 @@ class Curve:
     qualifiers: frozenset[str]
     lengths: dict[str, dict[int, float | None]]  # by thinking mode, then draft tokens
 
+    def cells(self, *, thinking: bool) -> dict[int, float]:
+        lengths = self.lengths.get("thinking_on" if thinking else "thinking_off", {})
+        return {tokens: length for tokens, length in sorted(lengths.items()) if length is not None}
+
+    @property
+    def drafting(self) -> str:
+        return " ".join((self.method or "any method", *sorted(self.qualifiers)))
+
+    def title(self, *, thinking: bool) -> str:
+        return f"{self.model}, thinking {'on' if thinking else 'off'}, {self.drafting}: {self.path.name}"
+
 
 @cache
 def load_curves(folder: Path | None) -> list[Curve]:
@@ -37,6 +48,18 @@ def load_curves(folder: Path | None) -> list[Curve]:
     if not paths:
         raise InputError(f"{folder}: not a folder with golden curves (.yaml files).")
     return [curve for path in paths for curve in _read(path)]
+
+
+def check_prefix(curves: list[Curve], prefix: str) -> list[Curve]:
+    """The curves that it names."""
+    if named := [curve for curve in curves if prefix.lower() in (curve.prefix, curve.model.lower())]:
+        return named
+    hint = choices_hint(prefix.lower(), {curve.prefix for curve in curves})
+    raise InputError(f"No golden curve has the prefix {prefix}. {hint}")
+
+
+def prefix_of(path: Path) -> str:
+    return next(iter(_words(path.stem)), "")
 
 
 def find_curve(
@@ -72,9 +95,44 @@ def find_curve(
     return best[0] if best else None
 
 
+def open_curves(
+    curves: list[Curve],
+    *,
+    models: list[str],
+    prefix: str | None,
+    method: str | None,
+    draft_model: str | None,
+    draft_sample_method: str | None,
+) -> list[Curve]:
+    """Each curve that would be chosen for some value of the settings that are None.
+
+    The first of the names that a curve knows goes before `prefix`, so that one prefix can serve a review
+    of several models.
+    """
+    known = [name for name in models if any(_model_words(c.model) == _model_words(name) for c in curves)]
+    all_methods = sorted({curve.method or "mtp" for curve in curves})
+    # A draft model's name tells its method and its kind, unless it is only some folder's.
+    named = [word for word in _words(draft_model or "") if word in all_methods]
+    kinds = sorted({" ".join(sorted(curve.qualifiers - _SAMPLE_METHODS)) for curve in curves})
+    found = (
+        find_curve(
+            curves,
+            model=known[0] if known else "",
+            prefix=None if known else prefix,
+            method=one_method,
+            draft_model=f"{draft_model or ''} {kind}",
+            draft_sample_method=sampling,
+        )
+        for one_method in ([method] if method else named or all_methods)
+        for kind in ([""] if named else kinds)
+        for sampling in ([draft_sample_method] if draft_sample_method else sorted(_SAMPLE_METHODS))
+    )
+    return list({(curve.path, curve.model): curve for curve in found if curve}.values())
+
+
 def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
     mode = "thinking_on" if thinking else "thinking_off"
-    lengths = {tokens: length for tokens, length in curve.lengths.get(mode, {}).items() if length is not None}
+    lengths = curve.cells(thinking=thinking)
     if not lengths:
         raise InputError(f"{curve.path.name} has no golden values for {mode}. Change --thinking.")
     if draft_tokens not in lengths:
@@ -86,7 +144,7 @@ def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
 
 
 def _read(path: Path) -> list[Curve]:
-    prefix, *words = _words(path.stem) or [""]
+    prefix, words = prefix_of(path), _words(path.stem)[1:]
     method = next((word for word in words if word in _METHODS), None)
     qualifiers = frozenset(words[words.index(method) + 1 :] if method else ()) - _FILLER
     curves = []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from agentbench.core.errors import InputError, Keys, Refusal
+from agentbench.core.errors import InputError, Keys, Placed, Refusal
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 
@@ -17,6 +17,7 @@ class Planned:
     scenario: Scenario
     locate: Locate = lambda _: ""
     reason: str | None = None  # why it can be listed but not launched
+    refusal: Placed | None = None  # only in a review: anywhere else it is raised
     has_recipe: bool = True  # False for an entry of InferenceX's, whose recipe is a script elsewhere
     load_s: float | None = None  # the config's own estimates
     warmup_s: float | None = None
@@ -28,4 +29,4 @@ def located(locate: Locate, *keys: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{locate(error.keys if isinstance(error, Refusal) else keys)}{error}") from None
+        raise Placed(locate(error.keys if isinstance(error, Refusal) else keys), error) from None

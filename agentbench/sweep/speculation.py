@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from agentbench.core.errors import InputError
+from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import Speculation, same_length
 from agentbench.core.records import Account
 from agentbench.sweep.golden import Curve, find_curve, golden_length, load_curves
@@ -31,6 +31,14 @@ class Drafting:
     extras: dict[str, Any] = field(default_factory=dict)
 
 
+class OffCurve(Refusal):
+    """A stated acceptance length that is not the golden one."""
+
+    def __init__(self, message: str, speculation: Speculation) -> None:
+        super().__init__(message, "speculative", "acceptance-length")
+        self.speculation = speculation
+
+
 def for_launch(
     asked: Drafting, model: str, *, verified: bool = False, prefix: str | None = None
 ) -> Speculation | None:
@@ -49,10 +57,11 @@ def for_launch(
         )
     golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
     if speculation and golden and stated and not same_length(stated, golden):
-        raise InputError(
+        raise OffCurve(
             f"acceptance-length is {stated:g}, but the golden value for "
             f"{asked.draft_tokens} draft tokens is {golden:.2f} "
-            f"({speculation.golden_curve}). Leave it out, or give your own curves with --golden."
+            f"({speculation.golden_curve}). Leave it out, or give your own curves with --golden.",
+            speculation,
         )
     return speculation
 

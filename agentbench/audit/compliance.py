@@ -1,0 +1,159 @@
+"""InferenceX's rule for acceptance: golden in agentic runs, and real everywhere else."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import product
+
+from agentbench.core.findings import Finding, Level, finding
+from agentbench.core.point import same_length
+from agentbench.core.records import Account
+from agentbench.sweep.golden import Curve, load_curves, open_curves
+from agentbench.sweep.speculation import Drafting
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    account: Account
+    # How to ask this engine for an acceptance length, given that and the draft tokens.
+    setting: Callable[[float, int], str] = lambda length, _: f"the length to {length:.2f}"
+    caution: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    findings: tuple[Finding, ...] = ()
+    passed: str | None = None  # what was found to be in order
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    verdict: Verdict
+    path: str
+    line: int | None = None
+    key: str | None = None
+    conc: int | None = None
+    simulated: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    asked: Drafting = field(default_factory=Drafting)
+    verified: str | None = None  # the kind of run, if it must verify its drafts: "An accuracy run"
+    without_curve: Level = "unknown"
+
+
+def curves_for(account: Account, asked: Drafting) -> list[Curve]:
+    return open_curves(
+        load_curves(asked.golden),
+        models=list(filter(None, (account.weights_name, account.model))),
+        prefix=asked.model_prefix,
+        method=account.spec_method,
+        draft_model=account.draft_model,
+        draft_sample_method=account.draft_sample_method,
+    )
+
+
+def golden_values(account: Account, asked: Drafting) -> list[tuple[Curve, float]]:
+    cells = (
+        (curve, curve.cells(thinking=asked.thinking is not False).get(account.draft_tokens or 0))
+        for curve in curves_for(account, asked)
+    )
+    return [(curve, length) for curve, length in cells if length is not None]
+
+
+def judge(reading: Reading, rules: Rules) -> Verdict:
+    account = reading.account
+    if account.draft_tokens == 0:
+        return Verdict(passed="No speculation.")
+    if account.synthetic is None:
+        what = "whether it speculates" if account.draft_tokens is None else "how it accepts drafts"
+        remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
+        return _one("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
+    if rules.verified:
+        if account.synthetic or account.verification == "fly":
+            kind = "synthetic acceptance" if account.synthetic else "fly verification"
+            return _one(
+                "acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text."
+            )
+        return Verdict(passed="Acceptance is not synthetic.")
+    if account.draft_tokens is None and not (account.spec_method and not account.synthetic):
+        return _one("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")
+    return _against_curves(reading, rules)
+
+
+def _one(code: str, level: Level, seen: str, remedy: str | None = None) -> Verdict:
+    return Verdict((finding(code, level, seen, remedy),))
+
+
+def _against_curves(reading: Reading, rules: Rules) -> Verdict:
+    account, thinking = reading.account, rules.asked.thinking is not False
+    values, length, tokens = (
+        golden_values(account, rules.asked),
+        account.acceptance_length,
+        account.draft_tokens,
+    )
+    drafts = f"{tokens} draft token{'s run' if tokens != 1 else ' runs'}" if tokens else "Drafts run"
+    golden = " or ".join(f"{value:.2f} ({curve.title(thinking=thinking)})" for curve, value in values)
+    settings = " or ".join(reading.setting(value, tokens or 1) for _, value in values)
+    if not account.synthetic:
+        seen = f"{drafts} with real verification, where an agentic run takes the golden acceptance length"
+        pin = f"Make acceptance synthetic{f' and set {settings}' if values else ''}"
+        remedy = f"{pin}. For an accuracy run give --eval, and for 8k1k --scenario fixed-seq-len."
+        return _one("acceptance-not-golden", "error", f"{seen}{f', {golden}' if values else ''}.", remedy)
+    if not values:
+        if length is not None and not 1 <= length <= (tokens or 0) + 1:
+            return _one(
+                "acceptance-invalid",
+                "error",
+                f"{drafts} with acceptance length {length:g}, which no step can yield.",
+            )
+        return _one("acceptance-no-curve", rules.without_curve, *_why_no_value(account, rules))
+    if account.varying_drafts:
+        seen = "The draft length varies at run time, and a golden value holds for one."
+        return _one("acceptance-unknown", "unknown", seen, "Draft a fixed number of tokens.")
+    if length is None:
+        return _one("acceptance-unknown", "unknown", "The acceptance length is not told.", "State it.")
+
+    seen = f"{drafts} with acceptance length {_length(length)}"
+    matching = [curve for curve, value in values if same_length(value, length)]
+    if not matching:
+        owner, other_tokens = _owner(length, account, [curve for curve, _ in values], rules.asked)
+        remedy = f"Set {settings}{f', or draft {other_tokens} tokens' if other_tokens else ''}."
+        return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
+    title = matching[0].title(thinking=thinking)
+    findings = [finding("acceptance-caution", "warning", reading.caution)] if reading.caution else []
+    if len(matching) < len(values):
+        which = (
+            f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."
+        )
+        findings.append(finding("acceptance-curve-open", "warning", which))
+    return Verdict(tuple(findings), f"{seen}, the golden value ({title}).")
+
+
+def _length(length: float) -> str:
+    return f"{length:.2f}" if round(length, 2) == length else f"{length:g}"
+
+
+def _why_no_value(account: Account, rules: Rules) -> tuple[str, str | None]:
+    mode = f"thinking {'off' if rules.asked.thinking is False else 'on'}"
+    if curves := curves_for(account, rules.asked):
+        seen = f"{curves[0].path.name} has no value for {account.draft_tokens} draft tokens with {mode}."
+        return seen, "None is interpolated: see `agentbench golden`."
+    model = " with ".join(filter(None, (account.model or "a model that is not named", account.spec_method)))
+    remedy = "Give --model-prefix, from `agentbench golden`, or curves of your own with --golden."
+    return f"No golden curve fits {model}.", remedy if rules.without_curve == "unknown" else None
+
+
+def _owner(length: float, account: Account, fitting: list[Curve], asked: Drafting) -> tuple[str, int | None]:
+    """Whose value a wrong length is, nearest first, and the draft length that would make it right."""
+    thinking, tokens = asked.thinking is not False, account.draft_tokens or 0
+    others = [c for c in load_curves(asked.golden) if c.prefix == fitting[0].prefix and c not in fitting]
+    for curve, mode in product((*fitting, *others), (thinking, not thinking)):
+        cells = curve.cells(thinking=mode)
+        for other in sorted(cells, key=lambda n: abs(n - tokens)):
+            if same_length(cells[other], length):
+                own = curve is fitting[0] and len(fitting) == 1 and mode == thinking
+                where = "" if own else f" ({curve.title(thinking=mode)})"
+                mends = curve in fitting and mode == thinking
+                return f" {_length(length)} belongs to {other} draft tokens{where}.", other if mends else None
+    return "", None

@@ -1,0 +1,97 @@
+"""Checks a point's folder: judges its raw records again, and holds its summary against them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentbench.audit.acceptance import witnessed
+from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, judge
+from agentbench.audit.verdict import summarize
+from agentbench.core.findings import Finding, finding
+from agentbench.results.folder import SUMMARY, Run, read_run
+from agentbench.sweep.golden import prefix_of
+
+_SHOWN = 3
+_ABOUT_CURVES = ("acceptance-not-golden", "acceptance-no-curve", "acceptance-not-real")
+
+
+def check_folder(folder: Path, rules: Rules) -> Checked:
+    run = read_run(folder)
+    summary, point = summarize(run), run.manifest.point
+    findings = msgspec.convert(summary["findings"], list[Finding])
+    passed = "The records make a valid point."
+    if verdict := _acceptance(run, rules):
+        # The reviewer's curves decide, not the value that the submitter's run wrote down.
+        kept = [found for found in findings if found.code not in _ABOUT_CURVES or found.level == "error"]
+        findings = kept + [found for found in verdict.findings if found.code not in {f.code for f in kept}]
+        passed += f" {verdict.passed or ''}".rstrip()
+    findings += _compare(folder / SUMMARY, summary)
+    return Checked(
+        Verdict(tuple(findings), passed), str(folder), None, point.key, point.conc, summary["simulated"]
+    )
+
+
+def _acceptance(run: Run, rules: Rules) -> Verdict | None:
+    point, account = run.manifest.point, witnessed(run)
+    if not account or (point.isl and account.simulated):  # the simulator cannot verify
+        return None
+    asked, stored = rules.asked, point.speculation
+    curve_name = stored.golden_curve if stored else None
+    asked = replace(
+        asked,
+        model_prefix=asked.model_prefix or point.model_prefix or (curve_name and prefix_of(Path(curve_name))),
+        thinking=stored.thinking if stored and asked.thinking is None else asked.thinking,
+    )
+    return judge(
+        Reading(account),
+        Rules(
+            asked=asked,
+            verified=rules.verified or ("A fixed-length run" if point.isl else None),
+            without_curve="unknown" if curve_name else "warning",
+        ),
+    )
+
+
+def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
+    try:
+        stored = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+    except FileNotFoundError:
+        return
+    except (OSError, ValueError, RecursionError):
+        yield finding("summary-differs", "error", f"{SUMMARY} cannot be read as a summary.")
+        return
+    said, true = dict(_figures(stored)), dict(_figures(fresh))
+    if wrong := [key for key in true if key in said and not _same(said[key], true[key])]:
+        shown = "; ".join(f"{key} {_show(said[key])}, not {_show(true[key])}" for key in wrong[:_SHOWN])
+        more = f"; and {len(wrong) - _SHOWN} more" if len(wrong) > _SHOWN else ""
+        yield finding("summary-differs", "error", f"Against its records, {SUMMARY} has {shown}{more}.")
+    # A later release adds keys and rules, so these alone are no proof of an edit.
+    listed = stored.get("findings")
+    codes = (
+        [item.get("code") for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+    )
+    lacking = [found["code"] for found in fresh["findings"] if found["code"] not in codes]
+    if lacking := [*lacking, *(key for key in true if key not in said)]:
+        yield finding("summary-differs", "warning", f"{SUMMARY} lacks {', '.join(lacking[: 2 * _SHOWN])}.")
+
+
+def _figures(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in summary.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{key}", item) for key, item in value.items())
+        elif name != "findings":
+            yield name, value
+
+
+def _same(said: Any, true: Any) -> bool:
+    if isinstance(true, float) and isinstance(said, int | float) and abs(said) < math.inf:
+        return math.isclose(said, true, rel_tol=1e-6)
+    return bool(said == true)
+
+
+def _show(value: Any) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else msgspec.json.encode(value).decode()[:60]

@@ -1,0 +1,132 @@
+"""agentbench check"""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from agentbench.cli import options
+from agentbench.core.errors import InputError, choice
+from agentbench.report.text import json_text, tell
+
+_FORMATS = ("text", "json", "markdown", "github")
+# The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
+_ONLY_WITH = {
+    **dict.fromkeys(("key", "runners"), ("a config",)),
+    **dict.fromkeys(
+        ("model", "tp", "dcp", "offload", "dram_gb", "lazy_offload", "acceptance_length"), ("--url",)
+    ),
+    **dict.fromkeys(
+        ("draft_tokens", "spec_method", "draft_model", "draft_sample_method", "scenario"),
+        ("a command", "--url"),
+    ),
+}
+
+
+def check(
+    context: typer.Context,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]...",
+            help="Configs, run folders, or files with a launch command; - is standard input.",
+        ),
+    ] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="A running server. It is only read.")
+    ] = None,
+    accuracy: Annotated[
+        bool, Option("--eval", help="An accuracy run: acceptance must not be synthetic.")
+    ] = False,
+    scenario: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="What the launch is for. Default: agentic-coding.")
+    ] = None,
+    model_prefix: options.ModelPrefix = None,
+    thinking: options.Thinking = None,
+    golden: options.Golden = None,
+    key: options.Key = None,
+    runners: options.Runners = None,
+    draft_tokens: Annotated[
+        int | None,
+        Option(min=0, max=options.MAX_DRAFT_TOKENS, metavar="K", help="The draft length it should have."),
+    ] = None,
+    spec_method: Annotated[
+        str | None, Option(metavar="NAME", help="The method, such as mtp or dspark.")
+    ] = None,
+    draft_model: options.DraftModel = None,
+    draft_sample_method: options.DraftSampleMethod = None,
+    acceptance_length: Annotated[
+        float | None, Option(metavar="LENGTH", help="The length it should have.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="Which of the server's models.")] = None,
+    tp: options.Tp = None,
+    dcp: Annotated[str | None, Option(metavar="N", help="Decode-context-parallel size.")] = None,
+    offload: Annotated[str | None, Option(metavar="NAME", help="The backend it should have.")] = None,
+    dram_gb: options.DramGb = None,
+    lazy_offload: options.LazyOffload = False,
+    form: Annotated[str | None, Option("--format", metavar="|".join(_FORMATS), help="Default: text.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check that acceptance is golden, and that results are what they claim to be.
+
+    With --url, the geometry flags are claims for the server to confirm. Exit status: 0 passed,
+    1 failed, 2 bad input, 3 undecided.
+    """
+    import uvloop
+
+    from agentbench.audit.compliance import Rules
+    from agentbench.core.addresses import base_url
+    from agentbench.report import check as report
+    from agentbench.runner import check as inputs
+    from agentbench.sweep.golden import check_prefix, load_curves
+    from agentbench.sweep.scenarios import load_scenario
+
+    form = choice(form or ("json" if as_json else "text"), _FORMATS, "--format")
+    if as_json and form != "json":
+        raise InputError(f"--json does not go with --format {form}. Leave one of them out.")
+    choices = options.read_choices(context.params)
+    if not (paths or url) and sys.stdin.isatty():
+        raise InputError("Give a config, a run folder, a file with a launch command, or --url.")
+    if not all(path.strip() for path in paths or ()):
+        raise InputError("A PATH is empty.")
+    kinds = {path: inputs.kind_of(path) for path in paths or (() if url else (inputs.STDIN,))}
+    for name, needed in _ONLY_WITH.items():
+        given = context.params[name] is not False and context.params[name] not in (None, (), [])
+        if given and not {*kinds.values(), url and "--url"} & {*needed}:
+            raise InputError(
+                f"--{name.replace('_', '-')} goes only with {' or '.join(needed)}. Leave it out."
+            )
+    curves = load_curves(golden)
+    if model_prefix:
+        check_prefix(curves, model_prefix)
+    fixed = "A fixed-length run" if load_scenario(scenario, "agentic-coding").isl else None
+    recorded = Rules(asked=choices.drafting, verified="An accuracy run" if accuracy else None)
+    launched = Rules(asked=choices.drafting, verified=recorded.verified or fixed)
+
+    checked, notes = [], []
+    for path, kind in kinds.items():
+        if kind == "a config":
+            found, more = inputs.check_config(path, choices, recorded)
+            notes += more
+        else:
+            found = (
+                inputs.check_run(path, recorded)
+                if kind == "a run folder"
+                else inputs.check_command(path, launched)
+            )
+        checked += found
+    if url:
+        checked.append(uvloop.run(inputs.check_server(base_url(url), model, choices.grid, launched)))
+    items = report.collect(checked)
+    if form == "json":
+        print(json_text(report.as_findings(items)), flush=True)
+        notes += (
+            *(f"ok  {item.place}  {item.message}" for item in items if item.level == "ok"),
+            report.outcome(items),
+        )
+    else:
+        forms = {"text": report.as_text, "markdown": report.as_markdown, "github": report.as_annotations}
+        print(forms[form](items), flush=True)
+    tell(*notes)
+    raise typer.Exit(report.exit_status(items))

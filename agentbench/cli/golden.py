@@ -1,0 +1,46 @@
+"""agentbench golden"""
+
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+from agentbench.cli import options
+from agentbench.core.errors import InputError
+from agentbench.report.text import ABSENT, columns, json_text, printable
+
+
+def golden(
+    context: Context,
+    model_prefix: options.ModelPrefix = None,
+    thinking: Annotated[str | None, Option(metavar="on|off", help="Default: both.")] = None,
+    draft_tokens: Annotated[int | None, Option(min=1, metavar="K", help="Only this draft length.")] = None,
+    golden: options.Golden = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the golden acceptance lengths, by draft tokens."""
+    from agentbench.sweep.golden import check_prefix, load_curves
+
+    asked, curves = options.read_choices(context.params).drafting, load_curves(golden)
+    rows: list[dict[str, Any]] = [
+        {
+            "model_prefix": curve.prefix,
+            "model": curve.model,
+            "drafting": curve.drafting,
+            "thinking": "on" if thinks else "off",
+            "lengths": lengths,
+            "file": curve.path.name,
+        }
+        for curve in (check_prefix(curves, model_prefix) if model_prefix else curves)
+        for thinks in (True, False)
+        if asked.thinking in (None, thinks)
+        if (lengths := {n: x for n, x in curve.cells(thinking=thinks).items() if draft_tokens in (None, n)})
+    ]
+    if not rows:
+        raise InputError("No curve has a value for that thinking mode and draft length. Leave one out.")
+    counts = sorted({tokens for row in rows for tokens in row["lengths"]})
+    names = ("model_prefix", "model", "drafting", "thinking")
+    table = [["prefix", *names[1:], *(f"K={tokens}" for tokens in counts)]]
+    for row in rows:
+        cells = (f"{row['lengths'][n]:.2f}" if n in row["lengths"] else ABSENT for n in counts)
+        table.append([*(printable(row[name]) for name in names), *cells])
+    print(json_text(rows) if as_json else "\n".join(columns(table, len(names))))

@@ -1,0 +1,176 @@
+"""Tells what each input of `check` is, and hands it to its rules. Starts nothing, and changes nothing."""
+
+import codecs
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from agentbench.audit.acceptance import check_measured, with_counters
+from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, golden_values, judge
+from agentbench.audit.labels import check_labels
+from agentbench.audit.logged import check_text
+from agentbench.audit.shell import MAX_BYTES
+from agentbench.audit.stored import check_folder
+from agentbench.core.errors import InputError, Placed
+from agentbench.core.files import find_settings, user_path
+from agentbench.core.findings import Finding, finding
+from agentbench.core.point import Speculation
+from agentbench.core.records import ENGINE, Account
+from agentbench.core.scenario import Scenario
+from agentbench.replay.client import open_session
+from agentbench.results.counters import Growth
+from agentbench.results.folder import ATTEMPTS, EVENTS, MANIFEST, REQUESTS, SAMPLES, SUMMARY
+from agentbench.runner.plan import check_launches
+from agentbench.serving.account import read_account
+from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.scrape import scrape
+from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.grid import Grid, attached_points
+from agentbench.sweep.planned import Planned
+from agentbench.sweep.speculation import Drafting, OffCurve
+
+Kind = Literal["a config", "a run folder", "a command"]
+STDIN = "-"
+
+
+def kind_of(typed: str) -> Kind:
+    path = user_path(typed)
+    if typed == STDIN:
+        return "a command"
+    if path.is_dir() or (path.is_file() and path.name in (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS)):
+        return "a run folder"
+    if path.exists() and path.suffix.lower() not in (".yaml", ".yml"):
+        return "a command"
+    find_settings(typed, "configs", "config")
+    return "a config"
+
+
+def check_command(typed: str, rules: Rules) -> list[Checked]:
+    path, name = user_path(typed), "standard input" if typed == STDIN else typed
+    try:
+        with sys.stdin.buffer if typed == STDIN else path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{name}: is larger than the limit of {MAX_BYTES:,} bytes. Give the launch's part.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{name}: not UTF-8 text. Save it as UTF-8.")
+    # A log holds whatever its programs wrote.
+    return check_text(data.decode("utf-8-sig", errors="replace"), name, path.parent, rules)
+
+
+def check_run(typed: str, rules: Rules) -> list[Checked]:
+    """A point's folder, a run's, or a folder of runs."""
+    top = user_path(typed)
+    top = top if top.is_dir() else top.parent
+    found = (
+        file
+        for level in ("", "*/", "*/*/")
+        for name in (MANIFEST, SUMMARY)
+        for file in top.glob(level + name)
+    )
+    folders = sorted({file.parent for file in found if ATTEMPTS not in file.relative_to(top).parts})
+    if not folders:
+        raise InputError(
+            f"{typed}: holds no point's folder, with a {MANIFEST}. Give a run's --out, or a file."
+        )
+    return [_check_point(folder, rules) for folder in folders]
+
+
+def _check_point(folder: Path, rules: Rules) -> Checked:
+    try:
+        return check_folder(folder, rules)
+    except InputError as error:
+        if not (folder / SUMMARY).exists() or "Upgrade agentbench" in str(error):
+            raise
+        seen = f"No records bear this summary out: {str(error).partition(' Give the folder')[0]}"
+        return Checked(
+            Verdict((finding("summary-differs", "error", seen, "Ask for the whole folder."),)), str(folder)
+        )
+
+
+def check_config(typed: str, choices: Choices, rules: Rules) -> tuple[list[Checked], list[str]]:
+    asked = rules.asked
+    drafting = Drafting(model_prefix=asked.model_prefix, thinking=asked.thinking, golden=asked.golden)
+    picked = Choices(keys=choices.keys, runners=choices.runners, drafting=drafting, reviewing=True)
+    planned, notes = expand_config(typed, picked)
+    checked = []
+    for one in planned:
+        try:
+            notes += [] if one.refusal else check_launches([one], (), download=False)[1]
+        except Placed as refusal:
+            one = replace(one, refusal=refusal)
+        place = one.refusal.place if one.refusal else one.locate(())
+        path, _, line = place.removesuffix(": ").rpartition(":")
+        checked.append(Checked(_judge_planned(one, rules), path, int(line), one.point.key, one.point.conc))
+    return checked, list(dict.fromkeys(notes))
+
+
+def _judge_planned(one: Planned, rules: Rules) -> Verdict:
+    point, cause = one.point, one.refusal.cause if one.refusal else None
+    speculation = cause.speculation if isinstance(cause, OffCurve) else point.speculation
+    if cause and not isinstance(cause, OffCurve):
+        return Verdict((finding("config-refused", "error", str(cause)),))
+    if one.reason:
+        seen = f"The row has spec-decoding {point.spec_decoding}"
+        if one.has_recipe and point.framework == "vllm" and not point.workers:
+            remedy = "Add a speculative block with draft-tokens."
+            return Verdict((finding("config-refused", "error", f"{seen}, but nothing says how.", remedy),))
+        return Verdict(
+            (finding("recipe-elsewhere", "unknown", f"{seen}, and its launch is not in this file."),)
+        )
+    account = Account(model=point.model, draft_tokens=0)
+    asked = replace(rules.asked, model_prefix=rules.asked.model_prefix or point.model_prefix)
+    if speculation:
+        asked = replace(asked, thinking=speculation.thinking)
+        account = Account(
+            model=point.model,
+            draft_tokens=speculation.draft_tokens,
+            spec_method=speculation.method,
+            draft_model=speculation.draft_model,
+            draft_sample_method=speculation.draft_sample_method or "greedy",
+            synthetic=speculation.acceptance_length is not None,
+            acceptance_length=speculation.acceptance_length,
+            verification=speculation.extras.get("rejection_sample_method"),
+        )
+    verified = rules.verified or ("A fixed-length run" if point.isl else None)
+    return judge(Reading(account), Rules(asked=asked, verified=verified, without_curve="warning"))
+
+
+async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) -> Checked:
+    """Its counters are those since it started, whoever sent the requests."""
+    async with open_session({}) as session:
+        engine = Endpoint(session, url, key_headers(None))
+        account = await read_account(engine, model)
+        growth = Growth({}, (await scrape(engine, ENGINE, time.monotonic)).values)
+    asked = rules.asked
+    likely = [asked.acceptance_length, *(length for _, length in golden_values(account, asked))]
+    account = with_counters(account, growth, list(filter(None, likely)))
+    findings = list(_check_claims(account, claims, asked))
+    if account.synthetic and account.acceptance_length:
+        findings += check_measured(account, account.acceptance_length, growth)
+    verdict = judge(Reading(account), rules)
+    return Checked(Verdict((*findings, *verdict.findings), verdict.passed), url, simulated=account.simulated)
+
+
+def _check_claims(account: Account, claims: Grid, asked: Drafting) -> Iterator[Finding]:
+    tokens = account.draft_tokens if asked.draft_tokens is None else asked.draft_tokens
+    if not tokens and (
+        asked.method or asked.draft_model or asked.draft_sample_method or asked.acceptance_length
+    ):
+        raise InputError("This server tells of no drafts. To claim that it speculates, add --draft-tokens.")
+    speculation = None
+    if tokens:
+        speculation = Speculation(
+            method=asked.method or account.spec_method,
+            draft_tokens=tokens,
+            acceptance_length=asked.acceptance_length,
+            draft_model=asked.draft_model,
+            draft_sample_method=asked.draft_sample_method,
+        )
+    (point,) = attached_points(claims, account, Scenario(name=""), speculation, tokens == 0)
+    return check_labels(point, account, optional=("host GB",))

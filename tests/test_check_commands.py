@@ -1,0 +1,240 @@
+"""agentbench check on launch commands, as they are logged."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+from support import check, cli, refusal
+
+from agentbench.audit.shell import MAX_BYTES
+
+KIMI, DSV4 = "moonshotai/Kimi-K3", "deepseek-ai/DeepSeek-V4-Pro"
+SGLANG = (
+    f"python3 -m sglang.launch_server --model-path {DSV4} --speculative-algo EAGLE --speculative-num-steps 3"
+)
+SIMULATE = "SGLANG_SIMULATE_ACC_TOKEN_MODE=real-draft-token SGLANG_SIMULATE_ACC_LEN"
+FORCE = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
+TRT = f"trtllm-serve {DSV4} --config /work/extra.yml"
+TRT_YAML = "speculative_config:\n  decoding_type: MTP\n  max_draft_len: 3\n"
+ATOM = f"python -m atom.entrypoints.openai_server --model {DSV4} --method mtp --num-speculative-tokens 3"
+
+
+def drafts(length=2.49, **keys):
+    usual = {"method": "mtp", "num_speculative_tokens": 3, "rejection_sample_method": "synthetic"}
+    keys = usual | {"synthetic_acceptance_length": length} | keys
+    return json.dumps({key: value for key, value in keys.items() if value is not None})
+
+
+def vllm(length=2.49, model=DSV4, **keys):
+    return shlex.join(["vllm", "serve", model, "--speculative-config", drafts(length, **keys)])
+
+
+def bash(script):
+    """What bash itself logs of a launch whose programs do nothing."""
+    script = f"vllm() {{ :; }}; python3() {{ :; }}; exec 2>&1\n{script}"
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
+
+
+def dotted(length, flag):
+    return " ".join(f"{flag}.{key}={value}" for key, value in json.loads(drafts(length)).items())
+
+
+def spread(length):
+    config = json.dumps(json.loads(drafts(length)), indent=2)
+    return f"vllm serve {DSV4} \\\n  --port $PORT \\ \n  --speculative-config '{config}' \\\n  > log 2>&1 &\n"
+
+
+SPELLINGS = {
+    "plain": vllm,
+    "printf-q": lambda n: bash(f"printf '%q ' {vllm(n)}"),
+    "printf-q of lines": lambda n: bash("printf '%q ' " + vllm(n).replace(", ", ",\n")),
+    "set -x": lambda n: bash(
+        f'set -x; A=({vllm(n)}); printf \'%q \' "${{A[@]}}" >/dev/null; X=1 "${{A[@]}}"'
+    ),
+    "echo": lambda n: bash(f'echo "It\'s starting:" {vllm(n)}'),
+    "continued": spread,
+    "windows": lambda n: "\ufeff\r\n" + spread(n).replace("\n", "\r\n"),
+    "job log": lambda n: "".join(
+        f"2026-08-01T10:00:00.1Z \x1b[36m{x}\x1b[0m\n" for x in spread(n).splitlines()
+    ),
+    "prompt": lambda n: f"me@node:~$ A=1 B='x y' nohup {vllm(n)} | tee log",
+    "underscores": lambda n: vllm(n).replace("-config ", "_config="),
+    "dots": lambda n: f"vllm serve {DSV4} {dotted(n, '--speculative_config')}",
+    "dots replace the json": lambda n: f"vllm serve {DSV4} {dotted(n, '-sc')} -sc '{drafts(1.1)}'",
+    "the last flag": lambda n: f"{vllm(1.1)} --speculative-conf '{drafts(n)}'",
+    "shortcuts": lambda n: (
+        vllm(n, method=None, num_speculative_tokens=None) + " --spec-method mtp --spec-tokens 3"
+    ),
+    "variables": lambda n: (
+        f"L={n}\nvllm serve {DSV4} -sc {json.dumps(drafts(0.125)).replace('0.125', '${L}')}"
+    ),
+    "nested": lambda n: f"srun --mpi=pmix bash -c {shlex.quote('cd /x && ' + vllm(n))}",
+    "docker": lambda n: vllm(n).replace("vllm serve", "docker run -it vllm/vllm-openai:v0.33.0 --model"),
+    "comment": lambda n: f"# {vllm(1.1)}\n{vllm(n)}  # don't",
+    "rates": lambda n: vllm(None, synthetic_acceptance_rates=[1, round(n - 2, 2), 0]),
+    "vllm's log": lambda n: (
+        f"INFO non-default args: { {'model': DSV4, 'speculative_config': json.loads(drafts(n))} }"
+    ),
+    "sglang": lambda n: f"{SIMULATE}={n} {SGLANG}",
+    "sglang exported": lambda n: bash(f"set -x; export {SIMULATE}={n}; true; {SGLANG}"),
+    "sglang traced": lambda n: bash(f"set -x; {SIMULATE}={n} {SGLANG}"),
+    "trt": lambda n: f"{TRT_YAML}export {FORCE}={n - 1:.2f}\nmpirun -n 1 {TRT}",
+    "atom length": lambda n: f"{ATOM} --spec-decode-acceptance-length {n}",
+    "atom rate": lambda n: f"{ATOM} --spec_decode_acceptance_rate={(n - 1) / 3:.4f}",
+    "prefill too": lambda n: f"{vllm(1.1)} --disaggregation-mode prefill\n{vllm(n)}",
+}
+
+
+def check_each(folder, texts, *flags):
+    """In one run: by name, the findings and the passes."""
+    for number, text in enumerate(texts.values()):
+        (folder / f"{number}.txt").write_bytes(text.encode())
+    done = cli("check", *(f"{n}.txt" for n in range(len(texts))), "--json", *flags, cwd=folder)
+    assert done.stdout, done.stderr
+    said = {name: [] for name in texts}
+    for found in json.loads(done.stdout):
+        said[list(texts)[int(found["path"][:-4])]].append(
+            f"{found['level']} {found['code']} {found['message']}"
+        )
+    for line in done.stderr.splitlines()[:-1]:
+        said[list(texts)[int(line.split()[1].partition(".")[0])]].append(line)
+    return said
+
+
+@pytest.mark.parametrize(
+    ("length", "flags", "begins", "words"),
+    [
+        (2.49, (), "ok", "dsv4_mtp.yaml"),
+        (2.27, (), "error acceptance-not-golden", "belongs to 2 draft tokens"),
+        (2.49, ("--eval",), "error acceptance-not-real", "accuracy run"),
+        (2.49, ("--scenario", "fixed-seq-len"), "error acceptance-not-real", "fixed-length run"),
+        (2.97, ("--thinking", "OFF"), "ok", "thinking off"),
+    ],
+)
+def test_every_spelling_gets_the_same_verdict(tmp_path, length, flags, begins, words):
+    said = check_each(tmp_path, {name: spell(length) for name, spell in SPELLINGS.items()}, *flags)
+    others = {
+        n: s for n, s in said.items() if not (len(s) == 1 and s[0].startswith(begins) and words in s[0])
+    }
+    assert others == {}
+
+
+def test_a_wrong_length_reads_as_the_style_guide_asks():
+    command = vllm(3.84, KIMI, method="dspark", num_speculative_tokens=8, draft_sample_method="probabilistic")
+    done = cli("check", stdin=f"\n{command}")
+    head, _, message = done.stdout.partition("\n")
+    assert (done.returncode, head) == (1, "error  acceptance-not-golden  standard input:2")
+    for words in (
+        "8 draft tokens run with acceptance length 3.84; the golden value is 4.00 (kimi-k3, thinking on, dspark prob",
+        "3.84 belongs to 7 draft tokens. Set the length to 4.00, or draft 7 tokens.",
+    ):
+        assert words in " ".join(message.split())
+
+
+def test_each_error_names_its_cause(tmp_path):
+    texts = {
+        "2.97 belongs to 3 draft tokens (deepseek-v4-pro, thinking off": vllm(2.97),
+        "3.00 belongs to 3 draft tokens (kimi-k3, thinking on, dspark prob": vllm(3.0, KIMI, method="dspark"),
+        "the golden value is 2.78": vllm(2.83, "MiniMax-M3", method="eagle3").replace(
+            "{", '{"model": "x/M3-EAGLE3-GQA", '
+        ),
+        f"Set {FORCE}=1.49": f"{TRT_YAML}{FORCE}=2.49 {TRT}",
+        "with real verification": vllm(None, rejection_sample_method="block"),
+        "set SGLANG_SIMULATE_ACC_LEN=2.49": f"export {SIMULATE}=2.49\nunset SGLANG_SIMULATE_ACC_LEN\n{SGLANG}",
+        'needs "rejection_sample_method"': vllm(rejection_sample_method=None),
+        "exactly one of": vllm(synthetic_acceptance_rates=[1, 0.49, 0]),
+        "2 rates for 3 draft tokens": vllm(None, synthetic_acceptance_rates=[1, 0.49]),
+        "never rise": vllm(None, synthetic_acceptance_rates=[0.49, 1, 0]),
+        "no step can yield": vllm(9, "unheard-of"),
+        "not a JSON object": vllm().replace("}", ",}"),
+        "both set method": vllm() + " --spec-method mtp",
+        "no --speculative-algorithm": f"{SIMULATE}=2.49 sglang serve --model-path {DSV4}",
+        "match-expected": f"SGLANG_SIMULATE_ACC_METHOD=multinomial {SIMULATE}=2.49 {SGLANG}",
+        "exclude each other": f"{ATOM} --spec-decode-acceptance-length 2.49 --spec-decode-acceptance-rate 0.5",
+    }
+    said = check_each(tmp_path, texts)
+    assert {w: s for w, s in said.items() if not (s[0].startswith("error") and w in s[0])} == {}
+
+
+def test_what_the_text_leaves_open_is_unknown_and_never_a_pass(tmp_path):
+    texts = {
+        "an array": f'vllm serve {DSV4} --port 1 "${{SPEC[@]}}"',
+        "more flags": f"{vllm()} --enable-prefix-caching $EXTRA",
+        "a value": f'vllm serve {DSV4} --speculative-config "$(cat spec.json)"',
+        "a default": f"{SIMULATE}=${{LENGTH:-2.49}} {SGLANG}",
+        "a condition": f"if [ -z $EVAL ]; then\n  export {SIMULATE}=2.49\nfi\n{SGLANG}",
+        "a guard": f"[ -z $EVAL ] && export {SIMULATE}=2.49\n{SGLANG}",
+        "not exported": f"#!/bin/bash\n{SIMULATE}=2.49\n{SGLANG}",
+        "not passed in": f"export {SIMULATE}=2.49\ndocker run image {SGLANG}",
+        "sourced": f"source env.sh\n{SGLANG}",
+        "a lost backslash": f"vllm serve {DSV4} --port 1\n  --speculative-config '{drafts()}'",
+        "cut off": vllm()[:-9],
+        "built up": f"CMD=(\n  {vllm()}\n)\nCMD+=(--x)",
+        "a config file": f"vllm serve {DSV4} --config serve.yaml",
+        "no draft length": f"{FORCE}=1.49 {TRT}",
+        "no curve": vllm(model="/models/current"),
+        "no cell": vllm(num_speculative_tokens=9),
+        "varying": vllm(enable_adaptive_verification=True),
+        "only prefill": f"{vllm()} --disaggregation-mode prefill",
+    }
+    said = check_each(tmp_path, texts)
+    assert {name: s for name, s in said.items() if [x.split()[0] for x in s] != ["unknown"]} == {}
+
+
+@pytest.mark.parametrize(("length", "curve"), [(2.87, "kimik3_dspark.yaml"), (3.0, "dspark probabilistic")])
+def test_where_two_curves_are_open_either_passes_and_is_named(length, curve):
+    command = f"{ATOM.replace(DSV4, KIMI).replace('mtp', 'dspark')} --spec-decode-acceptance-length {length}"
+    status, found, said = check(stdin=command)
+    assert (status, found, curve in said) == (0, {"acceptance-curve-open": "warning"}, True)
+    assert check("--draft-sample-method", "greedy", stdin=command)[0] == (length == 3.0)
+
+
+def test_flags_settle_what_the_command_cannot(tmp_path):
+    assert check(stdin=vllm(model="/models/current"))[0] == 3
+    assert check("--model-prefix", "DSV4", stdin=vllm(model="/models/current"))[:2] == (0, {})
+    assert check("--draft-tokens", 3, "--spec-method", "mtp", stdin=f"{FORCE}=1.49 {TRT}")[:2] == (0, {})
+    (tmp_path / "extra.yml").write_text(TRT_YAML)
+    assert check(stdin=f"{FORCE}=1.49 {TRT}", cwd=tmp_path)[:2] == (0, {})
+    status, _, said = check("--draft-tokens", 3, stdin=f"vllm serve {DSV4}")
+    assert (status, "has no speculation" in said) == (1, True)
+
+
+def test_an_accuracy_run_passes_with_real_verification_only():
+    assert check("--eval", stdin=vllm(None, rejection_sample_method="block"))[:2] == (0, {})
+    assert check("--eval", stdin=vllm(None, rejection_sample_method="fly"))[0] == 1
+
+
+def test_nothing_is_run_and_no_secret_is_repeated(tmp_path):
+    done = cli("check", stdin=f"touch ran; X=$(touch ran) {vllm(2.2)} --api-key sk-hidden", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "sk-hidden" not in done.stdout + done.stderr
+
+
+def test_other_people_s_text_stays_text(tmp_path):
+    (tmp_path / "a,b:c%.txt").write_text(vllm(model="<img>|@everyone\n::error::[x](y)"))
+    markdown = cli("check", "a,b:c%.txt", "--format", "markdown", cwd=tmp_path).stdout
+    assert "\\<img\\>\\|@\u200beveryone ::error::\\[x\\](y)" in markdown
+    annotation, outcome = cli("check", "a,b:c%.txt", "--format", "github", cwd=tmp_path).stdout.splitlines()
+    assert annotation.startswith("::warning file=a%2Cb%3Ac%25.txt,line=1,title=unknown acceptance-no-curve::")
+    assert outcome.startswith("Undecided")
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "words"),
+    [
+        ([], "waiting for vllm serve to start\nvllm bench serve --model m", "holds no launch command"),
+        (["--model-prefix", "kimi3"], vllm(), "Did you mean kimik3?"),
+        (["--dcp", 8], vllm(), "goes only with --url"),
+        (["nowhere.txt"], "", "No config or file is called nowhere.txt"),
+        ([], "A=xxxxxxxx\n" + "A=$A$A\n" * 40, "limit"),
+    ],
+)
+def test_bad_input_gets_one_message(flags, text, words):
+    assert words in refusal("check", *flags, stdin=text)
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    with (tmp_path / "log").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    assert "larger than the limit" in refusal("check", tmp_path / "log")
