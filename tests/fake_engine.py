@@ -1,7 +1,8 @@
 """Stands in for the programs `vllm` and `lmcache`, to test how they are started and ended.
 
 It logs its arguments and variables, leaves a detached worker as real engines do, and serves the
-simulator with the geometry on its command line. FAKE_ENGINE names a fault.
+simulator with the geometry on its command line. FAKE_ENGINE names a fault of the process, and FAULTS
+those of faulty.py, which it has only under DCP.
 """
 
 import json
@@ -21,9 +22,13 @@ def sidecar():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if self.path == "/metrics" and os.environ.get("FAKE_ENGINE") == "sidecar-dies":
+                os._exit(9)
             self.send_response(200)
             self.end_headers()
-            status = json.dumps({"storage_manager": {"l1_manager": pool}})
+            status = json.dumps(
+                {"storage_manager": {"l1_manager": pool}, "chunk_size": int(value("--chunk-size"))}
+            )
             self.wfile.write(
                 (status if self.path == "/status" else "lmcache_mp_l1_usage_ratio 0.5\n").encode()
             )
@@ -52,6 +57,8 @@ def engine():
         serve_without_evidence()
     import asyncio
 
+    import faulty
+
     from agentbench.core.point import Point, Speculation
     from agentbench.runner.sim import serve
     from agentbench.simulator.profile import load_profile
@@ -76,6 +83,7 @@ def engine():
             acceptance_length=drafts["synthetic_acceptance_length"],
         ),
     )
+    faulty.install(os.environ.get("FAULTS", "") if point.dcp > 1 else "")
     asyncio.run(serve(point, load_profile("node"), "127.0.0.1", int(value("--port"))))
 
 

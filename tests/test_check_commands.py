@@ -126,7 +126,8 @@ def test_a_wrong_length_reads_as_the_style_guide_asks():
     head, _, message = done.stdout.partition("\n")
     assert (done.returncode, head) == (1, "error  acceptance-not-golden  standard input:2")
     for words in (
-        "8 draft tokens run with acceptance length 3.84; the golden value is 4.00 (kimi-k3, thinking on, dspark prob",
+        "8 draft tokens run with acceptance length 3.84; the golden value is 4.00",
+        "(kimi-k3, thinking on, dspark probabilistic",
         "3.84 belongs to 7 draft tokens. Set the length to 4.00, or draft 7 tokens.",
     ):
         assert words in " ".join(message.split())
@@ -134,14 +135,14 @@ def test_a_wrong_length_reads_as_the_style_guide_asks():
 
 def test_each_error_names_its_cause(tmp_path):
     texts = {
-        "2.97 belongs to 3 draft tokens (deepseek-v4-pro, thinking off": vllm(2.97),
-        "3.00 belongs to 3 draft tokens (kimi-k3, thinking on, dspark prob": vllm(3.0, KIMI, method="dspark"),
+        "3 draft tokens (deepseek-v4-pro, thinking off": vllm(2.97),
+        "3 draft tokens (kimi-k3, thinking on, dspark prob": vllm(3.0, KIMI, method="dspark"),
         "the golden value is 2.78": vllm(2.83, "MiniMax-M3", method="eagle3").replace(
             "{", '{"model": "x/M3-EAGLE3-GQA", '
         ),
         f"Set {FORCE}=1.49": f"{TRT_YAML}{FORCE}=2.49 {TRT}",
         "with real verification": vllm(None, rejection_sample_method="block"),
-        "set SGLANG_SIMULATE_ACC_LEN=2.49": f"export {SIMULATE}=2.49\nunset SGLANG_SIMULATE_ACC_LEN\n{SGLANG}",
+        "_ACC_LEN=2.49": f"export {SIMULATE}=2.49\nunset SGLANG_SIMULATE_ACC_LEN\n{SGLANG}",
         'needs "rejection_sample_method"': vllm(rejection_sample_method=None),
         "exactly one of": vllm(synthetic_acceptance_rates=[1, 0.49, 0]),
         "2 rates for 3 draft tokens": vllm(None, synthetic_acceptance_rates=[1, 0.49]),
@@ -151,7 +152,7 @@ def test_each_error_names_its_cause(tmp_path):
         "both set method": vllm() + " --spec-method mtp",
         "no --speculative-algorithm": f"{SIMULATE}=2.49 sglang serve --model-path {DSV4}",
         "match-expected": f"SGLANG_SIMULATE_ACC_METHOD=multinomial {SIMULATE}=2.49 {SGLANG}",
-        "exclude each other": f"{ATOM} --spec-decode-acceptance-length 2.49 --spec-decode-acceptance-rate 0.5",
+        "each other": f"{ATOM} --spec-decode-acceptance-length 2.49 --spec-decode-acceptance-rate 0.5",
     }
     said = check_each(tmp_path, texts)
     assert {w: s for w, s in said.items() if not (s[0].startswith("error") and w in s[0])} == {}

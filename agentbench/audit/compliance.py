@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
 
+from agentbench.audit.acceptance import is_near
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.point import same_length
 from agentbench.core.records import Account
+from agentbench.results.counters import DRAFTS, UNKNOWN, Growth
 from agentbench.sweep.golden import Curve, load_curves, open_curves
 from agentbench.sweep.speculation import Drafting
 
@@ -17,6 +19,7 @@ class Reading:
     # How to ask this engine for an acceptance length, given that and the draft tokens.
     setting: Callable[[float, int], str] = lambda length, _: f"the length to {length:.2f}"
     caution: str | None = None
+    counters: Growth = UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,12 @@ def judge(reading: Reading, rules: Rules) -> Verdict:
     if account.draft_tokens == 0:
         return Verdict(passed="No speculation.")
     if account.synthetic is None:
+        measured, drafts = reading.counters.acceptance_length(), reading.counters.of(DRAFTS) or 0
+        values = [] if rules.verified else [value for _, value in golden_values(account, rules.asked)]
+        # Real or synthetic, it is then not the golden length.
+        if measured and values and not any(is_near(measured, value, drafts) for value in values):
+            seen = f"The counters give an acceptance length of {measured:.2f} over {drafts:,.0f} drafts"
+            return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {values[0]:.2f}.")
         what = "whether it speculates" if account.draft_tokens is None else "how it accepts drafts"
         remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
         return _one("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)

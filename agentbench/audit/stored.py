@@ -13,6 +13,7 @@ from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, judge
 from agentbench.audit.verdict import summarize
 from agentbench.core.findings import Finding, finding
 from agentbench.results.folder import SUMMARY, Run, read_run
+from agentbench.results.metrics import own_growth
 from agentbench.sweep.golden import prefix_of
 
 _SHOWN = 3
@@ -47,7 +48,7 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         thinking=stored.thinking if stored and asked.thinking is None else asked.thinking,
     )
     return judge(
-        Reading(account),
+        Reading(account, counters=own_growth(run)),
         Rules(
             asked=asked,
             verified=rules.verified or ("A fixed-length run" if point.isl else None),

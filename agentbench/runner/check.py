@@ -153,7 +153,7 @@ async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) 
     findings = list(_check_claims(account, claims, asked))
     if account.synthetic and account.acceptance_length:
         findings += check_measured(account, account.acceptance_length, growth)
-    verdict = judge(Reading(account), rules)
+    verdict = judge(Reading(account, counters=growth), rules)
     return Checked(Verdict((*findings, *verdict.findings), verdict.passed), url, simulated=account.simulated)
 
 

@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from support import Result, cli, marked_processes, run_flags
+from support import Result, check, cli, marked_processes, run_flags
+
+from agentbench.serving.log import read_start
 
 pytestmark = pytest.mark.engine
 
@@ -46,6 +48,26 @@ def test_fixed_length_prompts_share_nothing(fixed):
 def test_only_the_lmcache_point_has_a_host_share(plain, offloaded):
     assert plain.summary["cache"]["host_share"] == 0
     assert offloaded.summary["cache"]["host_share"] > 0
+
+
+def test_the_offload_proof_passes(plain, offloaded):
+    (proof,) = (event["proof"] for event in offloaded.lines("events") if event["event"] == "proof")
+    assert (proof["served"], proof["unit_tokens"], proof["probes"][-1]["after"]) == (True, 64, "reset")
+    assert proof["probes"][-1]["prompt_tokens"] >= 3 * 64
+    assert (plain.summary["host_tier_proven"], offloaded.summary["host_tier_proven"]) == (None, True)
+
+
+def test_check_accepts_the_run_and_reads_the_engine_s_own_log(offloaded):
+    assert check(offloaded.out)[0] == 0
+    assert check(offloaded.folder() / "engine.log", "--eval")[:2] == (1, {"acceptance-not-real": "error"})
+
+
+def test_the_log_says_what_the_routes_say(plain, offloaded):
+    for result in (plain, offloaded):
+        logged = read_start(result.folder() / "engine.log")
+        assert logged.keys() >= {"tp", "dcp", "offload", "prefix_caching", "draft_tokens"}
+        assert logged.items() <= result.lines("events")[0]["account"].items()
+    assert logged["acceptance_length"] == 3
 
 
 def test_measured_acceptance_is_the_configured_one(plain, offloaded):

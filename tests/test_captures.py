@@ -1,0 +1,56 @@
+"""Recorded replies of real servers: what they do not hold is unknown, never a pass or a zero."""
+
+import pytest
+from scripted import Scripted
+from support import check, conversation, run
+
+from agentbench.serving.log import read_start
+
+CLAIMS = ("--tp", 1, "--dcp", 1, "--offload", "lmcache", "--dram-gb", 1)
+
+
+@pytest.fixture
+def captures(test_data):
+    return test_data / "captures"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("vllm033-base", "does not tell: TP, DCP, offload, host GB."),
+        ("vllm033-lmcache-mp", "does not tell: TP, DCP, offload, host GB."),
+        ("vllm033-lmcache-spec", "does not tell how it accepts drafts"),
+        ("vllm035-spec", "No golden curve fits"),
+        ("llama", "does not tell whether it speculates"),
+    ],
+)
+def test_metrics_alone_confirm_no_claim(tmp_path, captures, name, words):
+    models = captures / f"{'llama' if name == 'llama' else 'vllm033-base'}.v1-models.http"
+    pages = {
+        "/metrics": (captures / f"{name}.metrics-after.txt").read_bytes(),
+        "/v1/models": models.read_text().partition("\n\n")[2].encode(),
+    }
+    with Scripted(pages=pages) as server:
+        checked, found, said = check("--url", server.url, *CLAIMS)
+        result = run(tmp_path, "--url", server.url, *CLAIMS, traces=[conversation("t", 6)])
+    assert (checked, set(found.values()), words in said) == (3, {"unknown"}, True), said
+    unknown = {code for code, level in result.findings().items() if level == "unknown"}
+    assert (result.status, unknown >= {"label-unconfirmed", "cache-unknown", "offload-unproven"}) == (0, True)
+    figures = result.summary
+    assert {
+        figures["cache"]["host_share"],
+        figures["acceptance"]["measured"],
+        figures["host_tier_proven"],
+    } == {None}
+
+
+def test_recorded_positions_give_synthetic_acceptance_away(captures):
+    with Scripted(pages={"/metrics": (captures / "vllm035-spec.metrics-after.txt").read_bytes()}) as server:
+        assert check("--url", server.url, "--eval")[1]["acceptance-not-real"] == "error"
+
+
+def test_a_log_tells_only_what_it_holds(captures):
+    facts = read_start(captures / "vllm033-lmcache-mp.startup.log")
+    assert facts["offload"] == "lmcache"
+    assert not facts.keys() & {"dram_gb", "synthetic", "acceptance_length"}
+    assert "offload" not in read_start(captures / "vllm033-base.startup.log")
