@@ -82,6 +82,7 @@ def test_a_format_1_folder_has_no_error():
     ("change", "words"),
     [
         (lambda s: s["ttft_s"].update(p50=s["ttft_s"]["p50"] * 0.999), "ttft_s.p50"),
+        (lambda s: s.update(throughput=10**30), "has throughput 1000"),
         (lambda s: s.update(simulated=False), "simulated false, not true"),
         (lambda s: s["point"].update(offload="lmcache"), "point.offload"),
     ],

@@ -79,6 +79,13 @@ SPELLINGS = {
     "sglang": lambda n: f"{SIMULATE}={n} {SGLANG}",
     "sglang exported": lambda n: bash(f"set -x; export {SIMULATE}={n}; true; {SGLANG}"),
     "sglang traced": lambda n: bash(f"set -x; {SIMULATE}={n} {SGLANG}"),
+    "sglang listed after": lambda n: f"{SGLANG}\n" + f"{SIMULATE}={n}".replace(" ", "\n"),
+    "sglang by srun": lambda n: f"srun --export=ALL,{SIMULATE.replace(' ', ',')}={n} {SGLANG}",
+    "sglang stamped": lambda n: f"[10:00:00] + a.sh:1: export {SIMULATE}={n}\n[10:00:01] + a.sh:2: {SGLANG}",
+    "prose": lambda n: f"for more see docs\nT=DSv4's\nERROR: vllm serve exited with -9\n{vllm(n)}\nU=K3's",
+    "producer too": lambda n: (
+        f"""{vllm(1.1)} --kv-transfer-config '{{"kv_role":"kv_producer"}}'\n{vllm(n)}"""
+    ),
     "trt": lambda n: f"{TRT_YAML}export {FORCE}={n - 1:.2f}\nmpirun -n 1 {TRT}",
     "atom length": lambda n: f"{ATOM} --spec-decode-acceptance-length {n}",
     "atom rate": lambda n: f"{ATOM} --spec_decode_acceptance_rate={(n - 1) / 3:.4f}",
@@ -168,6 +175,12 @@ def test_what_the_text_leaves_open_is_unknown_and_never_a_pass(tmp_path):
         "a guard": f"[ -z $EVAL ] && export {SIMULATE}=2.49\n{SGLANG}",
         "not exported": f"#!/bin/bash\n{SIMULATE}=2.49\n{SGLANG}",
         "not passed in": f"export {SIMULATE}=2.49\ndocker run image {SGLANG}",
+        "a function": f"export {SIMULATE}=2.49\nf() {{\n unset SGLANG_SIMULATE_ACC_LEN\n}}\n{SGLANG}",
+        "a command's status": f"export {SIMULATE}=2.49\nis_eval && unset SGLANG_SIMULATE_ACC_LEN\n{SGLANG}",
+        "a workflow's variable": f"env:\n  SGLANG_SIMULATE_ACC_LEN: 2.49\n{SGLANG}",
+        "misread": f"vllm serve {DSV4} --stop <|end|> (x) --speculative-config {drafts()}",
+        "a last backslash": f"vllm serve {DSV4} --port 1 \\",
+        "no model": "vllm serve $ARGS --port 1",
         "sourced": f"source env.sh\n{SGLANG}",
         "a lost backslash": f"vllm serve {DSV4} --port 1\n  --speculative-config '{drafts()}'",
         "cut off": vllm()[:-9],
@@ -204,6 +217,10 @@ def test_flags_settle_what_the_command_cannot(tmp_path):
 def test_an_accuracy_run_passes_with_real_verification_only():
     assert check("--eval", stdin=vllm(None, rejection_sample_method="block"))[:2] == (0, {})
     assert check("--eval", stdin=vllm(None, rejection_sample_method="fly"))[0] == 1
+
+
+def test_a_command_without_its_environment_passes_only_with_a_warning():
+    assert check("--eval", stdin=SGLANG)[:2] == (0, {"acceptance-caution": "warning"})
 
 
 def test_nothing_is_run_and_no_secret_is_repeated(tmp_path):

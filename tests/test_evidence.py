@@ -143,7 +143,7 @@ def test_an_idle_tier_is_told_as_never_needed_too_small_or_broken(tmp_path, faul
         "offload-not-needed"
     ]
     assert idle("b", "", ("--dram-gb", 1), 9, MANY) == ["offload-too-small"]
-    assert idle("c", "serves-once", ("--dram-gb", 10**5), 9, MANY) == ["offload-broken"]
+    assert idle("c", "serves-once", ("--dram-gb", 40), 9, MANY) == ["offload-broken"]
 
 
 def test_shares_come_from_the_tokens_by_source_whatever_other_counters_say(tmp_path, faulty):
@@ -169,6 +169,12 @@ def test_the_unseen_sidecar_of_an_attached_server_must_outlive_the_window(tmp_pa
     result = run(tmp_path, "--url", url, "--proof-budget", 60)
     assert [proof["served"] for proof in proofs(result)] == [True, False]
     assert (result.status, result.findings()["offload-lost"]) == (1, "error")
+
+
+def test_without_a_proof_early_hits_do_not_vouch_for_an_unseen_sidecar(tmp_path, faulty):
+    url = faulty("serves-once passes-for-real", "--offload", "lmcache")
+    result = run(tmp_path, "--url", url, "--proof-budget", 0, "--conc", 9, traces=MANY, duration_s=2.5)
+    assert "outlived the window" in result.message("offload-unproven")
 
 
 def test_a_config_of_3_84_with_counters_of_1_4_is_invalid(tmp_path, faulty):

@@ -65,6 +65,12 @@ def golden_values(account: Account, asked: Drafting) -> list[tuple[Curve, float]
 
 
 def judge(reading: Reading, rules: Rules) -> Verdict:
+    verdict = _judge(reading, rules)
+    caution = [finding("acceptance-caution", "warning", reading.caution)] if reading.caution else []
+    return Verdict((*verdict.findings, *caution), verdict.passed)
+
+
+def _judge(reading: Reading, rules: Rules) -> Verdict:
     account = reading.account
     if account.draft_tokens == 0:
         return Verdict(passed="No speculation.")
@@ -130,7 +136,7 @@ def _against_curves(reading: Reading, rules: Rules) -> Verdict:
         remedy = f"Set {settings}{f', or draft {other_tokens} tokens' if other_tokens else ''}."
         return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
     title = matching[0].title(thinking=thinking)
-    findings = [finding("acceptance-caution", "warning", reading.caution)] if reading.caution else []
+    findings = []
     if len(matching) < len(values):
         which = (
             f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."

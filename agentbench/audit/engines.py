@@ -3,21 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from agentbench.audit.compliance import Reading
-from agentbench.audit.shell import Command
-from agentbench.audit.words import UNKNOWN, UNKNOWN_WORDS
+from agentbench.audit.compliance import Reading, Verdict
+from agentbench.audit.launch import Launch, Unreadable, known
+from agentbench.audit.unknown import UNKNOWN, Kind, first_mark, kind_of, marks
+from agentbench.core.findings import finding
 from agentbench.core.point import model_name
 from agentbench.core.records import Account
 from agentbench.serving.account import read_config
-from agentbench.serving.arguments import spells, split_argument
+from agentbench.serving.arguments import spells
 
 SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS = (
     f"SGLANG_SIMULATE_ACC_{n}" for n in ("LEN", "METHOD", "TOKEN_MODE")
@@ -26,18 +27,6 @@ TRT_FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
 VARIABLES = (SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS, TRT_FORCED)
 _ATOM_LENGTH, _ATOM_RATE = "--spec-decode-acceptance-length", "--spec-decode-acceptance-rate"
 
-# Each group is an engine, and ends where its arguments begin.
-PROGRAM = re.compile(
-    r"(?<![\w.-])(?:(?P<vllm>(?:vllm|vllm\.entrypoints\.cli\.main)\s+serve|vllm\.entrypoints\.openai\.api_server"
-    r"|dynamo\.vllm|vllm/vllm-openai(?=\S*+\s+-)\S*)"
-    r"|(?P<sglang>sglang\s+serve|sglang\.launch_server|dynamo\.sglang)"
-    r"|(?P<trt>trtllm-serve(?:\s+serve)?|dynamo\.trtllm)"
-    r"|(?P<atom>atom\.entrypoints\.openai_server))(?!\S)"
-)
-# After any other flag, a variable of unknown value could be more flags.
-_TAKES_ONE_VALUE = re.compile(
-    r"-(port|host|size|len|length|name|model|path|tokens|seqs|requests|utilization|static|dtype|key|[tdep]p)$"
-)
 _VLLM_SHORTCUTS = {
     "--spec-method": "method",
     "--spec-model": "model",
@@ -45,78 +34,52 @@ _VLLM_SHORTCUTS = {
 }
 _VLLM_PINS = ("synthetic_acceptance_length", "synthetic_acceptance_rates")
 _TRT_CONFIGS = ("--extra-llm-api-options", "--config", "--extra-engine-args")
+_TRT_SETTING = re.compile(
+    r"(?m)^[ \t]*+#.*|\b(max_draft_len|num_nextn_predict_layers|decoding_type|speculative_model(?:_dir)?"
+    r"""|host_cache_size)["']?[ \t]*[:=][ \t]*["']?([^\s"',)}]+)"""
+)
 
 
-class Unreadable(Exception):
-    """The text does not settle what would run. The message says why."""
+@dataclass(frozen=True, slots=True)
+class Settings:
+    text: str = ""
+    is_whole: bool = False  # else it is only a text that may show some of the file
 
 
 class Unworkable(Exception):
     """The engine would refuse these settings, or not apply them as written."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Launch:
-    model: str
-    options: list[tuple[str, str, str]]  # flag, dotted key, value
-    env: Mapping[str, str]
-    read_file: Callable[[str], str]
-
-    def value(self, *names: str) -> str | None:
-        """Of the last use. argparse takes any beginning of a flag."""
-        values = [
-            value for flag, key, value in self.options if not key and any(spells(flag, n) for n in names)
-        ]
-        return _known(values[-1], names[0]) if values else None
-
-    def variable(self, name: str) -> str | None:
-        return _known(self.env.get(name, ""), name) or None
+def unworkable(why: Unworkable) -> Verdict:
+    return Verdict((finding("acceptance-invalid", "error", f"These settings cannot work: {why}."),))
 
 
-def read_launch(command: Command, read_file: Callable[[str], str]) -> Reading | None:
-    """None for a mere mention of an engine, or a prefill worker: decode decides what is accepted."""
-    # With no blank within a word, a place in the joined text tells the word.
-    joined = " ".join(re.sub(r"\s", "_", word) for word in command.words)
-    *_, start = None, *PROGRAM.finditer(joined)
-    if command.doubt or not start:
-        raise Unreadable(command.doubt or "it is nested too deep")
-    words = command.words[joined.count(" ", 0, start.end()) + 1 :]
-    is_first = " " not in joined[: start.start()]
-    if "--help" in words or not (
-        any(word.startswith("-") for word in words) or (is_first and len(words) == 1)
-    ):
-        if any(UNKNOWN in word for word in words):
-            raise Unreadable("its arguments are in variables")
-        return None
-    launch = _parse(words, command.env, read_file)
-    if launch.value("--disaggregation-mode") == "prefill" or "--is-prefill-worker" in words:
-        return None
-    return {"vllm": _vllm, "sglang": _sglang, "trt": _trt, "atom": _atom}[start.lastgroup or ""](launch)
+def read_speculation(launch: Launch, settings: Settings, draft_tokens: int | None = None) -> Reading:
+    """`draft_tokens` stands in where a rate comes without them."""
+    if launch.engine == "trt":
+        return _trt(launch, settings)
+    return (
+        _atom(launch, draft_tokens)
+        if launch.engine == "atom"
+        else _vllm(launch)
+        if launch.engine == "vllm"
+        else _sglang(launch)
+    )
 
 
-def _parse(words: tuple[str, ...], env: Mapping[str, str], read_file: Callable[[str], str]) -> _Launch:
-    options, model = [], ""
-    for before, word, after in zip(("", *words), words, (*words[1:], ""), strict=False):
-        if _is_flag(word):
-            flag, key, value = split_argument(word)
-            _known(flag + key, "a flag")
-            options.append((flag, key, ("" if _is_flag(after) else after) if value is None else value))
-        elif not before:
-            model = word
-        is_value = not before or _TAKES_ONE_VALUE.search(before.replace("_", "-"))
-        if word.startswith(UNKNOWN_WORDS) or (word == UNKNOWN and not is_value):
-            raise Unreadable("some of its arguments are in variables")
-    return _Launch(model, options, env, read_file)
+def settings_name(launch: Launch) -> str | None:
+    """The file that TensorRT-LLM takes most of its settings from."""
+    return next((value for flag, _, value in reversed(launch.options) if flag in _TRT_CONFIGS), None)
 
 
-def _is_flag(word: str) -> bool:
-    return bool(re.match(r"--?[A-Za-z\0]", word))
-
-
-def _known(value: str, name: str) -> str:
-    if UNKNOWN in value:
-        raise Unreadable(f"the text does not settle the value of {name}")
-    return value
+@lru_cache(maxsize=16)
+def trt_settings(text: str) -> dict[str, str]:
+    """From its YAML, or from a log that shows them. One that has several values is unknown."""
+    values: dict[str, set[str]] = {}
+    for name, value in _TRT_SETTING.findall(text):
+        if name and value not in ("None", "null"):
+            values.setdefault(name.removesuffix("_dir"), set()).add(UNKNOWN if "$" in value else value)
+    return {name: found.pop() if len(found) == 1 else UNKNOWN for name, found in values.items()}
 
 
 def _number(text: str, name: str) -> float:
@@ -134,15 +97,15 @@ def _count(text: str | None, name: str) -> int | None:
     return None if text is None else int(text)
 
 
-def _account(launch: _Launch, **facts: Any) -> Account:
+def _account(launch: Launch, **facts: Any) -> Account:
     given = {flag: value for flag, _, value in launch.options}
     weights = launch.model or given.get("--model") or given.get("--model-path") or ""
     names = [model_name(name) for name in (weights, given.get("--served-model-name", ""))]
-    weights, served = ("" if UNKNOWN in name else name for name in names)
+    weights, served = ("" if first_mark(name) else name for name in names)
     return Account(model=served or weights, weights_name=weights, **facts)
 
 
-def _vllm(launch: _Launch) -> Reading:
+def _vllm(launch: Launch) -> Reading:
     config = _vllm_config(launch)
     if config is None:
         if launch.value("--config"):
@@ -169,12 +132,12 @@ def _vllm(launch: _Launch) -> Reading:
     return Reading(replace(account, draft_tokens=len(rates)) if rates else account)
 
 
-def _vllm_config(launch: _Launch) -> dict[str, Any] | None:
+def _vllm_config(launch: Launch) -> dict[str, Any] | None:
     """vLLM keeps the last whole JSON. Dotted keys replace it, and do not add to it."""
     dotted: dict[str, Any] = {}
     for flag, key, value in launch.options:
         if key and spells(flag, "--speculative-config"):
-            value = _known(value, key)
+            value = known(value, key)
             dotted[key.rstrip("+").replace("-", "_")] = (
                 value.split(",") if key.endswith("+") else _json(value)
             )
@@ -198,7 +161,7 @@ def _json(text: str) -> Any:
         return text
 
 
-def _sglang(launch: _Launch) -> Reading:
+def _sglang(launch: Launch) -> Reading:
     algorithm = (launch.value("--speculative-algorithm") or "none").lower()
     steps = _count(launch.value("--speculative-num-steps"), "--speculative-num-steps")
     if launch.value("--config") and (algorithm == "none" or steps is None):
@@ -222,35 +185,38 @@ def _sglang(launch: _Launch) -> Reading:
         acceptance_length=length if length > 0 else None,
     )
     fixed = length > 0 and launch.variable(SGLANG_TOKENS) != "real-draft-token"
-    caution = f"Without {SGLANG_TOKENS}=real-draft-token, every token is the same one." if fixed else None
+    caution = f"Every token is the same one. Set {SGLANG_TOKENS}=real-draft-token." if fixed else None
     return Reading(account, lambda length, _: f"{SGLANG_LENGTH}={length:.2f}", caution)
 
 
-def _trt(launch: _Launch) -> Reading:
-    forced = _number(launch.variable(TRT_FORCED) or "0", TRT_FORCED)
-    names = [value for flag, _, value in launch.options if flag in _TRT_CONFIGS]
-    settings = launch.read_file(names[-1] if names else "")
+def _trt(launch: Launch, settings: Settings) -> Reading:
+    forced, found = _number(launch.variable(TRT_FORCED) or "0", TRT_FORCED), trt_settings(settings.text)
+    if settings.is_whole:
+        for line in settings.text.split("\n"):
+            if any(kind_of(one) != Kind.HARMLESS for one in marks(line.lstrip()[:1])):
+                known(line, "its settings file")
 
-    def setting(keys: str) -> str | None:
-        pattern = rf"""(?<![\w#])(?<!# )(?:{keys})["']?[ \t]*[:=][ \t]*["']?([^\s"',)}}]+)"""
-        values = set(re.findall(pattern, settings)) - {"None", "null"}
-        return values.pop() if len(values) == 1 and "$" not in next(iter(values)) else None
+    def setting(name: str) -> str | None:
+        value = found.get(name)
+        return value and known(value, name) if settings.is_whole else None if value == UNKNOWN else value
 
     tokens = _count(setting("max_draft_len") or setting("num_nextn_predict_layers"), "max_draft_len")
-    method = setting("decoding_type")
+    method, is_unseen = setting("decoding_type"), settings_name(launch) and not settings.is_whole
     account = _account(
         launch,
-        draft_tokens=tokens if names or forced or tokens or method else 0,
+        draft_tokens=tokens if is_unseen or tokens or method or (forced and not settings.is_whole) else 0,
         # Its Eagle is EAGLE3.
         spec_method=method and {"eagle": "eagle3"}.get(method.lower(), method.lower()),
-        draft_model=setting("speculative_model(?:_dir)?"),
+        draft_model=None
+        if first_mark(draft_model := found.get("speculative_model", UNKNOWN))
+        else draft_model,
         synthetic=forced != 0,
         acceptance_length=round(1 + forced, 6) if forced else None,
     )
     return Reading(account, lambda length, _: f"{TRT_FORCED}={length - 1:.2f} (the length minus 1)")
 
 
-def _atom(launch: _Launch) -> Reading:
+def _atom(launch: Launch, draft_tokens: int | None) -> Reading:
     method, stated, rate = launch.value("--method"), launch.value(_ATOM_LENGTH), launch.value(_ATOM_RATE)
     tokens = _count(launch.value("--num-speculative-tokens"), "--num-speculative-tokens")
     synthetic = stated is not None or rate is not None
@@ -264,8 +230,8 @@ def _atom(launch: _Launch) -> Reading:
     if synthetic and isinstance(scheduler, dict) and scheduler.get("confidence_schedule"):
         raise Unworkable("ATOM refuses forced acceptance with DSpark's confidence_schedule")
     length = None if stated is None else _number(stated, _ATOM_LENGTH)
-    if rate is not None and tokens:
-        length = round(1 + _number(rate, _ATOM_RATE) * tokens, 6)
+    if rate is not None and (count := tokens or draft_tokens):
+        length = round(1 + _number(rate, _ATOM_RATE) * count, 6)
     account = _account(
         launch,
         draft_tokens=tokens,

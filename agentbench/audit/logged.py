@@ -6,16 +6,25 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from msgspec import structs
 
 from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, judge
-from agentbench.audit.engines import PROGRAM, VARIABLES, Unreadable, Unworkable, read_launch
+from agentbench.audit.engines import (
+    SGLANG_LENGTH,
+    TRT_FORCED,
+    VARIABLES,
+    Settings,
+    Unworkable,
+    read_speculation,
+    settings_name,
+    unworkable,
+)
 from agentbench.audit.labels import agree
+from agentbench.audit.launch import PROGRAM, Launch, Unreadable, engine_words, is_flag, parse_launch
 from agentbench.audit.shell import Command, find_commands, undecorated
-from agentbench.audit.words import UNKNOWN_WORDS
+from agentbench.audit.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
 from agentbench.core.errors import InputError
 from agentbench.core.findings import finding
 from agentbench.core.yaml_file import MAX_BYTES
@@ -23,47 +32,95 @@ from agentbench.core.yaml_file import MAX_BYTES
 MAX_LAUNCHES = 1000
 
 _SPECULATIVE = re.compile(r"'speculative_config': (\{(?:[^{}]|\{[^{}]*+\}){0,9999}+\})?")
+_SPECULATIVE_FLAG = re.compile(r"(?m)^(?![ \t]*+#).*?(?:--spec(?:ulative|[-_])|--num.speculative|\s-sc[ .=])")
+_ANY_VARIABLE = re.compile(rf"(?m)^(?![ \t]*+#)(.*?)({'|'.join(VARIABLES)})([=:].*)")
 _PLAIN = re.compile(r"'(model|spec_(?:method|model|tokens))': '?([^',}]*)")
 
 
 def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked]:
     """A settings file that a command names is looked for in `folder`, and nowhere else."""
     text = undecorated(text)
-
-    @cache
-    def settings(name: str) -> str:
-        beside = folder / name.rpartition("/")[2]
-        with contextlib.suppress(OSError, ValueError):
-            if beside.is_file() and beside.stat().st_size <= MAX_BYTES:
-                return beside.read_text(encoding="utf-8-sig")
-        return text
-
     try:
-        commands = find_commands(text, PROGRAM, VARIABLES) or list(_from_vllm_log(text))
+        commands = [*find_commands(text, PROGRAM, VARIABLES), *_from_vllm_log(text)]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if len(commands) > MAX_LAUNCHES:
         raise InputError(f"{path}: holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+    readings: list[tuple[int, Reading]] = []
     lines: dict[Verdict, int] = {}  # a trace shows one launch several times
+    prefill_line, elsewhere = None, _variables_in(text)
     for command in commands:
         try:
-            if reading := read_launch(command, settings):
-                lines.setdefault(_judge(reading, rules), command.line)
+            launch = _launch(command, elsewhere)
+            if launch and launch.is_prefill:
+                prefill_line = command.line
+            elif launch:
+                readings.append((command.line, _read(launch, text, folder, rules)))
         except Unreadable as why:
-            found = finding("command-unreadable", "unknown", f"This launch cannot be judged: {why}.")
-            lines.setdefault(Verdict((found,)), command.line)
+            lines.setdefault(_unreadable(str(why)), command.line)
         except Unworkable as why:
-            found = finding("acceptance-invalid", "error", f"These settings cannot work: {why}.")
-            lines.setdefault(Verdict((found,)), command.line)
-    if not lines and any("prefill" in word for command in commands for word in command.words):
+            lines.setdefault(unworkable(why), command.line)
+    # Text that we misread must not pass as a launch without speculation.
+    astray = not (lines or prefill_line or any(reading.account.draft_tokens != 0 for _, reading in readings))
+    astray = astray and bool(_SPECULATIVE_FLAG.search(text))
+    for line, reading in readings:
+        lines.setdefault(
+            _unreadable("a speculative flag stands outside it") if astray else _judge(reading, rules), line
+        )
+    if not lines and prefill_line:
         seen = "There is only a prefill worker, and decode decides what is accepted."
-        lines[Verdict((finding("command-unreadable", "unknown", seen, "Give the decode worker's."),))] = 1
+        verdict = Verdict((finding("command-unreadable", "unknown", seen, "Give the decode worker's."),))
+        lines[verdict] = prefill_line
     if not lines:
         raise InputError(
             f"{path}: holds no launch command of vLLM, SGLang, TensorRT-LLM or ATOM. "
             "The name of a config must end in .yaml."
         )
     return [Checked(verdict, path, line) for verdict, line in lines.items()]
+
+
+def _unreadable(why: str) -> Verdict:
+    return Verdict((finding("command-unreadable", "unknown", f"This launch cannot be judged: {why}."),))
+
+
+def _variables_in(text: str) -> dict[str, str]:
+    """For a launch that no line before it sets them for: InferenceX lists them after its command."""
+    values: dict[str, set[str]] = {}
+    for listed, name, value in _ANY_VARIABLE.findall(text) if any(n in text for n in VARIABLES) else ():
+        values.setdefault(name, set()).add(
+            value if not listed and re.fullmatch(r"=[\w.-]*", value) else UNKNOWN
+        )
+    return {
+        name: found.pop().removeprefix("=") if len(found) == 1 else UNKNOWN for name, found in values.items()
+    }
+
+
+def _launch(command: Command, elsewhere: dict[str, str]) -> Launch | None:
+    """None for a mere mention of an engine."""
+    found = engine_words(command.words)
+    if not found or "--help" in found[2]:
+        if command.doubt and not found:
+            raise Unreadable(command.doubt)
+        return None
+    engine, before, words = found
+    if not (any(map(is_flag, words[:2])) or (not before and len(words) == 1) or any(map(first_mark, words))):
+        return None
+    if command.doubt:
+        raise Unreadable(command.doubt)
+    return parse_launch(engine, words, elsewhere | command.env)
+
+
+def _read(launch: Launch, text: str, folder: Path, rules: Rules) -> Reading:
+    settings, beside = Settings(text), folder / (settings_name(launch) or "").rpartition("/")[2]
+    with contextlib.suppress(OSError, ValueError):
+        if beside.is_file() and beside.stat().st_size <= MAX_BYTES:
+            settings = Settings(without_marks(beside.read_text(encoding="utf-8-sig")), is_whole=True)
+    reading = read_speculation(launch, settings, rules.asked.draft_tokens)
+    variable = {"sglang": SGLANG_LENGTH, "trt": TRT_FORCED}.get(launch.engine)
+    if variable and variable not in launch.env and reading.account.draft_tokens != 0:
+        caution = f"The text does not show {variable}. If that was exported, include the line that does it."
+        return replace(reading, caution=caution)
+    return reading
 
 
 def _judge(reading: Reading, rules: Rules) -> Verdict:

@@ -2,22 +2,31 @@
 
 from collections.abc import Iterator
 
+from agentbench.core.blocks import count_blocks, shared_blocks
 from agentbench.core.findings import Finding, finding
 from agentbench.core.records import (
     BY_SOURCE,
     COMPUTED,
     ENGINE,
+    HOST_HIT,
     LMCACHE,
     DegradedEvent,
     Proof,
     ProofEvent,
+    WindowEvent,
     hit_unit_tokens,
 )
-from agentbench.results.counters import GENERATED_TOKENS, Growth
+from agentbench.results.counters import GENERATED_TOKENS, Growth, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
+from agentbench.simulator.cache import Lru
 
+IN_PROCESS = ("vllm-simple", "vllm-native")  # they cannot die without the engine
+# A host hit in this last share of the window shows that a sidecar lived to the end.
+LATE_SHARE = 0.02
 _NEAR_ZERO_SHARE = 0.01
+# Of a tier's capacity, what prompts can count on: replies and the rounding to units take some.
+_SURE_SHARE = 0.7
 # Prompts that run at once miss each other's blocks, so a little reuse is lost whatever the caches hold.
 _NEEDED_SHARE = 0.05
 # A hit ends on a whole unit, half a unit short on average, and drafting gives up one more.
@@ -51,6 +60,9 @@ def check_offload(run: Run, figures: Figures) -> Iterator[Finding]:
     if not proven:
         why = opening.detail if opening else "No proof was tried."
         yield finding("offload-unproven", "unknown", f"The host tier was never seen to serve. {why}")
+    elif not closing and _may_have_died(run):
+        seen = "The sidecar is out of sight, and nothing shows that it outlived the window."
+        yield finding("offload-unproven", "unknown", seen)
     if host_share is not None and host_share < _NEAR_ZERO_SHARE:
         yield _why_idle(run, figures, bool(proven))
 
@@ -59,13 +71,24 @@ def _proof(run: Run, *, closing: bool) -> Proof | None:
     return next((event.proof for event in run.events_of(ProofEvent) if event.closing == closing), None)
 
 
+def _may_have_died(run: Run) -> bool:
+    simulated = run.account and run.account.simulated
+    if run.manifest.commands or simulated or run.manifest.point.offload in IN_PROCESS:
+        return False
+    (window,) = run.events_of(WindowEvent)
+    late_s = window.end_s - LATE_SHARE * (window.end_s - window.t_s)
+    samples = window_samples(run.samples)
+    earlier = [sample for sample in samples if sample.t_s < late_s]
+    return not (earlier and Growth(earlier[-1].values, samples[-1].values).of(BY_SOURCE, HOST_HIT))
+
+
 def _losses(run: Run, closing: Proof | None) -> Iterator[Finding]:
     for event in run.events_of(DegradedEvent):
         ending = "and found it again" if event.recovered else "for good"
         seen = f"vLLM's log says that it lost its sidecar {ending}, and served on without it."
         yield finding("offload-lost", "warning" if event.recovered else "error", seen)
     if closing and closing.served is False:
-        seen = f"The host tier served before the window, and no longer after it. {closing.detail}"
+        seen = f"The host tier had served, and no longer did after the window. {closing.detail}"
         yield finding("offload-lost", "error", seen)
     elif closing and closing.served is None:
         seen = f"The sidecar is out of sight, and was not shown to have outlived the window. {closing.detail}"
@@ -92,16 +115,39 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
         "lmcache_mp_l1_evicted_chunks_total"
     )
-    if never_evicted or new_tokens < (account.host_kv_tokens or 0):
-        return finding("offload-broken", "warning", f"{seen}, though the host tier never ran out of room.")
+    capacity = _SURE_SHARE * (account.host_kv_tokens or 0) * (account.engines or 1)
+    within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * unit) / counted
+    if never_evicted or within_reach - cache["gpu_share"] - cache["host_share"] >= _NEEDED_SHARE:
+        return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")
     if account.host_kv_tokens:
         gpu = f", and the GPU {account.gpu_kv_tokens:,}" if account.gpu_kv_tokens else ""
         return finding(
             "offload-too-small", "warning", f"{seen}. It holds {account.host_kv_tokens:,} tokens{gpu}."
         )
     if proven:
-        return finding("offload-too-small", "warning", f"{seen}. It works, so it must have evicted them.")
+        return finding(
+            "offload-too-small", "warning", f"{seen}. It passed its proof, so it has probably evicted them."
+        )
     return finding("offload-unproven", "unknown", f"{seen}: it is too small, or broken.")
+
+
+def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> float:
+    """What an LRU of that size would have served in the window. A prompt computed again takes no room."""
+    requests = sorted((r for r in run.requests if r.status in ("ok", "short")), key=lambda r: r.start_s)
+    block_tokens = sum(r.planned_input_tokens for r in requests) / max(
+        1, sum(count_blocks(r.blocks) for r in requests)
+    )
+    held, served = Lru(), 0.0
+    for request in requests:
+        strands = [(hash((request.lane, request.play, first)), count) for first, count in request.blocks]
+        hit = shared_blocks(
+            tuple(strands), tuple((first, min(n, held.reach(first, 0))) for first, n in strands)
+        )
+        served += max(0.0, hit * block_tokens - lost_tokens) * (request.phase == "measure")
+        for first, count in reversed(strands):
+            held.put(first, 0, count)
+        held.shrink_to(int(capacity_tokens / block_tokens))
+    return served
 
 
 def _whole_point(run: Run, source: str) -> Growth:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from agentbench.audit.acceptance import witnessed
 from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, judge
@@ -65,33 +66,39 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
     except (OSError, ValueError, RecursionError):
         yield finding("summary-differs", "error", f"{SUMMARY} cannot be read as a summary.")
         return
-    said, true = dict(_figures(stored)), dict(_figures(fresh))
-    if wrong := [key for key in true if key in said and not _same(said[key], true[key])]:
-        shown = "; ".join(f"{key} {_show(said[key])}, not {_show(true[key])}" for key in wrong[:_SHOWN])
+    wrong, lacking = [], []
+    for name, said, true in _pairs(_by_code(stored), _by_code(fresh), ""):
+        if said is UNSET:
+            lacking.append(name)
+        elif name.startswith("findings.") and said != true:
+            lacking.append(f"{name} as it is")
+        elif not _same(said, true):
+            wrong.append(f"{name} {_show(said)}, not {_show(true)}")
+    if wrong:
         more = f"; and {len(wrong) - _SHOWN} more" if len(wrong) > _SHOWN else ""
-        yield finding("summary-differs", "error", f"Against its records, {SUMMARY} has {shown}{more}.")
-    # A later release adds keys and rules, so these alone are no proof of an edit.
-    listed = stored.get("findings")
-    codes = (
-        [item.get("code") for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
-    )
-    lacking = [found["code"] for found in fresh["findings"] if found["code"] not in codes]
-    if lacking := [*lacking, *(key for key in true if key not in said)]:
+        seen = f"Against its records, {SUMMARY} has {'; '.join(wrong[:_SHOWN])}{more}."
+        yield finding("summary-differs", "error", seen)
+    if lacking:  # a later release adds keys and rules, so this alone is no proof of an edit
         yield finding("summary-differs", "warning", f"{SUMMARY} lacks {', '.join(lacking[: 2 * _SHOWN])}.")
 
 
-def _figures(summary: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in summary.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}.{key}", item) for key, item in value.items())
-        elif name != "findings":
-            yield name, value
+def _by_code(summary: dict[str, Any]) -> dict[str, Any]:
+    listed = summary.get("findings")
+    found = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+    return summary | {"findings": {str(item.get("code")): list(item.values()) for item in found}}
+
+
+def _pairs(said: dict[str, Any], true: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any, Any]]:
+    for key, value in true.items():
+        if isinstance(value, dict) and isinstance(said.get(key), dict):
+            yield from _pairs(said[key], value, f"{key}.")
+        else:
+            yield prefix + key, said.get(key, UNSET), value
 
 
 def _same(said: Any, true: Any) -> bool:
-    if isinstance(true, float) and isinstance(said, int | float) and abs(said) < math.inf:
-        return math.isclose(said, true, rel_tol=1e-6)
-    return bool(said == true)
+    """Releases of numpy may differ in the last digits."""
+    return math.isclose(said, true, rel_tol=1e-6) if type(said) is type(true) is float else bool(said == true)
 
 
 def _show(value: Any) -> str:

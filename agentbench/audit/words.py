@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-# These stand in a word for what only the running shell could tell: one value, or any number of words.
-UNKNOWN, UNKNOWN_WORDS = "\0", "\0\0"
+from agentbench.audit.unknown import UNKNOWN, UNKNOWN_WORDS
 
 _MAX_JSON_CHARS = 20_000
 _PIECE = re.compile(
@@ -14,7 +13,7 @@ _PIECE = re.compile(
     |(?P<joined>\\\n)
     |(?P<redirect>&?[<>]+&?)
     |(?P<operator>\n|&&|\|\||[;&|()])
-    |(?P<apostrophe>(?<=[a-z])'(?=[a-z][^'\n]*\n))
+    |(?P<apostrophe>(?<=\w)'(?=[a-z][^'\n]*\n))
     |'(?P<single>[^']*+)'
     |\$'(?P<escapes>(?:[^'\\]|\\.)*+)'
     |"(?P<double>(?:[^"\\]|\\.)*+)"

@@ -1,4 +1,4 @@
-"""The closed list of findings. Each message says what was seen; the remedy stands here."""
+"""The closed list of findings. Each message says what was seen; the remedy stands here, unless it varies."""
 
 from typing import Literal
 
@@ -44,9 +44,9 @@ REMEDIES = {
     "acceptance-mismatch": "Check that the engine applies synthetic acceptance with this method.",
     "acceptance-invalid": "Mend the setting.",
     "acceptance-curve-open": "Settle it with --spec-method, --draft-model or --draft-sample-method.",
-    "acceptance-caution": "InferenceX's recipes set it.",
+    "acceptance-caution": "",
     "command-unreadable": "Give the command as it ran: the output of `set -x`, or of `printf '%q '`.",
-    "config-refused": "",  # the refusal has its own
+    "config-refused": "",
     "recipe-elsewhere": "Check the launch command from its log.",
     "summary-differs": "Trust the records: it was edited, or written by another release.",
     "acceptance-unknown": "Measured acceptance needs vllm:spec_decode_* in /metrics.",

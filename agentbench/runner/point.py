@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agentbench.audit.acceptance import check_golden
 from agentbench.audit.labels import check_labels
+from agentbench.audit.offload import IN_PROCESS, LATE_SHARE
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.records import (
     ENGINE,
@@ -40,9 +41,6 @@ from agentbench.workload.corpus import select_traces
 from agentbench.workload.text import TextPool, pieces, rough_count
 
 _WATCH_S = 0.2
-_IN_PROCESS = ("vllm-simple", "vllm-native")
-# A host hit in this last share of the window shows that a sidecar lived to the end.
-_LATE_SHARE = 0.02
 
 
 class PointRun:
@@ -141,9 +139,14 @@ class PointRun:
                 secrets=job.secrets,
             )
             # vLLM serves on without a dead sidecar, and that of an attached server is out of our sight.
-            unseen = not (launch.services or account.simulated or point.offload in _IN_PROCESS)
-            served_late = host_idle_s is not None and host_idle_s < _LATE_SHARE * self._scenario.duration_s
-            if unseen and not served_late and launch.proof and launch.proof.served:
+            unseen = not (launch.services or account.simulated or point.offload in IN_PROCESS)
+            served_late = host_idle_s is not None and host_idle_s < LATE_SHARE * self._scenario.duration_s
+            if (
+                unseen
+                and not served_late
+                and launch.proof
+                and (launch.proof.served or host_idle_s is not None)
+            ):
                 closing = await self._prove(endpoints[ENGINE], account, pool, "closing")
                 assert closing
                 self._recorder.add(ProofEvent(self._now_s(), closing, closing=True))

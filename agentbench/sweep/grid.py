@@ -83,7 +83,7 @@ def attached_points(
     if len(claims.dcp) > 1 or len(claims.offload) > 1:
         raise InputError(
             "With --url, --dcp and --offload describe that one server, so each takes one value. "
-            "To sweep them, leave --url out and give --model."
+            "Only `run --model` sweeps them."
         )
     if claims.dram_gb and claims.offload == ("none",):
         raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")

@@ -38,7 +38,11 @@ def started_by_hand(engine, folder):
             wait_for(lambda page=page: is_healthy(page) or processes[-1].poll() is not None, START_S)
         yield url, processes[0]
     finally:
-        left = marked_processes(engine["AGENTBENCH_TEST_MARK"])
+        # vLLM's workers rename themselves, which hides their variables.
+        left = [
+            *processes,
+            *(child for p in processes if p.is_running() for child in p.children(recursive=True)),
+        ]
         for process in left:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
