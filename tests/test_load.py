@@ -215,3 +215,10 @@ def test_an_engine_that_hangs_is_not_a_slow_one(tmp_path):
         result = run(tmp_path, "--url", server.url, "--conc", 2, duration_s=2, grace_s=0.1)
     assert result.summary["requests"]["cut"] == 2
     assert (result.status, result.findings()["server-stalled"]) == (1, "error")
+
+
+def test_one_request_that_waits_for_good_in_an_idle_server_makes_the_point_invalid(tmp_path):
+    pages = {"/metrics": b"vllm:num_requests_running 0\nvllm:num_requests_waiting 1\n"}
+    with Scripted(lambda chat: [3600] if chat.number else plain(chat), pages=pages) as server:
+        result = run(tmp_path, "--url", server.url, duration_s=1.5, grace_s=0.1)
+    assert result.findings()["server-stalled"] == "error"

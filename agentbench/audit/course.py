@@ -87,5 +87,8 @@ def _hung(run: Run) -> Iterator[Finding]:
         seen = (
             f"{len(cut)} requests waited, and no token came, from {silent_s:.0f} s before the window's end."
         )
-        # A server that answers nobody ever again is dead. One lost stream does not show that.
-        yield finding("server-stalled", "error" if len(cut) > 1 else "warning", seen)
+        # A server that answers nobody ever again is dead. One lost stream does not show that,
+        # unless it waits in an idle server: vLLM defers a request for good if LMCache dies in its lookup.
+        last = Growth({}, next((s.values for s in reversed(window_samples(run.samples)[:-1])), {}))
+        is_deferring = last.of("vllm:num_requests_waiting") and last.of("vllm:num_requests_running") == 0
+        yield finding("server-stalled", "error" if len(cut) > 1 or is_deferring else "warning", seen)

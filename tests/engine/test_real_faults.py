@@ -8,7 +8,7 @@ import urllib.request
 
 import psutil
 import pytest
-from support import check, cli, command, levels, marked_processes, read_lines, wait_for
+from support import ROOT, check, cli, command, levels, marked_processes, read_lines, wait_for
 
 from agentbench.serving.commands import vllm_services
 from agentbench.serving.processes import free_site
@@ -67,7 +67,11 @@ def kill_in_the_window(arguments, out, find_sidecar, env):
 
 def test_an_attached_server_contradicts_wrong_claims_and_cannot_hide_a_dead_sidecar(tmp_path, engine, weka):
     with started_by_hand(engine, tmp_path) as (url, sidecar):
-        replay = ("--url", url, "--scenario", "cpu", "--traces", weka)
+        scenario = tmp_path / "brief.yaml"
+        scenario.write_text(
+            (ROOT / "scenarios" / "cpu.yaml").read_text().replace("grace-s: 300", "grace-s: 30")
+        )
+        replay = ("--url", url, "--scenario", scenario, "--traces", weka, "--proof-budget", 75)
         true_claims = ("--offload", "lmcache", "--dcp", 1, "--acceptance-length", 3)
         assert check("--url", url, *true_claims)[:2] == (3, {"acceptance-no-curve": "unknown"})
         for number, (flag, value, words) in enumerate(
@@ -88,8 +92,10 @@ def test_an_attached_server_contradicts_wrong_claims_and_cannot_hide_a_dead_side
         )
         assert is_healthy(f"{url}/health")
     events = read_lines(out / summary["point"]["name"] / "events.jsonl")
-    assert [event["proof"]["served"] for event in events if event["event"] == "proof"] == [True, False]
-    assert (status, levels(summary)["offload-lost"]) == (1, "error")
+    assert next(event["proof"]["served"] for event in events if event["event"] == "proof")
+    # vLLM serves on, or hangs if the sidecar died during a lookup.
+    errors = {code for code, level in levels(summary).items() if level == "error"}
+    assert (status, bool(errors & {"offload-lost", "server-stalled"})) == (1, True)
 
 
 def test_killing_the_sidecar_that_we_launched_makes_the_point_invalid(tmp_path, engine, weka):
