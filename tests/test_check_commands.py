@@ -82,7 +82,7 @@ SPELLINGS = {
     "sglang listed after": lambda n: f"{SGLANG}\n" + f"{SIMULATE}={n}".replace(" ", "\n"),
     "sglang by srun": lambda n: f"srun --export=ALL,{SIMULATE.replace(' ', ',')}={n} {SGLANG}",
     "sglang stamped": lambda n: f"[10:00:00] + a.sh:1: export {SIMULATE}={n}\n[10:00:01] + a.sh:2: {SGLANG}",
-    "prose": lambda n: f"for more see docs\nT=DSv4's\nERROR: vllm serve exited with -9\n{vllm(n)}\nU=K3's",
+    "prose": lambda n: f"for more see docs\nT=DSv4's\nRestart vllm serve with --x\n{vllm(n)}\nU=K3's",
     "producer too": lambda n: (
         f"""{vllm(1.1)} --kv-transfer-config '{{"kv_role":"kv_producer"}}'\n{vllm(n)}"""
     ),

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agentbench.audit.compliance import Reading, Verdict
 from agentbench.audit.launch import Launch, Unreadable, known
-from agentbench.audit.unknown import UNKNOWN, Kind, first_mark, kind_of, marks
+from agentbench.audit.unknown import UNKNOWN, first_mark, is_harmless, marks
 from agentbench.core.findings import finding
 from agentbench.core.point import model_name
 from agentbench.core.records import Account
@@ -193,7 +193,7 @@ def _trt(launch: Launch, settings: Settings) -> Reading:
     forced, found = _number(launch.variable(TRT_FORCED) or "0", TRT_FORCED), trt_settings(settings.text)
     if settings.is_whole:
         for line in settings.text.split("\n"):
-            if any(kind_of(one) != Kind.HARMLESS for one in marks(line.lstrip()[:1])):
+            if any(not is_harmless(one) for one in marks(line.lstrip()[:1])):
                 known(line, "its settings file")
 
     def setting(name: str) -> str | None:

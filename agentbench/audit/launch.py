@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from agentbench.audit.unknown import Kind, first_mark, kind_of
+from agentbench.audit.unknown import Kind, first_mark, is_harmless, kind_of
 from agentbench.serving.arguments import split_argument
 
 # Each group is an engine, and ends where its arguments begin.
@@ -87,7 +87,7 @@ def parse_launch(engine: str, words: Sequence[str], env: Mapping[str, str]) -> L
             options.append((flag, key, ("" if is_flag(after) else after) if value is None else value))
         elif before is None:
             model = word
-        if (cause := first_mark(word[:1])) and kind_of(cause) != Kind.HARMLESS:
+        if (cause := first_mark(word[:1])) and not is_harmless(cause):
             is_value = before is None or len(word) > 1 or _TAKES_ONE_VALUE.search(before)
             if kind_of(cause) == Kind.WORDS or not is_value:
                 raise Unreadable("some of its arguments are not settled", cause)

@@ -34,6 +34,7 @@ MAX_LAUNCHES = 1000
 _SPECULATIVE = re.compile(r"'speculative_config': (\{(?:[^{}]|\{[^{}]*+\}){0,9999}+\})?")
 _SPECULATIVE_FLAG = re.compile(r"(?m)^(?![ \t]*+#).*?(?:--spec(?:ulative|[-_])|--num.speculative|\s-sc[ .=])")
 _ANY_VARIABLE = re.compile(rf"(?m)^(?![ \t]*+#)(.*?)({'|'.join(VARIABLES)})([=:].*)")
+_PROSE = ("with", "without", "using", "and", "or", "to", "for", "in", "on", "is", "has")
 _PLAIN = re.compile(r"'(model|spec_(?:method|model|tokens))': '?([^',}]*)")
 
 
@@ -104,6 +105,8 @@ def _launch(command: Command, elsewhere: dict[str, str]) -> Launch | None:
         return None
     engine, before, words = found
     if not (any(map(is_flag, words[:2])) or (not before and len(words) == 1) or any(map(first_mark, words))):
+        return None
+    if before and words[0] in _PROSE:  # vLLM itself logs "Restart vllm serve with --enable-scale-out"
         return None
     if command.doubt:
         raise Unreadable(command.doubt)

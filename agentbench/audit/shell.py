@@ -75,7 +75,8 @@ class _Shell:
 
 
 def undecorated(text: str) -> str:
-    text = _DECORATION.sub("", without_marks(text).replace("\r\n", "\n").replace("\r", "\n"))
+    # Beside newlines, a lone CR is a progress bar's, and no editor counts it as a line.
+    text = _DECORATION.sub("", without_marks(text if "\n" in text else text.replace("\r", "\n")))
     return "".join(line.rstrip() + "\n" for line in text.rstrip().split("\n")) + "\n"
 
 

@@ -18,7 +18,11 @@ _PLACES: dict[Place | None, int] = {None: 0}
 class Kind(IntEnum):
     VALUE = 0
     WORDS = 1  # any number of arguments
-    HARMLESS = 2  # a number, or one of some texts of which none sets anything that we check
+    HARMLESS = 2  # one of some texts, of which none sets anything that we check
+    NUMBER = 3  # harmless too, and never empty
+
+
+_KINDS = tuple(Kind)
 
 
 @cache
@@ -43,7 +47,15 @@ def without_marks(text: str, instead: str = "?") -> str:
 
 
 def kind_of(one: str) -> Kind:
-    return Kind((ord(one) - _FIRST) % 4)
+    return _KINDS[(ord(one) - _FIRST) % 4]
+
+
+def is_harmless(one: str) -> bool:
+    return (ord(one) - _FIRST) % 4 >= Kind.HARMLESS
+
+
+def is_surely_filled(text: str) -> bool:
+    return bool(without_marks(text, "")) or any(kind_of(one) == Kind.NUMBER for one in text)
 
 
 def as_kind(one: str, kind: Kind) -> str:
@@ -53,7 +65,7 @@ def as_kind(one: str, kind: Kind) -> str:
 def derived(*texts: str) -> str | None:
     """The mark for something worked out from these, if any of them has one."""
     found = [one for text in texts for one in marks(text)]
-    return next((one for one in found if kind_of(one) != Kind.HARMLESS), found[0]) if found else None
+    return next((one for one in found if not is_harmless(one)), found[0]) if found else None
 
 
 def place_of(one: str) -> Place | None:

@@ -66,7 +66,9 @@ def test_the_log_says_what_the_routes_say(plain, offloaded):
     for result in (plain, offloaded):
         logged = read_start(result.folder() / "engine.log")
         assert logged.keys() >= {"tp", "dcp", "offload", "prefix_caching", "draft_tokens"}
-        assert logged.items() <= result.lines("events")[0]["account"].items()
+        logged.pop("draft_model", None)  # n-gram drafts have none, and each source fills in another
+        account = result.lines("events")[0]["account"]
+        assert logged == {name: account[name] for name in logged}
     assert logged["acceptance_length"] == 3
 
 
