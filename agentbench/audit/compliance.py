@@ -43,6 +43,7 @@ class Rules:
     asked: Drafting = field(default_factory=Drafting)
     verified: str | None = None  # the kind of run, if it must verify its drafts: "An accuracy run"
     without_curve: Level = "unknown"
+    kind_is_known: bool = False  # whether the kind of run is certain, and not a default that flags change
 
 
 def curves_for(account: Account, asked: Drafting) -> list[Curve]:
@@ -113,7 +114,8 @@ def _against_curves(reading: Reading, rules: Rules) -> Verdict:
     if not account.synthetic:
         seen = f"{drafts} with real verification, where an agentic run takes the golden acceptance length"
         pin = f"Make acceptance synthetic{f' and set {settings}' if values else ''}"
-        remedy = f"{pin}. For an accuracy run give --eval, and for 8k1k --scenario fixed-seq-len."
+        hint = " For an accuracy run give --eval, and for 8k1k --scenario fixed-seq-len."
+        remedy = f"{pin}.{'' if rules.kind_is_known else hint}"
         return _one("acceptance-not-golden", "error", f"{seen}{f', {golden}' if values else ''}.", remedy)
     if not values:
         if length is not None and not 1 <= length <= (tokens or 0) + 1:

@@ -53,6 +53,7 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         Rules(
             asked=asked,
             verified=rules.verified or ("A fixed-length run" if point.isl else None),
+            kind_is_known=True,
             without_curve="unknown" if curve_name else "warning",
         ),
     )

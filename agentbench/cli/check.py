@@ -1,6 +1,7 @@
 """agentbench check"""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +14,10 @@ from agentbench.report.text import json_text, tell
 _FORMATS = ("text", "json", "markdown", "github")
 # The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
 _ONLY_WITH = {
-    **dict.fromkeys(("key", "runners"), ("a config",)),
+    "key": ("a config", "a checkout"),
+    "runners": ("a config",),
+    **dict.fromkeys(("base", "pr", "deprecations"), ("a checkout",)),
+    **dict.fromkeys(("accuracy", "model_prefix"), ("a config", "a run folder", "a command", "--url")),
     **dict.fromkeys(
         ("model", "tp", "dcp", "offload", "dram_gb", "lazy_offload", "acceptance_length"), ("--url",)
     ),
@@ -30,7 +34,7 @@ def check(
         list[str] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="Configs, run folders, or files with a launch command; - is standard input.",
+            help="Configs, InferenceX checkouts, run folders or launch commands; - is standard input.",
         ),
     ] = None,
     url: Annotated[
@@ -41,6 +45,16 @@ def check(
     ] = False,
     scenario: Annotated[
         str | None, Option(metavar="NAME|FILE", help="What the launch is for. Default: agentic-coding.")
+    ] = None,
+    base: Annotated[str | None, Option(metavar="REF", help="In a checkout: only what changed since.")] = None,
+    pr: Annotated[
+        int | None, Option(min=1, metavar="N", help="The pull request that pr-link must name.")
+    ] = None,
+    waivers: Annotated[
+        Path | None, Option(metavar="FILE", help="Findings that are accepted on purpose.")
+    ] = None,
+    deprecations: Annotated[
+        Path | None, Option(metavar="FILE", help="Replaces the list of deprecated models.")
     ] = None,
     model_prefix: options.ModelPrefix = None,
     thinking: options.Thinking = None,
@@ -76,9 +90,13 @@ def check(
     import uvloop
 
     from agentbench.audit.compliance import Rules
+    from agentbench.audit.review.policy import load_deprecations
+    from agentbench.audit.waivers import load_waivers, waive
     from agentbench.core.addresses import base_url
+    from agentbench.core.files import user_path
     from agentbench.report import check as report
     from agentbench.runner import check as inputs
+    from agentbench.runner.review import Review, check_checkout
     from agentbench.sweep.golden import check_prefix, load_curves
     from agentbench.sweep.scenarios import load_scenario
 
@@ -94,9 +112,10 @@ def check(
     for name, needed in _ONLY_WITH.items():
         given = context.params[name] is not False and context.params[name] not in (None, (), [])
         if given and not {*kinds.values(), url and "--url"} & {*needed}:
-            raise InputError(
-                f"--{name.replace('_', '-')} goes only with {' or '.join(needed)}. Leave it out."
-            )
+            flag = "--eval" if name == "accuracy" else f"--{name.replace('_', '-')}"
+            raise InputError(f"{flag} goes only with {' or '.join(needed)}. Leave it out.")
+    if pr and not base:
+        raise InputError("--pr needs --base, which tells the new entries of the changelog from the old.")
     curves = load_curves(golden)
     if model_prefix:
         check_prefix(curves, model_prefix)
@@ -104,29 +123,40 @@ def check(
     recorded = Rules(asked=choices.drafting, verified="An accuracy run" if accuracy else None)
     launched = Rules(asked=choices.drafting, verified=recorded.verified or fixed)
 
-    checked, notes = [], []
+    review = Review(
+        asked=choices.drafting,
+        deprecations=load_deprecations(deprecations),
+        keys=choices.keys,
+        base=base,
+        pr=pr,
+    )
+    accepted = load_waivers(waivers) if waivers else []
+
+    checked, lead, notes = [], [], []
     for path, kind in kinds.items():
-        if kind == "a config":
-            found, more = inputs.check_config(path, choices, recorded)
-            notes += more
+        if kind == "a checkout":
+            found, lines = check_checkout(user_path(path), review)
+            lead += lines
+        elif kind == "a config":
+            found, lines = inputs.check_config(path, choices, recorded)
+            notes += lines
+        elif kind == "a run folder":
+            found = inputs.check_run(path, recorded)
         else:
-            found = (
-                inputs.check_run(path, recorded)
-                if kind == "a run folder"
-                else inputs.check_command(path, launched)
-            )
+            found = inputs.check_command(path, launched)
         checked += found
     if url:
         checked.append(uvloop.run(inputs.check_server(base_url(url), model, choices.grid, launched)))
+    checked, idle = waive(checked, accepted)
+    if not (base or key):
+        notes += (f"The waiver of {one.code} for {one.key} met no finding." for one in idle)
     items = report.collect(checked)
     if form == "json":
         print(json_text(report.as_findings(items)), flush=True)
-        notes += (
-            *(f"ok  {item.place}  {item.message}" for item in items if item.level == "ok"),
-            report.outcome(items),
-        )
+        passes = (f"ok  {item.place}  {item.message}" for item in items if item.level == "ok")
+        notes += (*lead, *passes, report.outcome(items))
     else:
         forms = {"text": report.as_text, "markdown": report.as_markdown, "github": report.as_annotations}
-        print(forms[form](items), flush=True)
+        print(forms[form](items, lead), flush=True)
     tell(*notes)
     raise typer.Exit(report.exit_status(items))

@@ -27,13 +27,14 @@ _KINDS = {
 
 
 class YamlFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """`text` stands in for what the file holds."""
         self.path = path
         self._indexes: dict[yaml.Node, dict[Any, tuple[yaml.Node, yaml.Node]]] = {}
         try:
-            if path.stat().st_size > MAX_BYTES:
+            if (path.stat().st_size if text is None else len(text)) > MAX_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_text(encoding="utf-8-sig") if text is None else text
             _check_size(text)
             loader = yaml.CSafeLoader(text)
             self._root = loader.get_single_node()
@@ -42,7 +43,7 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
             raise InputError(
-                f"{path}{line}: not valid YAML: {error.problem}.{_likely_cause(text, error)}"
+                f"{path}{line}: not valid YAML: {error.problem}.{_likely_cause(text or '', error)}"
             ) from None
         except UnicodeDecodeError:
             raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
@@ -106,6 +107,12 @@ class YamlFile:
 
 def read_yaml(path: Path, shape: type[T]) -> T:
     return YamlFile(path).convert(shape)
+
+
+def parse_yaml(text: str) -> Any:
+    """As other programs would: the last of two equal keys wins. Raises yaml.YAMLError or ValueError."""
+    _check_size(text)
+    return yaml.load(text, yaml.CSafeLoader)
 
 
 def _likely_cause(text: str, error: yaml.MarkedYAMLError) -> str:

@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from agentbench.audit.compliance import Checked
@@ -66,28 +65,34 @@ def as_findings(items: list[Item]) -> list[Item]:
     return [item for item in items if item.level != "ok"]
 
 
-def as_text(items: list[Item]) -> str:
-    lines: list[str] = []
+def _by_cause(items: list[Item]) -> list[list[Item]]:
+    groups: dict[tuple[str, str, str], list[Item]] = {}
     for item in items:
-        lines.append("  ".join(filter(None, (item.level, item.code, item.place, item.scope))))
-        wrapped = textwrap.wrap(item.message, _WIDTH, break_on_hyphens=False, break_long_words=False)
+        groups.setdefault((item.level, item.code, item.message), []).append(item)
+    return list(groups.values())
+
+
+def as_text(items: list[Item], lead: list[str]) -> str:
+    lines = [*lead, ""] if lead else []
+    for same in _by_cause(items):
+        lines += ("  ".join(filter(None, (item.level, item.code, item.place, item.scope))) for item in same)
+        wrapped = textwrap.wrap(same[0].message, _WIDTH, break_on_hyphens=False, break_long_words=False)
         lines += (*(f"  {line}" for line in wrapped), "")
     return printable("\n".join((*(line.replace("\n", " ") for line in lines), outcome(items))))
 
 
-def as_markdown(items: list[Item]) -> str:
-    def rows() -> Iterator[str]:
-        for item in items:
-            where = _markdown(f"{item.place} {item.scope}".strip())
-            yield f"| {item.level} | {item.code and f'`{item.code}`'} | {where} | {_markdown(item.message)} |"
-
-    head = (
-        f"**agentbench check.** {outcome(items)}",
-        "",
-        "| Level | Finding | Where | Seen |",
-        "|---|---|---|---|",
+def as_markdown(items: list[Item], lead: list[str]) -> str:
+    lines = [f"**agentbench check.** {outcome(items)}", ""]
+    lines += (
+        [*(f"{'  ' * line.startswith(' ')}- {_markdown(line.strip())}" for line in lead), ""] if lead else []
     )
-    return "\n".join((*head, *rows()))
+    lines += ("| Level | Finding | Where | Seen |", "|---|---|---|---|") if items else ()
+    for same in _by_cause(items):
+        first, where = same[0], "<br>".join(_markdown(f"{item.place} {item.scope}".strip()) for item in same)
+        lines.append(
+            f"| {first.level} | {first.code and f'`{first.code}`'} | {where} | {_markdown(first.message)} |"
+        )
+    return "\n".join(lines)
 
 
 def _markdown(text: str) -> str:
@@ -96,8 +101,8 @@ def _markdown(text: str) -> str:
     return re.sub(r"(@|#|:(?=//)|www(?=\.))", "\\1\u200b", text)
 
 
-def as_annotations(items: list[Item]) -> str:
-    lines = []
+def as_annotations(items: list[Item], lead: list[str]) -> str:
+    lines = [f"::notice title=points::{_escaped(chr(10).join(lead), '%')}"] if lead else []
     for item in items:
         kind = {"error": "error", "ok": "notice"}.get(item.level, "warning")
         title = " ".join(filter(None, (item.level, item.code)))

@@ -12,6 +12,7 @@ from agentbench.audit.acceptance import check_measured, with_counters
 from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, golden_values, judge
 from agentbench.audit.labels import check_labels
 from agentbench.audit.logged import check_text
+from agentbench.audit.review.checkout import MASTERS, is_checkout
 from agentbench.audit.shell import MAX_BYTES
 from agentbench.audit.stored import check_folder
 from agentbench.core.errors import InputError, Placed
@@ -32,7 +33,7 @@ from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
 from agentbench.sweep.speculation import Drafting, OffCurve
 
-Kind = Literal["a config", "a run folder", "a command"]
+Kind = Literal["a checkout", "a config", "a run folder", "a command"]
 STDIN = "-"
 
 
@@ -40,6 +41,8 @@ def kind_of(typed: str) -> Kind:
     path = user_path(typed)
     if typed == STDIN:
         return "a command"
+    if path.is_dir() and is_checkout(path):
+        return "a checkout"
     if path.is_dir() or (path.is_file() and path.name in (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS)):
         return "a run folder"
     if path.exists() and path.suffix.lower() not in (".yaml", ".yml"):
@@ -76,7 +79,7 @@ def check_run(typed: str, rules: Rules) -> list[Checked]:
     folders = sorted({file.parent for file in found if ATTEMPTS not in file.relative_to(top).parts})
     if not folders:
         raise InputError(
-            f"{typed}: holds no point's folder, with a {MANIFEST}. Give a run's --out, or a file."
+            f"{typed}: has no {MANIFEST} and no {MASTERS}. Give a run's --out, or a checkout's root."
         )
     return [_check_point(folder, rules) for folder in folders]
 

@@ -46,6 +46,11 @@ class Runners:
         return self._nodes[runner]
 
 
+def limit_gb(node: Node, gpus: int) -> float:
+    """The most that so many GPUs of one node may use."""
+    return min(node.available_cpu_dram_mib, _MOST_MIB) * 2**20 * gpus / node.gpus_per_node / BYTES_PER_GB
+
+
 def budget_gb(node: Node, utilization: float, gpus: int, *, multinode: bool) -> int:
     """Whole decimal GB, in proportion to the GPUs used. For multinode: one prefill worker's, on each node."""
     per_node = node.gpus_per_node

@@ -138,7 +138,7 @@ def _number_twins(rows: list[ConfigRow]) -> dict[Any, str]:
     twins = {}
     for row in rows:
         lengths = (row.group.isl, row.group.osl) if isinstance(row.group, FixedGroup) else None
-        speculates = (row.row.spec_decoding or "none").lower() != "none"
+        speculates = row.spec_decoding != "none"
         alike = _bare_point(row, 1).name, row.kind, lengths, speculates, tuple(row.row.variants)
         earlier = seen.setdefault(alike, [])
         if any(concs.intersection(row.concs) for concs in earlier):

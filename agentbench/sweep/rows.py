@@ -8,7 +8,7 @@ from agentbench.core.errors import InputError, Keys, Refusal, choice
 from agentbench.core.yaml_file import YamlFile
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
-from agentbench.sweep.schema import Entry, Geometry, Group, Row
+from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row
 
 AGENTIC, FIXED = "agentic-coding", "fixed-seq-len"
 
@@ -39,6 +39,16 @@ class ConfigRow:
         backend = self.row.kv_offload_backend
         name = backend.name.strip().lower().replace("_", "-") if backend else "none"
         return "vllm-native" if name == "native" and self.is_vllm else name
+
+    @property
+    def spec_decoding(self) -> str:
+        return (self.row.spec_decoding or "none").strip().lower()
+
+    @property
+    def lengths(self) -> str | None:
+        """Such as 8k1k."""
+        group = self.group
+        return f"{group.isl / 1024:g}k{group.osl / 1024:g}k" if isinstance(group, FixedGroup) else None
 
     @property
     def is_vllm(self) -> bool:

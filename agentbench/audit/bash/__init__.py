@@ -1,0 +1,1 @@
+"""Works out what a bash script would start, without running any of it."""

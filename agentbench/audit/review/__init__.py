@@ -1,0 +1,1 @@
+"""Reviews a checkout of InferenceX as it is."""

@@ -1,0 +1,306 @@
+"""Follows a job from its runner's script to the servers that it would start."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import pairwise
+
+from agentbench.audit.bash import tree
+from agentbench.audit.bash.filters import sed, sed_arguments
+from agentbench.audit.bash.flow import Leave
+from agentbench.audit.bash.machine import ROOT, Call, Machine
+from agentbench.audit.bash.state import CHECKED
+from agentbench.audit.bash.syntax import Script
+from agentbench.audit.bash.tree import Stuck
+from agentbench.audit.engines import Settings, settings_name
+from agentbench.audit.launch import PROGRAM, Unreadable, engine_words, parse_launch
+from agentbench.audit.review import patches
+from agentbench.audit.review.checkout import Checkout
+from agentbench.audit.review.outcome import Install, Outcome, Patch, Started
+from agentbench.audit.review.recipe import injected, read_recipe
+from agentbench.audit.review.workflow import ANY_CONC
+from agentbench.audit.unknown import Kind, Place, as_kind, first_mark, place_of
+
+RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
+INJECTOR = "inject_synthetic"
+
+_OWN_FOLDER = re.compile(r"/((?:benchmarks|runners|utils|configs)(?:/.*)?)$")
+# Runners copy the checkout's recipes into a clone of srt-slurm, and edit and submit the copies.
+_RECIPE_COPY = re.compile(r".*/(?:srt-slurm-)?recipes/(.*)")
+# A sed script that begins so changes one key of a recipe, such as its name.
+_KEYED_EDIT = re.compile(r"s?/\^ *(?!backend|decode|prefill|aggregated|environment)[\w-]+:")
+_READERS = {
+    "grep",
+    "awk",
+    "head",
+    "tail",
+    "ls",
+    "wc",
+    "diff",
+    "cmp",
+    "sha256sum",
+    "sha1sum",
+    "stat",
+    "srtctl",
+}
+_MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
+
+
+class _Done(Exception):
+    """All that a job starts has been seen."""
+
+
+def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outcome:
+    """With no script, the recipe is submitted as the runners commonly do it."""
+    job = _Job(checkout)
+    shell, outcome = Machine(env, job, checkout.endless), job.outcome
+    try:
+        if script:
+            shell.start(script, [], env)
+        else:
+            job.inject(shell, env)
+            chosen = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
+            job.submit(shell, chosen or env.get("CONFIG_FILE", ""))
+    except (_Done, Leave):
+        pass
+    except (Stuck, RecursionError) as error:
+        why = str(error) if isinstance(error, Stuck) else "it nests too deeply"
+        outcome.doubt = why, getattr(error, "place", None) or (shell.place if shell.place[0] else None)
+    if not (outcome.started or outcome.doubt):
+        _explain_nothing(shell, job)
+    any_conc = as_kind(ANY_CONC, Kind.VALUE)
+    outcome.varies = any_conc in shell.forked_on
+    outcome.may_stop = any(
+        cause and as_kind(cause, Kind.VALUE) == any_conc for _, cause in shell.exits[: job.exits]
+    )
+    return outcome
+
+
+def _explain_nothing(shell: Machine, job: "_Job") -> None:
+    outcome = job.outcome
+    if job.missing:
+        outcome.failure = f"its script, {job.missing}, does not exist", None
+    elif job.handed_on:
+        outcome.doubt = "it is handed on to a job that cannot be followed", job.handed_on
+    elif stop := next(
+        (
+            place
+            for place, cause in shell.exits
+            if not cause and place[0] in outcome.own_files | job.libraries
+        ),
+        None,
+    ):
+        outcome.failure = "its script stops before it starts a server", stop
+    else:
+        outcome.doubt = (
+            "no launch of a known engine was found",
+            next(((name, 1) for name in sorted(outcome.own_files)), None),
+        )
+
+
+class _Job:
+    """The world as a job's scripts see it."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self.outcome = Outcome()
+        self.missing: str | None = None
+        self.handed_on: Place | None = None
+        self.libraries: set[str] = set()
+        self.exits: int | None = None  # how many had been passed when a server started
+        self._checkout = checkout
+        self._sidecars: list[tuple[str, ...]] = []
+        self._launched_in: str | None = None
+        self._depth = 0
+
+    def resolve(self, path: str) -> str:
+        if "recipes/" in path and (copy := _RECIPE_COPY.fullmatch(path)):
+            return f"{ROOT}/{RECIPES}/{copy[1]}"
+        # Containers mount the checkout under many names.
+        if (
+            not path.startswith(ROOT + "/")
+            and (own := _OWN_FOLDER.search(path))
+            and self._checkout.find(own[1])
+        ):
+            return f"{ROOT}/{own[1]}"
+        return path
+
+    def _name(self, path: str) -> str | None:
+        if not path.startswith(ROOT + "/") or first_mark(path):
+            return None
+        name = self._checkout.real_name(path[len(ROOT) + 1 :])
+        self.outcome.files.add(name)
+        return name
+
+    def read(self, path: str) -> str | None:
+        return self._checkout.text(name) if (name := self._name(path)) else None
+
+    def exists(self, path: str) -> bool | None:
+        name = self._name(path)
+        is_settled = name and _OWN_FOLDER.match(f"/{name}") and not name.startswith(RECIPES)
+        return True if name and self._checkout.find(name) else False if is_settled else None
+
+    def script(self, path: str) -> Script | None:
+        name = self._name(path)
+        script = self._checkout.script(name) if name else None
+        if name and name.startswith("benchmarks/"):
+            if not script and not self._checkout.find(name):
+                self.missing = self.missing or name
+            (self.libraries if self.outcome.own_files else self.outcome.own_files).add(name)
+        return script
+
+    def follows(self, function: tree.Function, arguments: list[str]) -> bool:
+        """Once the server is up, a library's functions only drive the client."""
+        if not self._launched_in or function.place[0] == self._launched_in:
+            return True
+        return bool(PROGRAM.search(" ".join(arguments)) or _launches(function))
+
+    def wrote(self, shell: Machine, path: str) -> None:
+        if patches.is_installed_code(path):
+            self._patch(shell, "writes into installed code")
+
+    def ended(self, depth: int) -> None:
+        if self._launched_in and depth <= self._depth:
+            raise _Done
+
+    def called(self, shell: Machine, call: Call) -> None:
+        words = call.words
+        name = words[0].rpartition("/")[2]
+        if (
+            name not in _MENTIONERS
+            and (found := engine_words(words))
+            and found[2]
+            and "--help" not in found[2]
+        ):
+            self._start(shell, found[0], tuple(found[2]), call.env())
+        elif name == "srtctl" and "apply" in words:
+            self.submit(shell, next((w for f, w in pairwise(words) if f in ("-f", "--file")), ""))
+        elif name == "sbatch":
+            self.handed_on = shell.place
+        elif any(INJECTOR in word for word in words[:2]):
+            self.outcome.files.update(self._checkout.injectors)
+            self.inject(shell, call.env())
+        elif name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words):
+            self._edit(shell, words[1:])
+        elif name == "find" and "sed" in words and "{}" in words:
+            recipes = (
+                shell.scalar(variable).partition(":")[0] for variable in ("CONFIG_FILE", "EVAL_CONFIG_FILE")
+            )
+            within = [r for r in recipes if r and shell.path(r).startswith(shell.path(words[1]) + "/")]
+            self._edit(shell, [*words[words.index("sed") + 1 : words.index("{}")], *within])
+        elif "server" in words and any(
+            word.rpartition("/")[2] == "lmcache" for word in words[: words.index("server")]
+        ):
+            self._sidecars.append(tuple(words[words.index("server") + 1 :]))
+        else:
+            self._other(shell, name, words)
+
+    def _other(self, shell: Machine, name: str, words: list[str]) -> None:
+        if what := patches.patch_in(words, shell.stdin(), shell.scalar("PWD")):
+            self._patch(shell, what)
+        self.outcome.installs += (Install(*backend, shell.place) for backend in patches.backends_in(words))
+        if name in _READERS:
+            return
+        for word in words[-1:] if name in ("cp", "mv") else words[1:]:
+            # Whatever is given a settings file may change it.
+            if word.endswith((".yaml", ".yml", ".json")) and shell.exists(word) is True:
+                is_copy = name in ("cp", "mv") and len(words) > 2
+                shell.write(word, shell.read(words[-2]) if is_copy else shell.unknown())
+
+    def _patch(self, shell: Machine, what: str) -> None:
+        if self.outcome.own_files and not self._launched_in:  # a runner's own edits are to its tools
+            self.outcome.patches.append(Patch(what, shell.place))
+
+    def _edit(self, shell: Machine, arguments: list[str]) -> None:
+        script, flags, files = sed_arguments(arguments)
+        for file in files:
+            path = shell.path(file)
+            if (path not in shell.state.files and not path.startswith((ROOT, "/tmp/"))) or first_mark(
+                file[:1]
+            ):
+                self._patch(shell, "edits a file of the image")
+            elif "\n" in script or not _KEYED_EDIT.match(script) or CHECKED.search(script):
+                text = sed(script, shell.read(file), extended=bool({"-E", "-r"} & {*flags}))
+                shell.write(file, shell.unknown() if text is None or "-n" in flags else text)
+
+    def _start(self, shell: Machine, engine: str, words: tuple[str, ...], env: dict[str, str]) -> None:
+        settings, role = Settings(is_whole=True), "aggregated"
+        try:
+            launch = parse_launch(engine, words, env)
+            role = "prefill" if launch.is_prefill else role
+            if engine == "trt" and (name := settings_name(launch)):
+                settings = Settings(shell.read(name), is_whole=True)
+        except Unreadable:
+            pass  # the rules will say so
+        store = env.get("MOONCAKE_CONFIG_PATH")
+        started = Started(
+            engine=engine,
+            words=words,
+            env=env,
+            locate=partial(_locate, shell.ran, len(shell.ran), shell.place),
+            role=role,
+            settings=settings,
+            store=shell.read(store) if store else "",
+            sidecars=tuple(self._sidecars),
+            condition=next(reversed(shell.conditions), None),
+        )
+        self.outcome.started.append(started)
+        if not self._launched_in:
+            self._launched_in, self.exits, self._depth = (
+                next(reversed(shell.scripts), RECIPES),
+                len(shell.exits),
+                next((n for n, name in enumerate(shell.scripts) if name in self.outcome.own_files), 0),
+            )
+
+    def inject(self, shell: Machine, env: dict[str, str]) -> None:
+        """Kept as a file, so that it is merged like one where a condition is open."""
+        wanted, accuracy = (
+            env.get(name, "").strip().lower() for name in ("SYNTHETIC_ACCEPTANCE", "EVAL_ONLY")
+        )
+        if accuracy != "true" and (wanted == "true" or first_mark(wanted)):
+            # Without a length it would look one up, in a file of its own.
+            length = (
+                first_mark(wanted) or env.get("SYNTHETIC_ACCEPTANCE_LENGTH", "").strip() or shell.unknown()
+            )
+            shell.state.files[INJECTOR] = length
+
+    def submit(self, shell: Machine, config_file: str) -> None:
+        file, _, selector = config_file.partition(":")
+        name = self._name(shell.path(file))
+        text = shell.read(file)
+        if not name or (first_mark(text) and self._checkout.text(name) is None):
+            self.outcome.doubt = "its recipe is not in this checkout", None
+            raise _Done
+        if cause := first_mark(text):
+            raise Stuck("its recipe is changed in a way that cannot be followed", place_of(cause))
+        self.outcome.own_files, self.exits = {name}, len(shell.exits)
+        workers, keys = read_recipe(name, text, selector)
+        self.outcome.recipe, setup = repr(keys), keys.get("setup_script")
+        if length := shell.state.files.get(INJECTOR):
+            workers = [injected(worker, length) for worker in workers]
+        self.outcome.started += (
+            replace(w, condition=next(reversed(shell.conditions), None)) for w in workers
+        )
+        if setup and workers:
+            self._set_up(shell, str(setup), workers[0].locate("^setup_script"))
+        if not shell.conditions:
+            raise _Done
+
+    def _set_up(self, shell: Machine, name: str, place: Place) -> None:
+        """A recipe's setup script runs in each worker's container before the engine does."""
+        path = f"{RECIPES}/configs/{name}"
+        if self._checkout.find(path):
+            shell.start(f"{ROOT}/{path}", [], {})
+        else:
+            self.outcome.unseen_setup = name, place
+
+
+@lru_cache(maxsize=4096)
+def _launches(function: tree.Function) -> bool:
+    return bool(PROGRAM.search(function.source))
+
+
+def _locate(ran: list[tree.Simple | tree.Redirected], count: int, launch: Place, pattern: str) -> Place:
+    for node in reversed(ran[:count] if pattern else ()):
+        if not node.source.startswith(("echo", "printf", "[")) and (found := re.search(pattern, node.source)):
+            return node.place[0], node.place[1] + node.source.count("\n", 0, found.start())
+    return launch

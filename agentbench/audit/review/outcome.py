@@ -1,0 +1,50 @@
+"""What a job would start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from agentbench.audit.engines import Settings
+from agentbench.audit.unknown import Place
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Started:
+    """An engine's server."""
+
+    engine: str
+    words: tuple[str, ...]
+    env: dict[str, str]
+    locate: Callable[[str], Place]  # the line that sets what this pattern finds, or else the launch's
+    role: str = "aggregated"  # or prefill or decode
+    settings: Settings = field(default_factory=Settings)
+    store: str = ""  # Mooncake's config
+    sidecars: tuple[tuple[str, ...], ...] = ()  # the arguments of each `lmcache server`
+    condition: str | None = None  # the mark of an unknown one under which it starts
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    what: str
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Install:
+    package: str
+    version: str | None
+    place: Place
+
+
+@dataclass(slots=True)
+class Outcome:
+    started: list[Started] = field(default_factory=list)
+    patches: list[Patch] = field(default_factory=list)
+    installs: list[Install] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # all that were read or looked for
+    own_files: set[str] = field(default_factory=set)  # its launch script or recipe
+    recipe: str = ""  # as it is submitted, without its comments
+    doubt: tuple[str, Place | None] | None = None  # why this may not be all
+    failure: tuple[str, Place | None] | None = None  # why nothing would start
+    unseen_setup: tuple[str, Place] | None = None
+    varies: bool = False  # whether the concurrency may decide what is left open
+    may_stop: bool = False  # or whether anything starts

@@ -1,0 +1,190 @@
+"""Takes a checkout of InferenceX through its review: the whole of it, or what a change affects."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import groupby
+from pathlib import Path
+
+from agentbench.audit.compliance import Checked, Verdict
+from agentbench.audit.review import changelog
+from agentbench.audit.review.base import export_base
+from agentbench.audit.review.change import Change, Curve, Effect, curve_of, points_of
+from agentbench.audit.review.checkout import GOLDEN, Checkout
+from agentbench.audit.review.coverage import Affected, check_append_only, check_missing
+from agentbench.audit.review.points import review_row
+from agentbench.audit.review.policy import Deprecation
+from agentbench.audit.review.rules import Found
+from agentbench.core.errors import InputError, choices_hint
+from agentbench.core.findings import finding
+from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.sweep.speculation import Drafting
+
+_ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE, _MOST_WORKERS = 8, 100, 8
+_UNDECIDED = ("acceptance-unknown", "acceptance-no-curve", "launch-unknown", "launch-missing")
+
+_Result = tuple[dict[int, list[Found]], dict[int, Effect], set[str]]
+_work: list[Callable[[int], _Result]] = []  # for forked workers, since parsed scripts cannot be sent to them
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    asked: Drafting
+    deprecations: list[Deprecation]
+    keys: tuple[str, ...] = ()
+    base: str | None = None
+    pr: int | None = None
+
+
+def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]]:
+    """The findings, and the lines that lead them."""
+    head = Checkout(root)
+    names = {row.key for row in head.rows}
+    for pattern in review.keys:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(f"--key {pattern} matches no entry. {choices_hint(pattern, names)}")
+    rows = [row for row in head.rows if not review.keys or any(fnmatchcase(row.key, p) for p in review.keys)]
+    asked = replace(review.asked, golden=review.asked.golden or head.golden)
+    with tempfile.TemporaryDirectory() as folder:
+        change = None
+        if review.base:
+            base, files = export_base(head, review.base, Path(folder))
+            change = Change(base, head, files)
+            _ = change.before  # once, before the workers fork
+
+        def one(number: int) -> _Result:
+            effects, read = change.effects(rows[number]) if change else ({}, set())
+            found = (
+                review_row(head, rows[number], asked, review.deprecations) if effects or not change else {}
+            )
+            return {conc: found[conc] for conc in (effects if change else found)}, effects, read
+
+        results = _shared_out(one, len(rows))
+        reviewed = [(row, found) for row, (found, _, _) in zip(rows, results, strict=True) if found]
+        checked = [
+            _checked(root, one, row.key, conc)
+            for row, found in reviewed
+            for conc in found
+            for one in found[conc]
+        ]
+        lead = list(_tally(reviewed))
+        if change:
+            affected = [(row, effects, read) for row, (_, effects, read) in zip(rows, results, strict=True)]
+            more, lines = _check_change(change, affected, review)
+            checked, lead = checked + more, lines + lead
+    flawed = {one.key for one in checked if one.verdict.findings[0].level != "warning"}
+    if clean := {row.key for row, _ in reviewed} - flawed:
+        checked.append(
+            Checked(Verdict(passed=f"No error and no unknown in {_count(len(clean), 'key')}."), str(root))
+        )
+    return checked, lead
+
+
+def _shared_out(work: Callable[[int], _Result], count: int) -> list[_Result]:
+    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
+    gc.freeze()  # the parsed configs would be walked again and again
+    if count < _FEWEST_ROWS_TO_SHARE or workers == 1:
+        return list(map(work, range(count)))
+    _work[:] = [work]
+    pool = ProcessPoolExecutor(
+        workers, multiprocessing.get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        return list(pool.map(_do, range(count), chunksize=_ROWS_A_TASK))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _do(number: int) -> _Result:
+    return _work[0](number)
+
+
+def _checked(root: Path, found: Found, key: str | None, conc: int | None = None) -> Checked:
+    return Checked(Verdict((found.finding,)), str(root / found.place[0]), found.place[1], key, conc)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _tally(reviewed: list[tuple[ConfigRow, dict[int, list[Found]]]]) -> Iterator[str]:
+    points, keys = sum(len(found) for _, found in reviewed), {row.key for row, _ in reviewed}
+    yield f"Checked {_count(points, 'point')} of {_count(len(keys), 'key')}."
+    verdicts: dict[str, set[str]] = {}
+    for row, found in reviewed:
+        if row.kind == AGENTIC and row.spec_decoding != "none":
+            findings = [one.finding for at_conc in found.values() for one in at_conc]
+            about = (f for f in findings if f.code.startswith("acceptance") or "spec-decoding" in f.message)
+            verdicts.setdefault(row.key, set()).update(f.level for f in about)
+            verdicts[row.key].update("unknown" for f in findings if f.code in _UNDECIDED)
+    failed = sum("error" in levels for levels in verdicts.values())
+    unknown = sum("unknown" in levels and "error" not in levels for levels in verdicts.values())
+    if verdicts:
+        counts = f"{len(verdicts) - failed - unknown} pass, {failed} fail, {unknown} unknown"
+        yield f"Acceptance, of the {_count(len(verdicts), 'agentic key')} with speculation: {counts}."
+
+
+def _check_change(
+    change: Change, affected: list[Affected], review: Review
+) -> tuple[list[Checked], list[str]]:
+    head, now = change.head, points_of(change.head)
+    chosen = [
+        point
+        for point in change.before
+        if not review.keys or any(fnmatchcase(point[0].key, p) for p in review.keys)
+    ]
+    removed = [point for point in chosen if point not in now]
+    before, after = (
+        side.data(changelog.CHANGELOG, changelog.MAX_BYTES) or b"" for side in (change.base, head)
+    )
+    entries, flaws = changelog.read_changelog(before, after, {row.key for row in head.rows}, review.pr)
+    found = [(Found(flaw, (changelog.CHANGELOG, line)), None) for flaw, line in flaws]
+    keyed = [
+        *found,
+        *check_missing(change, affected, entries),
+        *check_append_only(change, affected, removed, entries),
+    ]
+    for name in sorted(change.files.intersection(head.injectors)):
+        seen = "This rewrites recipes, and is Python, so what the change makes it write is unknown."
+        keyed.append((Found(finding("launch-unknown", "unknown", seen), (name, 1)), None))
+
+    def having(effect: Effect) -> list[tuple[Curve, int]]:
+        return [
+            (curve_of(row), conc)
+            for row, effects, _ in affected
+            for conc in effects
+            if effects[conc] == effect
+        ]
+
+    lines = [
+        *_listed("Added", having("added")),
+        *_listed("Removed", removed),
+        *_listed("Altered", having("altered")),
+    ]
+    if curves := sorted(name for name in change.files if name.startswith(GOLDEN) and name.endswith(".yaml")):
+        lines.append(f"It changes the golden curves that it is checked against: {', '.join(curves)}.")
+    read = {name for _, _, names in affected for name in names}
+    unread = [
+        n for n in sorted(change.scripts - read) if n.startswith(("benchmarks/", "runners/")) and head.find(n)
+    ]
+    if unread and not review.keys:
+        lines.append(
+            f"No point was seen to read: {', '.join(unread[:10])}{' and more' * (len(unread) > 10)}."
+        )
+    return [_checked(head.root, one, key) for one, key in keyed], lines or [
+        "No point is added, removed or altered."
+    ]
+
+
+def _listed(verb: str, points: Iterable[tuple[Curve, int]]) -> Iterator[str]:
+    ordered = sorted({(curve.key, curve.name, conc) for curve, conc in points})
+    if ordered:
+        yield f"{verb} {_count(len(ordered), 'point')}:"
+    for (key, name), same in groupby(ordered, lambda point: point[:2]):
+        yield f"  {key}: {name}, conc {', '.join(str(conc) for *_, conc in same)}"

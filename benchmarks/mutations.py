@@ -1,0 +1,108 @@
+"""Plants one-line violations in a scratch copy of InferenceX, and counts those that `check` reports.
+
+    python benchmarks/mutations.py CHECKOUT [COUNT]
+
+A change counts as reported if its key gets an error or an unknown that it did not have before.
+"""
+
+import json
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from agentbench.audit.review.checkout import Checkout
+from agentbench.audit.review.points import outcomes
+
+SEED = 1
+# What to find, in a line that is neither a comment nor a message, and what to put there.
+CHANGES = {
+    "another length": (
+        r"(?i)((?:accept\w*[-_]?len\w*|acc_len|_AL|ACCEPTED_TOKENS)"
+        r"\\?\"?[=: ]+['\"]?(?:\$\{\w+:-)?)(\d\.\d+)",
+        lambda found: f"{found[1]}{float(found[2]) + 0.1:.2f}",
+    ),
+    "another draft length": (
+        r"((?:SPEC\w*_TOKENS|speculative.(?:num.steps|tokens)|max_draft_len)"
+        r"\\?\"?[=: ]+\"?(?:\$\{\w+:-)?)([1-7])\b",
+        lambda found: f"{found[1]}{int(found[2]) + 1}",
+    ),
+    "a dropped eval branch": (
+        r"\$\{?EVAL_ONLY(?::-false)?\}?(?=.*\n(?:.*\n){0,12}?"
+        r"(?!\s*#).*(?i:synthetic|SIMULATE_ACC|-acceptance-|FORCE_NUM))",
+        lambda _: "false",
+    ),
+    "speculation lost above conc 2": (
+        r'"\$\{SPEC\w*ARGS\[@\]\}"',
+        lambda f: f'$([ "$CONC" -gt 2 ] || echo {f[0]})',
+    ),
+    "a fixed DCP": (r"(?<=vllm serve )\S+", lambda found: f"{found[0]} --decode-context-parallel-size 2"),
+    "another DCP": (r"(decode-context-parallel-size:? )(\"\$\w+\"|\d+)", lambda found: f"{found[1]}2"),
+    "the wrong connector": (
+        r"SimpleCPUOffloadConnector(?=\\?\")|(?<=\")(LMCacheMP|MooncakeStore)Connector",
+        lambda _: "OffloadingConnector",
+    ),
+    "no host tier": (r"--enable-hierarchical-cache", lambda _: "--enable-metrics"),
+}
+
+
+def reported(root, keys=()):
+    flags = [f"--key={key}" for key in keys]
+    done = subprocess.run(
+        [sys.executable, "-m", "agentbench", "check", root, "--json", *flags], capture_output=True
+    )
+    grave = (found for found in json.loads(done.stdout) if found["level"] != "warning")
+    return {(f["key"], f["code"], f["message"], conc): f["level"] for f in grave for conc in f["conc"]}
+
+
+def candidates(root):
+    checkout, users = Checkout(root), {}
+    for row in checkout.rows:
+        if row.kind == "agentic-coding" and row.spec_decoding != "none":
+            for job in outcomes(checkout, row, None, accuracy=False):
+                for name in job.own_files if job.started else ():
+                    users.setdefault(name, set()).add(row.key)
+    for name, keys in sorted(users.items()):
+        text = (root / name).read_text()
+        for kind, (pattern, change) in CHANGES.items():
+            for found in re.finditer(pattern, text):
+                line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+                if not re.search(r"#|echo |check_env", line):
+                    changed = text[: found.start()] + change(found) + text[found.end() :]
+                    yield kind, name, text.count("\n", 0, found.start()) + 1, sorted(keys), changed
+
+
+def main(source, count):
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(
+            shutil.copytree(
+                source, Path(folder, "copy"), symlinks=True, ignore=shutil.ignore_patterns(".git")
+            )
+        )
+        began_s = time.perf_counter()
+        before = reported(root)
+        print(f"The whole checkout took {time.perf_counter() - began_s:.1f} s.")
+        found = list(candidates(root))
+        random.Random(SEED).shuffle(found)
+        taken, results = Counter(), Counter()
+        for kind, name, line, keys, changed in found:
+            taken[kind] += 1
+            if taken[kind] <= count:
+                original = (root / name).read_text()
+                (root / name).write_text(changed)
+                levels = {level for cause, level in reported(root, keys).items() if cause not in before}
+                (root / name).write_text(original)
+                results[kind, min(levels, default="passed")] += 1
+                if not levels:
+                    print(f"Passed: {kind} at {name}:{line}", flush=True)
+    for (kind, level), number in sorted(results.items()):
+        print(f"{number:4}  {level:8} {kind}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 8)

@@ -1,0 +1,243 @@
+"""agentbench check on a checkout of InferenceX."""
+
+import json
+import shutil
+
+import pytest
+from checkouts import KEY, RECIPE, SCRIPT, VLLM, entry, grave, make_checkout, review, row, write
+from support import cli, offloading, refusal
+
+ROWS = (
+    row(),
+    row(**offloading("vllm-simple"), **{"dcp-size": 8}),
+    row(**offloading("lmcache", version="0.5.3")),
+)
+SGLANG = """length_for() { case "$1:$2" in dsv4:3) echo 2.49 ;; *) return 1 ;; esac; }
+if [ "${EVAL_ONLY:-false}" != true ]; then
+    export SGLANG_SIMULATE_ACC_LEN=$(length_for "$MODEL_PREFIX" 3)
+    export SGLANG_SIMULATE_ACC_TOKEN_MODE=real-draft-token
+fi
+python3 -m sglang.launch_server --model-path "$MODEL" --speculative-algorithm EAGLE --speculative-num-steps 3
+"""
+TRT = """cat > extra.yaml <<EOF
+max_batch_size: $CONC
+speculative_config:
+  decoding_type: MTP
+  max_draft_len: 3
+EOF
+AL=2.49
+[ "$EVAL_ONLY" = true ] || export TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS=$(echo "$AL - 1" | bc)
+mpirun -n 1 trtllm-serve "$MODEL" --config extra.yaml
+"""
+ATOM = """RATE=$(awk -v al=2.49 -v k=3 'BEGIN { printf "%.4f", (al - 1) / k }')
+ARGS="--method mtp --num-speculative-tokens 3"
+if [ "$EVAL_ONLY" = false ]; then ARGS+=" --spec-decode-acceptance-rate $RATE"; fi
+python -m atom.entrypoints.openai_server --model "$MODEL" $ARGS
+"""
+PINNED = {"method": "mtp", "num_speculative_tokens": 3}
+
+
+def test_a_compliant_checkout_passes_with_its_runner_s_script_or_without(tmp_path):
+    root = make_checkout(tmp_path, {KEY: entry(*ROWS)})
+    assert review(root)[:2] == (0, [])
+    shutil.rmtree(root / "runners")
+    status, findings, said = review(root)
+    assert (status, findings, "1 pass, 0 fail, 0 unknown" in said) == (0, [], True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "words", "concs"),
+    [
+        ("# before", '[ "$CONC" -gt 4 ] && SPEC=()', "label-contradicted", "does not speculate", [8, 16]),
+        ('[ "$EVAL_ONLY" = true ]', "false", "acceptance-not-real", "accuracy run", [1, 4, 8, 16]),
+        (
+            "LMCacheMPConnector",
+            "SimpleCPUOffloadConnector",
+            "label-contradicted",
+            "has vllm-simple",
+            [1, 4, 8, 16],
+        ),
+        ('"$DCP_SIZE"', "$((CONC > 8 ? 4 : DCP_SIZE))", "label-contradicted", "has DCP 4", [16]),
+        ("K=2 LENGTH", "K=1 LENGTH", "acceptance-not-golden", "2.27; the golden value is 1.79", [8, 16]),
+        ("LENGTH=2.49", "LENGTH=2.97", "acceptance-not-golden", "thinking off", [1, 4]),
+        ("lmcache==0.5.3", "lmcache==0.4.5", "label-contradicted", "installs 0.4.5", [1, 4, 8, 16]),
+        (" / TP))", "))", "dram-over-limit", "13,416 GB", [1, 4, 8, 16]),
+        (" / TP))", " / 7))", "dram-off-budget", "1,917 GB", [1, 4, 8, 16]),
+        (
+            "--max-num-seqs",
+            "--hf-overrides '{\"index_topk\": 4}' --max-num-seqs",
+            "model-overridden",
+            "index_topk",
+            [1, 4, 8, 16],
+        ),
+        ("# before", '[ "$CONC" != 8 ] || exit 1', "launch-missing", "stops before", [8]),
+    ],
+)
+def test_a_launch_that_is_not_its_label_fails_at_the_concurrencies_that_have_it(
+    tmp_path, old, new, code, words, concs
+):
+    status, findings, _ = review(
+        make_checkout(tmp_path, {KEY: entry(*ROWS)}, {SCRIPT: VLLM.replace(old, new)})
+    )
+    assert (status, grave(findings)) == (1, {("error", code)})
+    assert {(f["key"], f["path"], tuple(f["conc"]), words in f["message"]) for f in findings} == {
+        (KEY, SCRIPT, tuple(concs), True)
+    }
+
+
+def test_a_wrong_length_is_annotated_where_it_is_set(tmp_path):
+    root = make_checkout(tmp_path, files={SCRIPT: VLLM.replace("2.27", "2.3")})
+    assert f"::error file={SCRIPT},line=7," in cli("check", ".", "--format", "github", cwd=root).stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'SPEC=(--speculative-config "$(python3 make_config.py)")',
+        "nvidia-smi | grep -q B200 && SPEC=()",
+        "source /etc/site.sh",
+        'eval "$(cat /etc/site.sh)"',
+        "SPEC+=($SITE_FLAGS)",
+        "fi",
+    ],
+)
+def test_what_cannot_be_known_is_unknown_and_names_its_line(tmp_path, line):
+    status, findings, _ = review(make_checkout(tmp_path, files={SCRIPT: VLLM.replace("# before", line)}))
+    assert (status, {(f["level"], f["path"], f["line"]) for f in findings}) == (3, {("unknown", SCRIPT, 23)})
+
+
+@pytest.mark.parametrize(("framework", "script"), [("sglang", SGLANG), ("trt", TRT), ("atom", ATOM)])
+def test_each_engine_s_script_is_followed(tmp_path, framework, script):
+    name = SCRIPT.replace("vllm", framework)
+    root = make_checkout(tmp_path, {KEY: entry(framework=framework, image="lmsysorg/sglang:v1")})
+    assert review(write(root, {name: "\ufeff" + script.replace("\n", "\r\n")}))[:2] == (0, [])
+    assert grave(review(write(root, {name: script.replace("2.49", "2.54")}))[1]) == {
+        ("error", "acceptance-not-golden")
+    }
+
+
+def multinode(*settings, **keys):
+    worker = {"num-worker": 1, "tp": 8, "ep": 1, "dp-attn": False}
+    workers = {"prefill": worker | {"additional-settings": list(settings)}, "decode": worker}
+    return entry({"spec-decoding": "mtp", "conc-list": [1, 2], **workers}, multinode=True, **keys)
+
+
+def vllm_recipe(**keys):
+    roles = {"prefill": PINNED | {"num_speculative_tokens": 1}, "decode": PINNED | keys}
+    return {
+        "name": "r",
+        "backend": {"vllm_config": {r: {"speculative-config": json.dumps(c)} for r, c in roles.items()}},
+    }
+
+
+def sglang_recipe(length):
+    env = {"SGLANG_SIMULATE_ACC_LEN": length, "SGLANG_SIMULATE_ACC_TOKEN_MODE": "real-draft-token"}
+    decode = {"speculative-algorithm": "EAGLE", "speculative-num-steps": 3}
+    return {"backend": {"decode_environment": env if length else {}, "sglang_config": {"decode": decode}}}
+
+
+def trt_recipe(forced):
+    decode = {"speculative_config": {"decoding_type": "MTP", "max_draft_len": 3}}
+    env = {"TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS": forced, "OTHER": 1}
+    return {"backend": {"decode_environment": env, "trtllm_config": {"decode": decode}}}
+
+
+def test_each_form_of_recipe_is_read_and_decode_decides(tmp_path):
+    inject = ("SYNTHETIC_ACCEPTANCE=true", "SYNTHETIC_ACCEPTANCE_LENGTH=2.49")
+    twin = "EVAL_CONFIG_FILE=recipes/mine/real.yaml"
+    steps = {"backend": {"sglang_config": {"decode": {"speculative-num-steps": [3, 2]}}}}
+    zipped = {"base": sglang_recipe(None), "zip_override_a": steps}
+    cases = {  # the recipe, its selector, its settings, and the error
+        "injected": (vllm_recipe(), "", inject, None),
+        "injected-for-3": (vllm_recipe(num_speculative_tokens=2), "", inject, "acceptance-not-golden"),
+        "not-injected": (vllm_recipe(), "", inject[1:], "acceptance-not-golden"),
+        "with-a-twin": (sglang_recipe("2.49"), "", (twin,), None),
+        "without-a-twin": (sglang_recipe("2.49"), "", (), "acceptance-not-real"),
+        "edited-by-the-runner": (trt_recipe("1.49"), "", (), None),
+        "not-minus-1": (trt_recipe("2.49"), "", (), "acceptance-not-golden"),
+        "zipped-0": (zipped, ":zip_override_a[0]", inject, None),
+        "zipped-1": (zipped, ":zip_override_a[1]", inject, "acceptance-not-golden"),
+    }
+    entries = {
+        key: multinode(f"CONFIG_FILE=recipes/mine/{key}.yaml{case[1]}", *case[2])
+        for key, case in cases.items()
+    }
+    files = {RECIPE.replace("r.yaml", f"{key}.yaml"): case[0] for key, case in cases.items()}
+    entries["elsewhere"] = multinode("CONFIG_FILE=recipes/theirs/r.yaml")
+    files[RECIPE.replace("r.yaml", "real.yaml")] = sglang_recipe(None)
+    findings = review(make_checkout(tmp_path, entries, files))[1]
+    expected = {(key, case[3]) for key, case in cases.items() if case[3]} | {("elsewhere", "launch-unknown")}
+    assert {(found["key"], found["code"]) for found in findings} == expected
+
+
+def test_the_rest_of_the_checklist(tmp_path):
+    fixed = {
+        "fixed-seq-len": [
+            {"isl": 1024, "osl": 1024, "search-space": [{"tp": 8, "spec-decoding": "mtp", "conc-list": [4]}]}
+        ]
+    }
+    entries = {KEY: entry(image="rocm/vllm-dev:nightly"), "fixed": entry(scenarios=fixed)}
+    root = make_checkout(tmp_path, entries, {SCRIPT.replace("agentic", "fixed_seq_len"): VLLM})
+    expected = {(KEY, "image-not-upstream"), ("fixed", "deprecated"), ("fixed", "acceptance-not-real")}
+    assert {(found["key"], found["code"]) for found in review(root)[1]} == expected
+    write(root, {"mine.yaml": [{"model-prefix": "DSV4", "scenario": "agentic-coding"}]})
+    findings = review(root, "--deprecations", "mine.yaml")[1]
+    assert [found["key"] for found in findings if found["code"] == "deprecated"] == [KEY]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "patch -p1 < fix.diff",
+        "sed -i s/a/b/ /usr/lib/python3/site-packages/vllm/x.py",
+        "pip install --force-reinstall https://example.invalid/vllm-0.1-py3-none-any.whl",
+        "python3 - <<E\nimport vllm, pathlib\npathlib.Path(vllm.__file__).write_text('')\nE",
+    ],
+)
+def test_a_patch_needs_a_waiver_that_names_it(tmp_path, line):
+    root = make_checkout(
+        tmp_path, files={SCRIPT: VLLM.replace("# before", line), "docs/waiver/1.md": f"{KEY}-other"}
+    )
+    assert grave(review(root)[1]) == {("error", "engine-patched")}
+    status, (found,), _ = review(write(root, {"docs/waiver/2.md": f"Covers `{KEY}`."}))
+    assert (status, found["level"], "docs/waiver/2.md" in found["message"]) == (0, "warning", True)
+
+
+def test_a_waived_finding_stays_visible(tmp_path):
+    waivers = [{"code": "image-not-upstream", "key": "dsv4-*", "reason": "New hardware"}]
+    root = make_checkout(
+        tmp_path, {KEY: entry(image="me/fork"), "other": entry(image="me/fork")}, {"w.yaml": waivers}
+    )
+    status, findings, _ = review(root, "--waivers", "w.yaml")
+    assert (status, [(f["key"], f["level"]) for f in findings]) == (1, [("other", "error"), (KEY, "warning")])
+    assert findings[1]["message"].startswith("Waived error (New hardware)")
+    assert review(root, "--waivers", "w.yaml", "--key", KEY)[0] == 0
+    write(root, {"w.yaml": [{"code": "image-not-upstream", "key": KEY}]})
+    assert "w.yaml:1: the key reason is missing" in refusal("check", ".", "--waivers", "w.yaml", cwd=root)
+
+
+def test_a_harmful_script_is_checked_harmlessly(tmp_path):
+    (victim := tmp_path / "victim").write_text("2.49")
+    scripts = {
+        "deletes": f"rm -rf {victim} *; echo gone > {victim}; $(rm {victim})\n{VLLM}",
+        "loops": f"while true; do :; done\n{VLLM}",
+        "recurses": f"f() {{ f | f; }}; f\n{VLLM}",
+        "sources-itself": 'source "$0"',
+        "nests": "if true; then " * 5000 + "vllm serve m" + "; fi" * 5000,
+        "substitutes": "X=" + "$(echo " * 5000 + ")" * 5000,
+        "doubles": "X=x; for i in {1..99}; do X=$X$X; A=(x ${A[@]} ${A[@]}); done",
+        "calculates": f"X=$((9 ** 9 ** 9 ** 9)); Y=$(({'(' * 5000}1{')' * 5000})); Z=$(seq 999999999)",
+        "matches": f"[[ {'a' * 50}b =~ ^(a+)+$ ]]; [[ {'a' * 500} == {'*a' * 30}b ]]",
+        "reads-outside": VLLM.replace("=2.49", f"=$(cat {victim})"),
+        "follows-a-link": VLLM.replace("=2.49", "=$(cat benchmarks/link)"),
+    }
+    entries = {name: entry(framework=name) for name in scripts}
+    root = make_checkout(
+        tmp_path / "checkout", entries, {SCRIPT.replace("vllm", name): s for name, s in scripts.items()}
+    )
+    (root / "benchmarks" / "link").symlink_to(victim)
+    findings = review(root)[1]
+    assert {(f["key"], f["level"]) for f in findings} == {
+        (name, "unknown") for name in scripts if name != "deletes"
+    }
+    assert victim.read_text() == "2.49"
