@@ -2,7 +2,8 @@
 
     python benchmarks/mutations.py CHECKOUT [COUNT]
 
-A change counts as reported if its key gets an error or an unknown that it did not have before.
+Up to COUNT changes of each kind are made, one at a time. A change counts as reported if its key gets
+an error or an unknown that it did not have before. Read those that pass: some alter no launch.
 """
 
 import json
@@ -72,7 +73,10 @@ def candidates(root):
         for kind, (pattern, change) in CHANGES.items():
             for found in re.finditer(pattern, text):
                 line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
-                if not re.search(r"#|echo |check_env", line):
+                roles = re.findall(r"(?m)^ *(prefill|decode|aggregated)\w*:$", text[: found.start()])
+                # A prefill worker yields one token, so its speculation is free to differ.
+                is_free = "length" in kind and roles[-1:] == ["prefill"]
+                if not (is_free or re.search(r"#|echo |check_env", line)):
                     changed = text[: found.start()] + change(found) + text[found.end() :]
                     yield kind, name, text.count("\n", 0, found.start()) + 1, sorted(keys), changed
 

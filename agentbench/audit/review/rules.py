@@ -30,6 +30,7 @@ from agentbench.sweep.schema import Geometry
 from agentbench.sweep.speculation import Drafting
 
 _ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|speculative.algo|--method"
+_PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
 _TIER = r"kv_connector|kv.offloading|hierarchical|host_cache_size"
 _DCP_FLAGS = ("--decode-context-parallel-size", "--dcp-size")
 _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
@@ -139,13 +140,12 @@ def _speculation(subject: Subject, started: Started, launch: Launch) -> Iterator
 def _length_place(subject: Subject, started: Started, length: float | None) -> Place:
     if settings(subject.row).get("SYNTHETIC_ACCEPTANCE") == "true" and not subject.accuracy:
         return subject.at(None)
-    if length is None:
-        return started.locate(_ACCEPTANCE)
-    typed = f"{length - (started.engine == 'trt'):.2f}".rstrip("0").rstrip(".")
-    exact = started.locate(
-        rf"(?i)(?:accept|acc_|_al\b|len)[^\n]{{0,40}}(?<![\d.]){re.escape(typed)}\.?0*(?![\d.])"
-    )
-    return started.locate(_ACCEPTANCE) if exact == started.locate("") else exact
+    patterns = [_PIN, _ACCEPTANCE]
+    if length is not None:
+        typed = re.escape(f"{length - (started.engine == 'trt'):.2f}".rstrip("0").rstrip("."))
+        patterns.insert(0, rf"(?i)(?:accept|acc_|_al\b|len)[^\n]{{0,40}}(?<![\d.]){typed}\.?0*(?![\d.])")
+    launch = started.locate("")
+    return next((place for place in map(started.locate, patterns) if place != launch), launch)
 
 
 def _worker(row: ConfigRow, role: str) -> Geometry:
