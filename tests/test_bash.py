@@ -48,6 +48,7 @@ def test_the_launch_is_the_one_that_bash_makes(tmp_path, script):
         "for n in 1 2; do probe && break; K=2; done",
         "probe | { read -r x; echo $x > f; }; K=$(cat f)",
         "nvidia-smi && K=2",
+        "for n in {1..90}; do probe && break; [ $n = 50 ] && K=2; done",
     ],
 )
 def test_what_only_a_run_could_tell_is_unknown_with_its_line(tmp_path, lines):

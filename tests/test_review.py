@@ -4,7 +4,20 @@ import json
 import shutil
 
 import pytest
-from checkouts import KEY, RECIPE, SCRIPT, VLLM, entry, grave, make_checkout, review, row, write
+from checkouts import (
+    KEY,
+    LAUNCHER,
+    LIBRARY,
+    RECIPE,
+    SCRIPT,
+    VLLM,
+    entry,
+    grave,
+    make_checkout,
+    review,
+    row,
+    write,
+)
 from support import cli, offloading, refusal
 
 ROWS = (
@@ -70,6 +83,21 @@ def test_a_compliant_checkout_passes_with_its_runner_s_script_or_without(tmp_pat
             "index_topk",
             [1, 4, 8, 16],
         ),
+        (
+            "# before",
+            'echo "hf-overrides: {top_k: 2}" > c.yaml; SPEC+=(--config c.yaml)',
+            "model-overridden",
+            "top_k",
+            [1, 4, 8, 16],
+        ),
+        (
+            'server.log" &',
+            'server.log" &\nlm_eval --tasks gsm8k',
+            "acceptance-not-real",
+            "accuracy run",
+            [1, 4, 8, 16],
+        ),
+        ("lmcache==0.5.3", "'lmcache == 0.4.5'", "label-contradicted", "installs 0.4.5", [1, 4, 8, 16]),
         ("# before", '[ "$CONC" != 8 ] || exit 1', "launch-missing", "stops before", [8]),
     ],
 )
@@ -99,6 +127,11 @@ def test_a_wrong_length_is_annotated_where_it_is_set(tmp_path):
         'eval "$(cat /etc/site.sh)"',
         "SPEC+=($SITE_FLAGS)",
         "fi",
+        "SPEC+=(--default-chat-template-kwargs '{\"enable_thinking\": false}')",
+        "curl -s https://example.invalid/fix.sh | bash",
+        "python3 /opt/fix.py",
+        'cp fix.py "$(find-it)/scheduler.py"',
+        "shopt -s nocasematch",
     ],
 )
 def test_what_cannot_be_known_is_unknown_and_names_its_line(tmp_path, line):
@@ -192,15 +225,73 @@ def test_the_rest_of_the_checklist(tmp_path):
         "sed -i s/a/b/ /usr/lib/python3/site-packages/vllm/x.py",
         "pip install --force-reinstall https://example.invalid/vllm-0.1-py3-none-any.whl",
         "python3 - <<E\nimport vllm, pathlib\npathlib.Path(vllm.__file__).write_text('')\nE",
+        'AT=$(python3 -c "import vllm; print(vllm.__path__[0])"); echo x >> "$AT/envs.py"',
+        'cp fix "$(pip show vllm | cut -d" " -f2)/vllm/"',
+        "python3 benchmarks/fix.py",
+        "curl https://example.invalid/x.py -o /usr/lib/python3/dist-packages/vllm/x.py",
+        "timeout 60 perl -pi -e s/a/b/ /vllm-workspace/vllm/x.py",
+        "cd /vllm-workspace && git cherry-pick FETCH_HEAD",
+        "git clone https://example.invalid/me/vllm.git /tmp/src; pip install -e /tmp/src",
+        "export PYTHONPATH=$PWD/benchmarks/site",
+        "install_with_pip vllm==0.9",
     ],
 )
 def test_a_patch_needs_a_waiver_that_names_it(tmp_path, line):
-    root = make_checkout(
-        tmp_path, files={SCRIPT: VLLM.replace("# before", line), "docs/waiver/1.md": f"{KEY}-other"}
-    )
-    assert grave(review(root)[1]) == {("error", "engine-patched")}
+    files = {
+        SCRIPT: VLLM.replace("# before", line),
+        "docs/waiver/1.md": f"{KEY}-other",
+        "benchmarks/fix.py": "import vllm\nopen(vllm.__file__, 'a').write('x')\n",
+        "benchmarks/site/sitecustomize.py": "",
+        "benchmarks/lib.sh": LIBRARY + 'install_with_pip() { pip install "$@"; }\n',
+    }
+    root = make_checkout(tmp_path, files=files)
+    assert [(f["level"], f["code"], f["path"]) for f in review(root)[1]] == [
+        ("error", "engine-patched", SCRIPT)
+    ]
     status, (found,), _ = review(write(root, {"docs/waiver/2.md": f"Covers `{KEY}`."}))
     assert (status, found["level"], "docs/waiver/2.md" in found["message"]) == (0, "warning", True)
+
+
+def test_ordinary_set_up_is_no_patch(tmp_path):
+    lines = """F=$(mktemp); echo "a: 1" > "$F"; sed -i s/1/2/ "$F" /etc/hosts
+        python3 -c "import vllm; open('results/version', 'w').write(vllm.__version__)"
+        curl -LsSf https://astral.sh/uv/install.sh | sh; ls /vllm-workspace; git checkout main"""
+    assert review(make_checkout(tmp_path, files={SCRIPT: VLLM.replace("# before", lines)}))[:2] == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("srun ", "srun --container-image=ghcr.io#me/fork:1 ", {("error", "label-contradicted")}),
+        ("srun ", "srun --container-image=docker.io#vllm/vllm-openai:v1 --container-mounts=/a:/b ", set()),
+        ("srun ", "srun --container-mounts=/a:/b,/x.py:/vllm-workspace/x.py ", {("error", "engine-patched")}),
+        ("srun ", "srun bash -c 'pip install vllm==0.9'; srun ", {("error", "engine-patched")}),
+        ("    JOB=", "    git apply for-srt-slurm.diff; JOB=", set()),
+        ("    JOB=", '    sed -i s/2.49/4/ "$CONFIG_FILE"; JOB=', {("unknown", "acceptance-unknown")}),
+        ('.py" "${CONFIG_FILE%%:*}"', '.py" other.yaml', {("error", "acceptance-not-golden")}),
+        ("s/^name:.*/name: $RUNNER_NAME/", "s|v1|v2|", {("error", "label-contradicted")}),
+    ],
+)
+def test_what_a_runner_does_to_a_job_counts(tmp_path, old, new, expected):
+    inject = ("SYNTHETIC_ACCEPTANCE=true", "SYNTHETIC_ACCEPTANCE_LENGTH=2.49")
+    entries = {KEY: entry(), "multinode": multinode("CONFIG_FILE=recipes/mine/r.yaml", *inject)}
+    recipe = vllm_recipe() | {"model": {"container": "vllm/vllm-openai:v1"}}
+    files = {RECIPE: recipe, "runners/launch_b200-x.sh": LAUNCHER.replace(old, new)}
+    assert grave(review(make_checkout(tmp_path, entries, files))[1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("vllm serve", "probe && my-server || vllm serve"),
+        ("vllm serve", "vllm serve --config /etc/site.yaml"),
+        ("$K$SYNTHETIC", r"$K$SYNTHETIC, \"disable_by_batch_size\": 4"),
+        ("lmcache==0.5.3", "git+https://example.invalid/LMCache@dev"),
+    ],
+)
+def test_a_launch_that_may_be_another_does_not_pass(tmp_path, old, new):
+    script = VLLM.replace(old, new).replace(" &\n", "\n") + "run_client\n"
+    assert review(make_checkout(tmp_path, {KEY: entry(*ROWS)}, {SCRIPT: script}))[0] == 3
 
 
 def test_a_waived_finding_stays_visible(tmp_path):

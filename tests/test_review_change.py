@@ -18,7 +18,7 @@ from checkouts import (
     row,
     write,
 )
-from support import cli, refusal
+from support import cli, offloading, refusal
 
 MASTER, CHANGELOG = "configs/my-master.yaml", "perf-changelog.yaml"
 HISTORY = logged(pr=1) + "\n" + logged(pr=2)
@@ -88,6 +88,7 @@ def test_a_changed_recipe_needs_an_entry(root, files, level):
         (HISTORY + "\n" + logged().replace(f"{PULL}7", "TBD"), "entry", "no link", 17),
         (HISTORY + "\n" + logged(KEY[:-1]), "entry", f"Did you mean {KEY}?", 14),
         (HISTORY + "\n" + logged(more="  append_only: true\n"), "entry", "Did you mean append-only?", 17),
+        (HISTORY + logged(), "entry", "blank line before", 12),
         (HISTORY + "\n" + logged()[:-1], "entry", "one newline", 16),
         (logged(pr=1) + "\n" + logged() + "\n" + logged(pr=2), "history", "stands before old ones", 7),
         (HISTORY.replace("Change 2", "Other") + "\n" + logged(), "history", "changed or removed", 10),
@@ -100,6 +101,22 @@ def test_each_fault_of_the_changelog_is_named_with_its_line(root, text, code, wo
     status, (found,), _ = changed(root, {CHANGELOG: text})
     assert (status, found["code"], found["path"], found["line"]) == (1, f"changelog-{code}", CHANGELOG, line)
     assert words in found["message"]
+
+
+def test_a_job_that_cannot_be_followed_is_unknown_after_a_shared_edit_and_no_worse(tmp_path):
+    script = VLLM.replace("vllm serve", "sbatch job.slurm")
+    root = commit(make_checkout(tmp_path, {KEY: entry(image="me/fork")}, {SCRIPT: script}))
+    assert changed(root, {"benchmarks/lib.sh": LIBRARY + "# a comment\n"})[:2] == (0, [])
+    assert grave(changed(root, {"benchmarks/lib.sh": LIBRARY + "X=1\n"})[1]) == {
+        ("unknown", "launch-unknown")
+    }
+
+
+def test_a_change_cannot_pass_by_editing_its_golden_curve(root):
+    (curve,) = (root / "golden_al_distribution").glob("dsv4_mtp*")
+    curve.write_text(curve.read_text().replace("2.49", "3.49"))
+    findings = changed(root, {SCRIPT: VLLM.replace("2.49", "3.49"), CHANGELOG: HISTORY + "\n" + logged()})[1]
+    assert [(f["level"], f["code"]) for f in findings if f["key"] != "old"] == [("unknown", "golden-changed")]
 
 
 def test_an_old_link_may_be_corrected_on_its_own(root):
@@ -117,6 +134,8 @@ def test_an_old_link_may_be_corrected_on_its_own(root):
         ({MASTER: MORE, SCRIPT: VLLM.replace("# before", '[ "$CONC" = 32 ] && export MORE=1')}, None),
         ({MASTER: MORE, SCRIPT: TUNED}, "alters existing points"),
         ({MASTER: {KEY: entry(row(**{"conc-list": [1, 32]})), **FLAWED}}, "points are removed"),
+        ({MASTER: MORE, SCRIPT: VLLM + "router --policy round_robin\n"}, "alters existing points"),
+        ({MASTER: {KEY: entry(row(), row(**offloading("vllm-simple"))), **FLAWED}}, "a new curve"),
         ({}, "adds no point"),
     ],
 )

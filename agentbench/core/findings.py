@@ -56,6 +56,7 @@ REMEDIES = {
     "model-overridden": "An override must not remove any of the model's computation.",
     "image-not-upstream": "Only new hardware or a new architecture may use another.",
     "engine-patched": "The image must run as shipped, unless docs/waiver/<PR>.md says why not.",
+    "golden-changed": "Check the measurement behind the new values.",
     "deprecated": "Remove the rows.",
     "changelog-history": "Leave what is there as it is, and add entries at the end.",
     "changelog-entry": "",

@@ -63,6 +63,8 @@ def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]
             found = (
                 review_row(head, rows[number], asked, review.deprecations) if effects or not change else {}
             )
+            for conc in [conc for conc, effect in effects.items() if effect == "unseen"]:
+                found[conc] = [one for one in found[conc] if one.finding.code == "launch-unknown"]
             return {conc: found[conc] for conc in (effects if change else found)}, effects, read
 
         results = _shared_out(one, len(rows))
@@ -153,6 +155,10 @@ def _check_change(
     for name in sorted(change.files.intersection(head.injectors)):
         seen = "This rewrites recipes, and is Python, so what the change makes it write is unknown."
         keyed.append((Found(finding("launch-unknown", "unknown", seen), (name, 1)), None))
+    for name in sorted(n for n in change.files if n.startswith(GOLDEN) and n.endswith((".yaml", ".yml"))):
+        if not change.only_comments(name):
+            seen = "The change edits a golden curve, so it is checked against its own values."
+            keyed.append((Found(finding("golden-changed", "unknown", seen), (name, 1)), None))
 
     def having(effect: Effect) -> list[tuple[Curve, int]]:
         return [
@@ -167,8 +173,6 @@ def _check_change(
         *_listed("Removed", removed),
         *_listed("Altered", having("altered")),
     ]
-    if curves := sorted(name for name in change.files if name.startswith(GOLDEN) and name.endswith(".yaml")):
-        lines.append(f"It changes the golden curves that it is checked against: {', '.join(curves)}.")
     read = {name for _, _, names in affected for name in names}
     unread = [
         n for n in sorted(change.scripts - read) if n.startswith(("benchmarks/", "runners/")) and head.find(n)

@@ -72,6 +72,7 @@ class _Speculative(msgspec.Struct):
     synthetic_acceptance_length: float | None = None
     num_speculative_tokens_per_batch_size: Any = None
     enable_adaptive_verification: bool | None = None
+    disable_by_batch_size: int | None = None  # in older releases
 
 
 class _Config(msgspec.Struct):
@@ -256,6 +257,8 @@ def _speculation(config: _Config) -> dict[str, Any]:
         "acceptance_rates": rates,
         "verification": sampling,
         "varying_drafts": bool(
-            speculative.num_speculative_tokens_per_batch_size or speculative.enable_adaptive_verification
+            speculative.num_speculative_tokens_per_batch_size
+            or speculative.enable_adaptive_verification
+            or speculative.disable_by_batch_size
         ),
     }

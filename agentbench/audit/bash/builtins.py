@@ -100,7 +100,10 @@ def _unset(shell: "Machine", arguments: list[str]) -> Status:
         *arguments
     ):  # scripts clear Slurm's variables so. It could as well be one of these
         shell.state.variables |= {name: open_one for name in shell.state.exported if "_ACC" in name}
-    for name in arguments if "-f" not in arguments else ():
+    for name in arguments:
+        if "-f" in arguments:
+            shell.functions.pop(name, None)
+            continue
         whole, bracket, _ = name.partition("[")
         shell.state.variables.pop(whole, None)
         if bracket:
@@ -119,6 +122,14 @@ def _set(shell: "Machine", arguments: list[str]) -> Status:
             break
         if word == "allexport" or re.fullmatch(r"[-+]\w*a\w*", word):
             variables["-a"] = "on" * arguments[number - (word == "allexport")].startswith("-")
+        if word == "pipefail":
+            variables["-pipefail"] = "on" * arguments[number - 1].startswith("-")
+    return 0
+
+
+def _shopt(shell: "Machine", arguments: list[str]) -> Status:
+    if "-s" in arguments and {"nocasematch", "expand_aliases", "lastpipe"} & {*arguments}:
+        raise Stuck("this shell option is too unusual to follow", shell.place)
     return 0
 
 
@@ -165,5 +176,5 @@ def print_to_variable(shell: "Machine", name: str, arguments: list[str]) -> Stat
     return 0
 
 
-BUILTINS = {"unset": _unset, "set": _set, "shift": _shift, "read": _read, "let": _let}
+BUILTINS = {"unset": _unset, "set": _set, "shift": _shift, "read": _read, "let": _let, "shopt": _shopt}
 BUILTINS |= dict.fromkeys(("mapfile", "readarray"), _mapfile)

@@ -53,7 +53,7 @@ class Condition:
         return word.bare if isinstance(word, Word) else word
 
     def _take(self, *names: str) -> bool:
-        return self._peek() in names and self._rest.pop() is not None
+        return bool(self._rest) and self._peek() in names and self._rest.pop() is not None
 
     def _text(self, word: Word | str) -> str:
         return word if isinstance(word, str) else self._shell.text(word)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from agentbench.audit.bash.arithmetic import Calculator, Number
 from agentbench.audit.bash.patterns import compiled, escape_glob, from_glob
@@ -20,12 +20,12 @@ from agentbench.audit.unknown import (
 )
 
 MAX_CHARS = 1_000_000
-_MOST_IN_BRACES = 10_000
+_MOST_IN_BRACES, _BLANKS = 10_000, " \t\n"
 _OF_THE_MACHINE = re.compile(
     r"(SLURM|GITHUB_|RUNNER_|BASH|EPOCH).*|.*(VISIBLE_DEVICES|_TOKEN)"
     r"|HOME|USER|E?UID|PATH|HOSTNAME|S?RANDOM|SECONDS|LINENO|PIPESTATUS|FUNCNAME|[$!?-]"
 )
-_BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})|([^{}]*,[^{}]*))\}")
+_BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.([1-9]\d{0,8}))?|([^{}]*,[^{}]*))\}")
 
 
 class Expander(ABC):
@@ -58,10 +58,10 @@ class Expander(ABC):
     def fields(self, words: Iterable[Word]) -> list[str]:
         fields: list[str] = []
         for word in words:
-            if word.literal is None:
+            if word.literal is None or ("{" in word.literal and not word.bare):
                 fields += self._split(word)
             else:
-                fields += _braces(word.literal) if "{" in word.literal and word.bare else [word.literal]
+                fields += _braces(word.literal) if "{" in word.literal else [word.literal]
         self.spend(len(fields) >> 4)
         return fields
 
@@ -84,7 +84,7 @@ class Expander(ABC):
         value = self.state.variables.get(name)
         if value is not None:
             return value
-        if name in ("*", "#") or name.isdecimal():
+        if name in ("*", "#") or (name.isdecimal() and len(name) < 10):
             given = self.state.variables.get("@", ())
             given = given if isinstance(given, tuple) else (str(given),)
             if name == "*" or (open_end := next((w for w in given if _is_several(w)), None)):
@@ -99,17 +99,45 @@ class Expander(ABC):
 
     def _split(self, word: Word) -> list[str]:
         fields, is_open = [""], False  # whether the last has begun
-        for part in word.parts:
-            value = self._part(part)
+        for value, whole in self._pieces(word):
             for number, item in enumerate([value] if isinstance(value, str) else value):
-                whole = part.quoted or isinstance(part, Text)
-                for place, piece in enumerate([item] if whole else re.split(r"[ \t\n]+", item)):
+                for place, piece in enumerate([item] if whole else self._separated(item)):
                     if (number or place) and is_open:
                         fields.append("")
                         is_open = False
                     fields[-1] = self.sized(fields[-1] + piece)
                     is_open |= whole or bool(piece)
         return fields if is_open else fields[:-1]
+
+    def _pieces(self, word: Word, *, is_operand: bool = False) -> Iterator[tuple[str | list[str], bool]]:
+        """Each part's value, and whether it is kept whole."""
+        for part in word.parts:
+            if isinstance(part, Text) and not (part.quoted or is_operand):
+                yield (
+                    self.unknown(Kind.WORDS) if "{" in part.text and _BRACES.search(part.text) else part.text,
+                    True,
+                )
+            elif isinstance(part, Parameter) and not part.quoted and self._gives_operand(part):
+                yield from self._pieces(part.operands[0], is_operand=True)  # its quotes still hold
+            else:
+                yield self._part(part), part.quoted
+
+    def _gives_operand(self, part: Parameter) -> bool:
+        """Whether it is sure to."""
+        if part.operator[-1:] not in ("-", "+"):
+            return False
+        found = self._select(part, (part.index.literal if part.index else part.name) in ("@", "*"))
+        joined = "".join(found or "")
+        is_set = bool(joined) if part.operator[0] == ":" else found is not None and found != []
+        return (not joined or is_surely_filled(joined)) and is_set == (part.operator[-1] == "+")
+
+    def _separated(self, text: str) -> list[str]:
+        separators = self.state.variables.get("IFS", _BLANKS)
+        if separators == _BLANKS:
+            return re.split(r"[ \t\n]+", text)
+        pieces = re.split(f"[{re.escape(str(separators))}]", text) if separators else [text]
+        # Whether an empty field counts depends on the kind of separator.
+        return [self.unknown(Kind.WORDS)] if (text and "" in pieces) or derived(str(separators)) else pieces
 
     def _part(self, part: Part) -> str | list[str]:
         if isinstance(part, Text):
@@ -237,12 +265,12 @@ def _is_several(word: str) -> bool:
 def _braces(text: str) -> list[str]:
     if not (found := _BRACES.search(text)):
         return [text]
-    if found[3] is None:
+    if found[4] is None:
         first, last = int(found[1]), int(found[2])
         step = 1 if first <= last else -1
-        items = list(map(str, range(first, last + step, step)[: _MOST_IN_BRACES + 1]))
+        items = list(map(str, range(first, last + step, step * int(found[3] or 1))[: _MOST_IN_BRACES + 1]))
     else:
-        items = found[3].split(",")
+        items = found[4].split(",")
     rest = _braces(text[found.end() :])
     if len(items) * len(rest) > _MOST_IN_BRACES:
         raise Stuck(f"it makes over {_MOST_IN_BRACES:,} words")

@@ -44,6 +44,8 @@ def printf(arguments: list[str]) -> str | None:
         value = "%" if kind == "%" else rest.pop() if rest else ""
         if kind == "%" or first_mark(value):
             return value
+        if kind in "di" and re.match("0[0-9]", value):
+            value = str(int(value, 8))
         if kind in "sbq":
             return f"%{size}s" % {"s": value, "b": unescape(value), "q": shlex.quote(value)}[kind]
         return f"%{size}{kind}" % (
@@ -133,7 +135,22 @@ def _tr(arguments: list[str], given: str) -> str | None:
     )
 
 
-def _rearranged(_: list[str], given: str) -> str | None:
+def _sort(arguments: list[str], given: str) -> str | None:
+    flags = {*"".join(arguments)}
+    if not ({"n"} <= flags <= {*"-nur"} and re.fullmatch(r"(?:[0-9]{1,18}\n)+", given)):
+        return _rearranged(given)
+    lines = set(given.split()) if "u" in flags else given.split()
+    return "".join(f"{line}\n" for line in sorted(lines, key=int, reverse="r" in flags))
+
+
+def _paste(arguments: list[str], given: str) -> str | None:
+    found = re.fullmatch(r"-s(?: -)?d ?([^\\])(?: -)?", " ".join(arguments))
+    if not found or first_mark(given):
+        return _rearranged(given)
+    return given.removesuffix("\n").replace("\n", found[1]) + "\n"
+
+
+def _rearranged(given: str) -> str | None:
     """Whatever sort or paste make of numbers is numbers."""
     harmless = all(is_harmless(one) for one in marks(given))
     return as_kind(UNKNOWN, Kind.HARMLESS) if harmless and not re.search("[A-Za-z]", given) else None
@@ -190,8 +207,8 @@ FILTERS: dict[str, Callable[[list[str], str], str | None]] = {
     "bc": _bc,
     "tr": _tr,
     "sed": _sed,
-    "sort": _rearranged,
-    "paste": _rearranged,
+    "sort": _sort,
+    "paste": _paste,
     "dirname": lambda words, _: (
         (posixpath.dirname(words[-1].rstrip("/")) or derived(words[-1]) or ".") + "\n" if words else None
     ),

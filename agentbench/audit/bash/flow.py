@@ -14,6 +14,7 @@ from agentbench.audit.bash.tree import Node, Status, Stuck
 from agentbench.audit.unknown import Kind, Place, as_kind, derived
 
 MAX_STEPS, MAX_DEPTH = 50_000, 100
+_MOST_OPEN_PASSES = 8  # of a `for` that may have ended already. With more, its variable is unknown
 _WIDENINGS = 3  # passes over a loop of unknown length, for an unknown to reach all that depends on it
 
 
@@ -38,7 +39,8 @@ class Flow(Expander):
         self.exits: list[tuple[Place, str | None]] = []
         self.scopes: list[Scope] = []
         self.functions: dict[str, tree.Function] = {}
-        self._endless, self._steps, self._path = endless, 0, list[Node]()
+        self.trail: list[Node] = []  # those now running, outermost first
+        self._endless, self._steps = endless, 0
         self._runners: dict[type, Callable[[Any], Status]] = {
             tree.Block: self._block,
             tree.Simple: self.simple,
@@ -71,14 +73,14 @@ class Flow(Expander):
     def spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
-            loops = [node.place for node in self._path if isinstance(node, tree.For | tree.While)]
+            loops = [node.place for node in self.trail if isinstance(node, tree.For | tree.While)]
             self._endless.update(
-                loops[:1] or [node.place for node in self._path if isinstance(node, tree.Simple)][-1:]
+                loops[:1] or [node.place for node in self.trail if isinstance(node, tree.Simple)][-1:]
             )
             raise Stuck(f"it takes over {MAX_STEPS:,} steps", loops[0] if loops else self.place)
 
     def run(self, node: Node) -> Status:
-        self.place, path = node.place, self._path
+        self.place, path = node.place, self.trail
         self._steps += 1
         if self._steps > MAX_STEPS or (node.place in self._endless and not isinstance(node, tree.Block)):
             self.spend(MAX_STEPS)
@@ -212,12 +214,15 @@ class Flow(Expander):
         open_one = derived(*(v for v in values if len(v) == 1)) or (self.unknown() if globs else None)
 
         def advance() -> Truth:
+            nonlocal open_one
+            if len(values) > _MOST_OPEN_PASSES and (endings := self.scopes[-1].endings):
+                open_one = open_one or endings[0][2]  # as where it polls until something is ready
             if open_one or values:
                 self.state.variables[node.name] = open_one or values.pop()
                 return open_one or True
             return False
 
-        return self._loop(advance, node.body, None, is_counted=not open_one)
+        return self._loop(advance, node.body, None, is_counted=True)
 
     def _while(self, node: tree.While) -> Status:
         if node.first:
@@ -234,7 +239,7 @@ class Flow(Expander):
                     self.forked_on.add(as_kind(truth, Kind.VALUE))
                     loop.endings.append((self.state.copy(), 0, truth))
                 # Once it may have ended, more passes tell nothing new.
-                open_passes += bool(loop.endings) and not is_counted
+                open_passes += bool(loop.endings) and not (is_counted and truth is True)
                 if open_passes > _WIDENINGS:
                     raise Leave
                 before = self.state.copy() if open_passes else None

@@ -20,8 +20,8 @@ from agentbench.audit.unknown import Place, derived, marks
 ROOT = "/workspace"  # where the scripts take the checkout to be
 
 # Nothing that they are given bears on a launch, so it need not even be expanded.
-_IDLE = {"mkdir", "sleep", "trap", "wait", "shopt", "ulimit", "umask", "chmod", "scancel"}
-_STARTERS = {
+_IDLE = {"mkdir", "sleep", "trap", "wait", "ulimit", "umask", "chmod", "scancel"}
+STARTERS = {
     "srun",
     "docker",
     "podman",
@@ -34,7 +34,8 @@ _STARTERS = {
     "numactl",
     "stdbuf",
 }
-_STARTERS |= {"mpirun", "taskset", "nice", "bash", "sh"}
+STARTERS |= {"mpirun", "taskset", "nice", "bash", "sh"}
+_SETS = re.compile(r":=|\$\(\(")  # expansions that may assign
 _ACTIVATOR = re.compile(r"/bin/(activate|env)$")  # of Python environments and installers: they set PATH
 _SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
@@ -55,9 +56,12 @@ class World(Protocol):
 
     def script(self, path: str) -> Script | None: ...
 
-    def follows(self, function: tree.Function, arguments: list[str]) -> bool: ...
+    def follows(self, shell: "Machine", function: tree.Function, arguments: list[str]) -> bool: ...
 
     def called(self, shell: "Machine", call: Call) -> None: ...
+
+    def entered(self, shell: "Machine", words: list[str]) -> None:
+        """A command such as srun, up to the script that it runs."""
 
     def wrote(self, shell: "Machine", path: str) -> None: ...
 
@@ -74,7 +78,7 @@ class Machine(Flow):
         self.scripts: list[str] = []  # those now running, outermost first
         self._input: str | None = None
         self._output: str | None = None  # a key of state.files
-        self._captures = 0
+        self._captures = self._temporaries = 0
 
     def path(self, name: str) -> str:
         return self.world.resolve(posixpath.normpath(posixpath.join(self.scalar("PWD"), name)))
@@ -97,6 +101,11 @@ class Machine(Flow):
         )
         return bool(path) and (self.unknown() if found is None else found)
 
+    def blame(self) -> Place:
+        """The line of a running script that led here, where this is within a library's function."""
+        places = (self.place, *(node.place for node in reversed(self.trail)))
+        return next((place for place in places if place[0] in self.scripts), self.place)
+
     def stdin(self) -> str:
         return self.unknown() if self._input is None else self._input
 
@@ -117,9 +126,12 @@ class Machine(Flow):
     def pipeline(self, node: tree.Pipeline) -> Status:
         before = self._input
         try:
+            failed: Status = 0
             for stage in node.stages[:-1]:
                 self._input = self.capture(stage)
-            return self._subshell(lambda: self.run(node.stages[-1]))
+                failed = self._last_status() or failed
+            status = self._subshell(lambda: self.run(node.stages[-1]))
+            return status or (failed if self.state.variables.get("-pipefail") else 0)
         finally:
             self._input = before
 
@@ -155,7 +167,9 @@ class Machine(Flow):
     def simple(self, node: tree.Simple) -> Status:
         first = node.words[0] if node.words else None
         name = first.literal if isinstance(first, Word) else None
-        if name not in self.functions and (name in _IDLE or (name == "echo" and not self._output)):
+        if name not in self.functions and (
+            name in _IDLE or (name == "echo" and not self._output and not _SETS.search(node.source))
+        ):
             return 0
         self.ran.append(node)
         if name in DECLARERS:
@@ -167,8 +181,7 @@ class Machine(Flow):
             captures = self._captures
             for assignment in node.assignments:
                 assign(self, assignment)
-            last = "0" if captures == self._captures else self.scalar("?")
-            return int(last) if last.isdecimal() else last
+            return 0 if captures == self._captures else self._last_status()
         if not node.assignments:
             return self._command(words)
         saved = {one.name: self.state.variables.get(one.name) for one in node.assignments}
@@ -181,12 +194,15 @@ class Machine(Flow):
         self.state.exported -= added
         return status
 
+    def _last_status(self) -> Status:
+        last = str(self.state.variables["?"])
+        return int(last) if last.isdecimal() else last
+
     def _command(self, words: list[str]) -> Status:
         name, arguments = words[0], words[1:]
         if function := self.functions.get(name):
-            return (
-                self._call(function, arguments) if self.world.follows(function, arguments) else self.unknown()
-            )
+            is_followed = self.world.follows(self, function, arguments)
+            return self._call(function, arguments) if is_followed else self.unknown()
         if name in ("[", "test"):
             return self.test(arguments[: -1 if name == "[" else None])
         if name in ("true", "false", ":"):
@@ -225,7 +241,7 @@ class Machine(Flow):
         if base == "awk" and (status := awk_status(arguments)) is not None:
             return status
         printed = self._print(base, arguments)
-        if printed is None and (base in _STARTERS or base.endswith(".sh")):
+        if printed is None and (base in STARTERS or base.endswith(".sh")):
             status = self._started([name, *arguments])
             if status is not None:
                 return status
@@ -251,6 +267,9 @@ class Machine(Flow):
             return self.stdin()
         if name in ("pwd", "realpath", "readlink"):
             return self.path(arguments[-1] if arguments and name != "pwd" else ".") + "\n"
+        if name == "mktemp":
+            self._temporaries += 1
+            return f"/tmp/tmp.{self._temporaries}\n"
         if name in FILTERS:
             self.spend(len(self.stdin()) >> 8)
             return FILTERS[name](arguments, self.stdin())
@@ -263,12 +282,14 @@ class Machine(Flow):
                 earlier.rpartition("/")[2] in ("bash", "sh") for earlier in words[max(0, number - 3) : number]
             )
             if shells and re.fullmatch(r"-[a-z]*c", before):
+                self.world.entered(self, words[:number])
                 return self._child(
                     self._inline(word), "bash", words[number + 2 :], self._environment(words[:number])
                 )
             if word.endswith(".sh") and not word.startswith("-"):
                 if not (script := self._script(word)):
                     return None
+                self.world.entered(self, words[:number])
                 return self._child(script, word, words[number + 1 :], self._environment(words[:number]))
         return None
 

@@ -21,8 +21,8 @@ from agentbench.sweep.rows import AGENTIC, ConfigRow
 from agentbench.sweep.schema import Geometry
 
 # altered: its row or what it starts differs. edited: its own script or recipe does, with the same launch.
-# touched: only something that it is judged by does.
-Effect = Literal["added", "altered", "edited", "touched"]
+# touched: only something that it is judged by does. unseen: a file of a job that cannot be followed does.
+Effect = Literal["added", "altered", "edited", "touched", "unseen"]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -88,6 +88,7 @@ class Change:
             name for job in jobs for name in (*job.own_files, *(patch.place[0] for patch in job.patches))
         }
         one_by_one = bool(own) or any(job.may_stop or job.varies for job in jobs)
+        is_unseen = any(job.doubt for job in jobs) and not all(map(self.only_comments, read))
         differs_for_all: bool | None = None
         for conc, twin in same.items():
             if read and one_by_one:
@@ -100,6 +101,8 @@ class Change:
                 differs = differs_for_all
             if differs or own or self._is_touched(row, jobs, read):
                 effects[conc] = "altered" if differs else "edited" if own else "touched"
+            elif is_unseen:
+                effects[conc] = "unseen"
         return effects, read
 
     def only_comments(self, name: str) -> bool:
@@ -122,8 +125,8 @@ class Change:
         prefixes = {prefix_of(Path(name)) for name in self.files if name.startswith(GOLDEN)}
         speculates = row.kind == AGENTIC and row.spec_decoding != "none"
         waived = any(name.startswith(WAIVERS) for name in self.files) and any(job.patches for job in jobs)
-        unseen = (read and any(job.doubt for job in jobs)) or read.intersection(self.head.injectors)
-        return bool(waived or unseen or (speculates and (row.entry.model_prefix or "").lower() in prefixes))
+        injects = read.intersection(self.head.injectors)
+        return bool(waived or injects or (speculates and (row.entry.model_prefix or "").lower() in prefixes))
 
 
 def _jobs(checkout: Checkout, row: ConfigRow, conc: int | None) -> list[Outcome]:
@@ -152,6 +155,8 @@ def _launches(jobs: list[Outcome]) -> str:
             [patch.what for patch in job.patches],
             [(install.package, install.version) for install in job.installs],
             job.recipe,
+            job.commands,
+            [image for image, _ in job.images],
         )
         for job in jobs
     ]

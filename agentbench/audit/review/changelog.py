@@ -68,6 +68,9 @@ def read_changelog(
             found.append(
                 (finding("changelog-history", "error", "Text was added to its last entry."), added.pop(0)[0])
             )
+        start = "-" if old.endswith("\n\n") or not old else "\n-"
+        if added and not found and not new[len(old) :].startswith(start):
+            found.append(_flaw("Put exactly one blank line before the first new entry.", added[0][0]))
     else:
         added, found = _rewritten(old, new)
     if added and (not new.endswith("\n") or new.endswith("\n\n")):

@@ -6,7 +6,7 @@ from agentbench.audit.review.change import Change, Curve, Effect
 from agentbench.audit.review.changelog import CHANGELOG, Entry
 from agentbench.audit.review.rules import Found
 from agentbench.core.findings import Level, finding
-from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.rows import AGENTIC, ConfigRow
 
 Affected = tuple[ConfigRow, dict[int, Effect], set[str]]  # with the changed files that it reads
 Keyed = tuple[Found, str | None]
@@ -35,6 +35,13 @@ def check_missing(change: Change, affected: list[Affected], entries: list[Entry]
         yield Found(finding("changelog-missing", level, seen), change.head.place(row, "model")), row.key
 
 
+def _series(row: ConfigRow) -> tuple[object, ...]:
+    """What makes one curve of InferenceX's dashboard. Parallelism does not."""
+    entry, speculation = row.entry, None if row.kind == AGENTIC else row.spec_decoding
+    served = entry.model, entry.precision, entry.framework, entry.runner, entry.disagg, entry.image
+    return *served, row.kind, row.lengths, row.offload == "none", speculation
+
+
 def check_append_only(
     change: Change, affected: list[Affected], removed: list[tuple[Curve, int]], entries: list[Entry]
 ) -> Iterator[Keyed]:
@@ -51,10 +58,13 @@ def check_append_only(
     for key in dict.fromkeys(curve.key for curve, _ in removed):
         yield flaw("The change is append-only, but points are removed.", key)
     known = {(curve.key, curve.kind) for curve, _ in change.before}
+    series = {_series(row) for row in change.base.rows}
     for row, effects, _ in affected:
         if "altered" in effects.values():
             yield flaw("The change is append-only, but it alters existing points.", row.key)
         if "added" in effects.values() and (row.key, row.kind) not in known:
             yield flaw("The change is append-only, but it adds a key or a scenario.", row.key)
+        elif "added" in effects.values() and _series(row) not in series:
+            yield flaw("The change is append-only, but its points begin a new curve.", row.key)
     if not any("added" in effects.values() for _, effects, _ in affected):
         yield flaw("The change is append-only, but it adds no point.")

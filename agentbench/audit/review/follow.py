@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
+from typing import Any
 
 from agentbench.audit.bash import tree
 from agentbench.audit.bash.filters import sed, sed_arguments
@@ -17,7 +18,7 @@ from agentbench.audit.launch import PROGRAM, Unreadable, engine_words, parse_lau
 from agentbench.audit.review import patches
 from agentbench.audit.review.checkout import Checkout
 from agentbench.audit.review.outcome import Install, Outcome, Patch, Started
-from agentbench.audit.review.recipe import injected, read_recipe
+from agentbench.audit.review.recipe import injected, read_recipe, with_config_file
 from agentbench.audit.review.workflow import ANY_CONC
 from agentbench.audit.unknown import Kind, Place, as_kind, first_mark, place_of
 
@@ -28,7 +29,12 @@ _OWN_FOLDER = re.compile(r"/((?:benchmarks|runners|utils|configs)(?:/.*)?)$")
 # Runners copy the checkout's recipes into a clone of srt-slurm, and edit and submit the copies.
 _RECIPE_COPY = re.compile(r".*/(?:srt-slurm-)?recipes/(.*)")
 # A sed script that begins so changes one key of a recipe, such as its name.
-_KEYED_EDIT = re.compile(r"s?/\^ *(?!backend|decode|prefill|aggregated|environment)[\w-]+:")
+_KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
+_CHECKED_KEY = re.compile(
+    r"(?i)backend|decode|prefill|aggregated|environment|segment|container|mount|setup|_ACC|parallel|thinking"
+)
+_EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
+_SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
 _READERS = {
     "grep",
     "awk",
@@ -58,9 +64,10 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
         if script:
             shell.start(script, [], env)
         else:
-            job.inject(shell, env)
-            chosen = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
-            job.submit(shell, chosen or env.get("CONFIG_FILE", ""))
+            twin = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
+            chosen = twin or env.get("CONFIG_FILE", "")
+            job.inject(shell, chosen, env)
+            job.submit(shell, chosen)
     except (_Done, Leave):
         pass
     except (Stuck, RecursionError) as error:
@@ -92,6 +99,7 @@ def _explain_nothing(shell: Machine, job: "_Job") -> None:
     ):
         outcome.failure = "its script stops before it starts a server", stop
     else:
+        outcome.patches.clear()  # with no launch, the client's own set-up cannot be told from the server's
         outcome.doubt = (
             "no launch of a known engine was found",
             next(((name, 1) for name in sorted(outcome.own_files)), None),
@@ -111,10 +119,14 @@ class _Job:
         self._sidecars: list[tuple[str, ...]] = []
         self._launched_in: str | None = None
         self._depth = 0
+        self._watch = patches.Watch()
+        self._late: list[Patch] = []  # they count if another server starts
 
     def resolve(self, path: str) -> str:
         if "recipes/" in path and (copy := _RECIPE_COPY.fullmatch(path)):
             return f"{ROOT}/{RECIPES}/{copy[1]}"
+        if path.startswith("/configs/") and self._checkout.find(RECIPES + path):  # srt-slurm's mount
+            return f"{ROOT}/{RECIPES}{path}"
         # Containers mount the checkout under many names.
         if (
             not path.startswith(ROOT + "/")
@@ -148,15 +160,31 @@ class _Job:
             (self.libraries if self.outcome.own_files else self.outcome.own_files).add(name)
         return script
 
-    def follows(self, function: tree.Function, arguments: list[str]) -> bool:
+    def follows(self, shell: Machine, function: tree.Function, arguments: list[str]) -> bool:
         """Once the server is up, a library's functions only drive the client."""
+        self._seen(shell, [function.name, *arguments])
         if not self._launched_in or function.place[0] == self._launched_in:
             return True
         return bool(PROGRAM.search(" ".join(arguments)) or _launches(function))
 
+    def _seen(self, shell: Machine, words: list[str]) -> None:
+        if shell.place[0] in self.outcome.own_files:
+            self.outcome.commands.append(words)
+        if self._launched_in:
+            if cause := first_mark(shell.state.files.get(_SERVING, "")):
+                raise Stuck("one of its ways starts no server that is known", place_of(cause))
+            if not shell.conditions and any(map(_EVALUATES.fullmatch, words[:3])):
+                self.outcome.evaluates = shell.blame()
+
+    def entered(self, shell: Machine, words: list[str]) -> None:
+        self.outcome.images += ((w.partition("=")[2], shell.place) for w in words if "container-image=" in w)
+        if patches.mounted(words):
+            self._patch(Patch("mounts files over installed code", shell.place))
+
     def wrote(self, shell: Machine, path: str) -> None:
-        if patches.is_installed_code(path):
-            self._patch(shell, "writes into installed code")
+        self._patch(self._watch.wrote(shell, path))
+        if INJECTOR + path in shell.state.files:
+            shell.state.files[INJECTOR + path] = shell.unknown()
 
     def ended(self, depth: int) -> None:
         if self._launched_in and depth <= self._depth:
@@ -165,6 +193,7 @@ class _Job:
     def called(self, shell: Machine, call: Call) -> None:
         words = call.words
         name = words[0].rpartition("/")[2]
+        self._seen(shell, words)
         if (
             name not in _MENTIONERS
             and (found := engine_words(words))
@@ -178,10 +207,11 @@ class _Job:
             self.handed_on = shell.place
         elif any(INJECTOR in word for word in words[:2]):
             self.outcome.files.update(self._checkout.injectors)
-            self.inject(shell, call.env())
+            self.inject(shell, "".join(words[2 - (INJECTOR in words[0]) :][:1]), call.env())
         elif name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words):
             self._edit(shell, words[1:])
         elif name == "find" and "sed" in words and "{}" in words:
+            self._patch(self._watch.wrote(shell, shell.path(words[1])))
             recipes = (
                 shell.scalar(variable).partition(":")[0] for variable in ("CONFIG_FILE", "EVAL_CONFIG_FILE")
             )
@@ -195,9 +225,8 @@ class _Job:
             self._other(shell, name, words)
 
     def _other(self, shell: Machine, name: str, words: list[str]) -> None:
-        if what := patches.patch_in(words, shell.stdin(), shell.scalar("PWD")):
-            self._patch(shell, what)
-        self.outcome.installs += (Install(*backend, shell.place) for backend in patches.backends_in(words))
+        self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
+        self.outcome.installs += (Install(*backend, shell.blame()) for backend in patches.backends_in(words))
         if name in _READERS:
             return
         for word in words[-1:] if name in ("cp", "mv") else words[1:]:
@@ -206,24 +235,29 @@ class _Job:
                 is_copy = name in ("cp", "mv") and len(words) > 2
                 shell.write(word, shell.read(words[-2]) if is_copy else shell.unknown())
 
-    def _patch(self, shell: Machine, what: str) -> None:
-        if self.outcome.own_files and not self._launched_in:  # a runner's own edits are to its tools
-            self.outcome.patches.append(Patch(what, shell.place))
+    def _patch(self, patch: Patch | None) -> None:
+        if patch:
+            (self._late if self._launched_in else self.outcome.patches).append(patch)
 
     def _edit(self, shell: Machine, arguments: list[str]) -> None:
         script, flags, files = sed_arguments(arguments)
         for file in files:
             path = shell.path(file)
-            if (path not in shell.state.files and not path.startswith((ROOT, "/tmp/"))) or first_mark(
-                file[:1]
-            ):
-                self._patch(shell, "edits a file of the image")
-            elif "\n" in script or not _KEYED_EDIT.match(script) or CHECKED.search(script):
+            is_ours = path in shell.state.files or path.startswith((ROOT, "/tmp/", "/etc/"))
+            keyed = None if "\n" in script else _KEYED_EDIT.match(script)
+            if not is_ours or first_mark(file[:1]):
+                if self.outcome.own_files or patches.is_installed_code(path):
+                    self._patch(Patch("edits a file of the image", shell.blame()))
+            elif not keyed or _CHECKED_KEY.search(keyed[1]) or CHECKED.search(script):
                 text = sed(script, shell.read(file), extended=bool({"-E", "-r"} & {*flags}))
                 shell.write(file, shell.unknown() if text is None or "-n" in flags else text)
 
     def _start(self, shell: Machine, engine: str, words: tuple[str, ...], env: dict[str, str]) -> None:
         settings, role = Settings(is_whole=True), "aggregated"
+        words = words if engine == "trt" else with_config_file(words, shell.read)
+        self.outcome.patches += self._late
+        self._patch(patches.shadowed(shell, env.get("PYTHONPATH", "")))
+        shell.state.files[_SERVING] = "yes"
         try:
             launch = parse_launch(engine, words, env)
             role = "prefill" if launch.is_prefill else role
@@ -251,7 +285,7 @@ class _Job:
                 next((n for n, name in enumerate(shell.scripts) if name in self.outcome.own_files), 0),
             )
 
-    def inject(self, shell: Machine, env: dict[str, str]) -> None:
+    def inject(self, shell: Machine, recipe: str, env: dict[str, str]) -> None:
         """Kept as a file, so that it is merged like one where a condition is open."""
         wanted, accuracy = (
             env.get(name, "").strip().lower() for name in ("SYNTHETIC_ACCEPTANCE", "EVAL_ONLY")
@@ -261,7 +295,7 @@ class _Job:
             length = (
                 first_mark(wanted) or env.get("SYNTHETIC_ACCEPTANCE_LENGTH", "").strip() or shell.unknown()
             )
-            shell.state.files[INJECTOR] = length
+            shell.state.files[INJECTOR + shell.path(recipe.partition(":")[0])] = length
 
     def submit(self, shell: Machine, config_file: str) -> None:
         file, _, selector = config_file.partition(":")
@@ -275,15 +309,26 @@ class _Job:
         self.outcome.own_files, self.exits = {name}, len(shell.exits)
         workers, keys = read_recipe(name, text, selector)
         self.outcome.recipe, setup = repr(keys), keys.get("setup_script")
-        if length := shell.state.files.get(INJECTOR):
+        if length := shell.state.files.get(INJECTOR + shell.path(file)):
             workers = [injected(worker, length) for worker in workers]
         self.outcome.started += (
             replace(w, condition=next(reversed(shell.conditions), None)) for w in workers
         )
+        if workers and str(keys["backend"].get("connector")).lower() not in ("none", "nixl"):
+            self.outcome.doubt = "srt-slurm makes a connector of its own", workers[0].locate("^ *connector:")
+        if workers:
+            self._container(keys, workers[0])
         if setup and workers:
             self._set_up(shell, str(setup), workers[0].locate("^setup_script"))
         if not shell.conditions:
             raise _Done
+
+    def _container(self, keys: dict[str, Any], worker: Started) -> None:
+        if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
+            self.outcome.images.append((image, worker.locate(r"^ *container: *[^\s{]")))
+        mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
+        if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
+            self._patch(Patch("mounts files over installed code", worker.locate("^(extra|container)_mount")))
 
     def _set_up(self, shell: Machine, name: str, place: Place) -> None:
         """A recipe's setup script runs in each worker's container before the engine does."""

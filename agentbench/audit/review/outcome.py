@@ -26,6 +26,7 @@ class Started:
 class Patch:
     what: str
     place: Place
+    is_sure: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,9 @@ class Outcome:
     installs: list[Install] = field(default_factory=list)
     files: set[str] = field(default_factory=set)  # all that were read or looked for
     own_files: set[str] = field(default_factory=set)  # its launch script or recipe
+    images: list[tuple[str, Place]] = field(default_factory=list)  # those that are named outright
+    commands: list[list[str]] = field(default_factory=list)  # the other programs that its own script runs
+    evaluates: Place | None = None  # where it asks its server for accuracy
     recipe: str = ""  # as it is submitted, without its comments
     doubt: tuple[str, Place | None] | None = None  # why this may not be all
     failure: tuple[str, Place | None] | None = None  # why nothing would start

@@ -60,13 +60,21 @@ def check_entry(subject: Subject, deprecations: list[Deprecation]) -> Iterator[F
 
 
 def check_patches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
-    first = {patch.place[0]: patch for patch in reversed(outcome.patches)}
+    # Where nothing was seen to start, the job as a whole is unknown.
+    doubted = [patch for patch in outcome.patches if outcome.started and not patch.is_sure]
+    patches = [patch for patch in outcome.patches if patch.is_sure] + doubted
+    first = {patch.place[0]: patch for patch in reversed(patches)}
     for name, patch in first.items():
         waiver = _waiver(subject, name)
         seen = f"Before the engine starts, this script {patch.what}"
         if waiver:
             yield Found(
                 finding("engine-patched", "warning", f"{seen}.", f"Check that {waiver} covers it."),
+                patch.place,
+            )
+        elif not patch.is_sure:
+            yield Found(
+                finding("engine-patched", "unknown", f"{seen}.", "See whether that patches the engine."),
                 patch.place,
             )
         else:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -89,6 +90,16 @@ def _words(options: dict[str, Any]) -> Iterator[str]:
             yield f"--{name}"
             for item in value if isinstance(value, list) else () if value is True else (value,):
                 yield json.dumps(item, default=str) if isinstance(item, dict) else str(item)
+
+
+def with_config_file(words: tuple[str, ...], read: Callable[[str], str]) -> tuple[str, ...]:
+    """vLLM and SGLang take options from --config's YAML too, and the command's own come last and win."""
+    for number, (flag, name) in enumerate(pairwise(words)):
+        if flag == "--config":
+            with contextlib.suppress(yaml.YAMLError, AttributeError, ValueError):
+                rest, model = (*words[:number], *words[number + 2 :]), not words[0].startswith("-")
+                return (*rest[:model], *_words(parse_yaml(read(name))), *rest[model:])
+    return words
 
 
 def _locator(name: str, text: str, selector: str) -> Callable[[str, str], Place]:

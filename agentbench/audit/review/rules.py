@@ -31,6 +31,7 @@ from agentbench.sweep.speculation import Drafting
 
 _ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|speculative.algo|--method"
 _PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
+_THINKING_OFF = re.compile(r"""(?i)thinking(?:.mode)?["':= ]+(?:disabled|false|off|0)\b""")
 _TIER = r"kv_connector|kv.offloading|hierarchical|host_cache_size"
 _DCP_FLAGS = ("--decode-context-parallel-size", "--dcp-size")
 _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
@@ -72,6 +73,21 @@ def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         yield Found(
             finding("launch-unknown", "unknown", seen), place or entry, outcome.varies and "steps" not in why
         )
+    label = _image_name(subject.row.entry.image or "")
+    for image, place in outcome.images:
+        # An alias, or a file that the runner made, stands for the row's image.
+        if (
+            re.fullmatch(r"\w[\w.-]*[/#].*[:@].*", image)
+            and not first_mark(image)
+            and _image_name(image) != label
+        ):
+            yield _contradiction(subject, f"the image {subject.row.entry.image}", f"has {image[:200]}", place)
+    if outcome.evaluates and not subject.accuracy:
+        for one in outcome.started:
+            found = _guarded(
+                subject, one, "acceptance", partial(_speculation, replace(subject, accuracy=True), one)
+            )
+            yield from (replace(f, place=outcome.evaluates) for f in found if "not-real" in f.finding.code)
     deciding = [one for one in outcome.started if one.role != "prefill"] or outcome.started
     for one in outcome.started:
         for rule, topic in ((_speculation, "acceptance"), (_dcp, "DCP"), (_overrides, "model overrides")):
@@ -79,6 +95,10 @@ def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
                 yield from _guarded(subject, one, topic, partial(rule, subject, one))
     if subject.row.kind == AGENTIC and outcome.started:
         yield from _guarded(subject, outcome.started[0], "offload", lambda _: _offload(subject, outcome))
+
+
+def _image_name(image: str) -> str:
+    return re.sub(r"^(registry-1\.)?docker\.io/|@.*", "", image.replace("#", "/").lower())
 
 
 def _guarded(
@@ -100,7 +120,10 @@ def _guarded(
 
 
 def _launch(started: Started) -> Launch:
-    return parse_launch(started.engine, started.words, started.env)
+    launch = parse_launch(started.engine, started.words, started.env)
+    if started.engine != "trt" and any(flag == "--config" for flag, _, _ in launch.options):
+        raise Unreadable("its --config file cannot be read")
+    return launch
 
 
 def _unknown(subject: Subject, topic: str, why: str, cause: str | None, otherwise: Place) -> Found:
@@ -129,6 +152,14 @@ def _speculation(subject: Subject, started: Started, launch: Launch) -> Iterator
     verified = (
         "An accuracy run" if subject.accuracy else None if row.kind == AGENTIC else "A fixed-length run"
     )
+    if account.synthetic and not verified and subject.asked.thinking is None:
+        told = (*started.words, *(f"{name}={value}" for name, value in started.env.items()))
+        if _THINKING_OFF.search(" ".join(told)):
+            seen = "The server's default is thinking off, and its acceptance is held against thinking on."
+            remedy = "See what the client asks for, and give --thinking on or off."
+            yield Found(
+                finding("acceptance-unknown", "unknown", seen, remedy), started.locate("(?i)thinking")
+            )
     asked = replace(subject.asked, model_prefix=row.entry.model_prefix)
     for found in judge(
         replace(reading, account=account), Rules(asked=asked, verified=verified, kind_is_known=True)
