@@ -43,6 +43,7 @@ def _agentbench(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     ours, for_engine = sys.argv[1:], []
     if ours[:1] in (["run"], ["plan"]) and "--" in ours:
         ours, for_engine = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
