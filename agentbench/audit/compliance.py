@@ -12,6 +12,9 @@ from agentbench.results.counters import DRAFTS, UNKNOWN, Growth
 from agentbench.sweep.golden import Curve, load_curves, open_curves
 from agentbench.sweep.speculation import Drafting
 
+# The kinds of run that must verify their drafts, as a finding names them.
+ACCURACY_RUN, FIXED_RUN = "An accuracy run", "A fixed-length run"
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -41,7 +44,7 @@ class Checked:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
     asked: Drafting = field(default_factory=Drafting)
-    verified: str | None = None  # the kind of run, if it must verify its drafts: "An accuracy run"
+    verified: str | None = None  # the kind of run, if it must verify its drafts
     without_curve: Level = "unknown"
     kind_is_known: bool = False  # whether the kind of run is certain, and not a default that flags change
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from agentbench.audit.unknown import Kind, first_mark, is_harmless, kind_of
-from agentbench.serving.arguments import split_argument
+from agentbench.serving.arguments import spells, split_argument
 
 # Each group is an engine, and ends where its arguments begin.
 PROGRAM = re.compile(
@@ -41,9 +41,12 @@ class Launch:
     def given(self, name: str) -> str | None:
         """The value of its last use, known or not. argparse takes any beginning of a flag."""
         for flag, key, value in reversed(self.options):
-            if not key and len(flag) > 2 and name.startswith(flag):
+            if not key and spells(flag, name):
                 return value
         return None
+
+    def has(self, name: str) -> bool:
+        return any(flag == name for flag, _, _ in self.options)
 
     def value(self, name: str) -> str | None:
         return (given := self.given(name)) and known(given, name)
@@ -54,9 +57,8 @@ class Launch:
     @property
     def is_prefill(self) -> bool:
         """Then it is the decode worker that decides what is accepted."""
-        flagged = any(flag == "--is-prefill-worker" for flag, _, _ in self.options)
         produces = "kv_producer" in (self.given("--kv-transfer-config") or "")
-        return flagged or produces or self.value("--disaggregation-mode") == "prefill"
+        return self.has("--is-prefill-worker") or produces or self.value("--disaggregation-mode") == "prefill"
 
 
 def known(value: str, name: str) -> str:

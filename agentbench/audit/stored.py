@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET
 
 from agentbench.audit.acceptance import witnessed
-from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, judge
+from agentbench.audit.compliance import FIXED_RUN, Checked, Reading, Rules, Verdict, judge
 from agentbench.audit.verdict import summarize
 from agentbench.core.findings import Finding, finding
 from agentbench.results.folder import SUMMARY, Run, read_run
@@ -52,7 +52,7 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         Reading(account, counters=own_growth(run)),
         Rules(
             asked=asked,
-            verified=rules.verified or ("A fixed-length run" if point.isl else None),
+            verified=rules.verified or (FIXED_RUN if point.isl else None),
             kind_is_known=True,
             without_curve="unknown" if curve_name else "warning",
         ),

@@ -89,7 +89,7 @@ def check(
     """
     import uvloop
 
-    from agentbench.audit.compliance import Rules
+    from agentbench.audit.compliance import ACCURACY_RUN, FIXED_RUN, Rules
     from agentbench.audit.review.policy import load_deprecations
     from agentbench.audit.waivers import load_waivers, waive
     from agentbench.core.addresses import base_url
@@ -119,8 +119,8 @@ def check(
     curves = load_curves(golden)
     if model_prefix:
         check_prefix(curves, model_prefix)
-    fixed = "A fixed-length run" if load_scenario(scenario, "agentic-coding").isl else None
-    recorded = Rules(asked=choices.drafting, verified="An accuracy run" if accuracy else None)
+    fixed = FIXED_RUN if load_scenario(scenario, "agentic-coding").isl else None
+    recorded = Rules(asked=choices.drafting, verified=ACCURACY_RUN if accuracy else None)
     launched = Rules(asked=choices.drafting, verified=recorded.verified or fixed)
 
     review = Review(

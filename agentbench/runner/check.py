@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Literal
 
 from agentbench.audit.acceptance import check_measured, with_counters
-from agentbench.audit.compliance import Checked, Reading, Rules, Verdict, golden_values, judge
+from agentbench.audit.compliance import (
+    FIXED_RUN,
+    Checked,
+    Reading,
+    Rules,
+    Verdict,
+    golden_values,
+    judge,
+)
 from agentbench.audit.labels import check_labels
 from agentbench.audit.logged import check_text
 from agentbench.audit.review.checkout import MASTERS, is_checkout
@@ -140,7 +148,7 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
             acceptance_length=speculation.acceptance_length,
             verification=speculation.extras.get("rejection_sample_method"),
         )
-    verified = rules.verified or ("A fixed-length run" if point.isl else None)
+    verified = rules.verified or (FIXED_RUN if point.isl else None)
     return judge(Reading(account), Rules(asked=asked, verified=verified, without_curve="warning"))
 
 

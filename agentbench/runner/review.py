@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
 
@@ -21,9 +20,8 @@ from agentbench.audit.review.coverage import Affected, check_append_only, check_
 from agentbench.audit.review.points import review_row
 from agentbench.audit.review.policy import Deprecation
 from agentbench.audit.review.rules import Found
-from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.findings import finding
-from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.sweep.rows import AGENTIC, ConfigRow, is_chosen, with_keys
 from agentbench.sweep.speculation import Drafting
 
 _ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE, _MOST_WORKERS = 8, 100, 8
@@ -45,11 +43,7 @@ class Review:
 def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]]:
     """The findings, and the lines that lead them."""
     head = Checkout(root)
-    names = {row.key for row in head.rows}
-    for pattern in review.keys:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            raise InputError(f"--key {pattern} matches no entry. {choices_hint(pattern, names)}")
-    rows = [row for row in head.rows if not review.keys or any(fnmatchcase(row.key, p) for p in review.keys)]
+    rows = with_keys(head.rows, review.keys)
     asked = replace(review.asked, golden=review.asked.golden or head.golden)
     with tempfile.TemporaryDirectory() as folder:
         change = None
@@ -136,12 +130,7 @@ def _check_change(
     change: Change, affected: list[Affected], review: Review
 ) -> tuple[list[Checked], list[str]]:
     head, now = change.head, points_of(change.head)
-    chosen = [
-        point
-        for point in change.before
-        if not review.keys or any(fnmatchcase(point[0].key, p) for p in review.keys)
-    ]
-    removed = [point for point in chosen if point not in now]
+    removed = [point for point in change.before if point not in now and is_chosen(point[0].key, review.keys)]
     before, after = (
         side.data(changelog.CHANGELOG, changelog.MAX_BYTES) or b"" for side in (change.base, head)
     )

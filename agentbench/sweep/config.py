@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from agentbench.core.errors import InputError, Placed, Refusal, choice, choices_hint
+from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.point import CONNECTORS, Point, Worker
 from agentbench.core.scenario import Scenario
@@ -18,7 +17,7 @@ from agentbench.sweep.args import argument_words
 from agentbench.sweep.budget import Runners, budget_gb
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, located
-from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows
+from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows, with_keys
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
 from agentbench.sweep.settings import drafting_for, merge_servers, server_for
@@ -96,11 +95,7 @@ def _check_use(rows: list[ConfigRow], planned: list[Planned], choices: Choices) 
 
 
 def _pick_rows(rows: list[ConfigRow], choices: Choices) -> list[ConfigRow]:
-    names, grid = {row.key for row in rows}, choices.grid
-    for pattern in choices.keys:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            raise InputError(f"--key {pattern} matches no entry. {choices_hint(pattern, names)}")
-    rows = [row for row in rows if not choices.keys or any(fnmatchcase(row.key, p) for p in choices.keys)]
+    rows, grid = with_keys(rows, choices.keys), choices.grid
     kinds = [kind for kind in (AGENTIC, FIXED) if kind == (choices.scenario or "").lower()]
     rows = _having(rows, "--scenario", kinds, lambda row: row.kind)
     rows = _having(rows, "--tp", [grid.tp] if grid.tp else [], lambda row: row.geometry.tp)
@@ -288,9 +283,8 @@ def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float
         raise InputError(
             "An offloading row needs a budget. Add dram-utilization or dram-gb beside search-space."
         )
-    gpus = (geometry.tp or 1) * geometry.pp * geometry.pcp_size
     return budget_gb(
-        runners.node(row.entry.runner), group.dram_utilization, gpus, multinode=row.entry.multinode
+        runners.node(row.entry.runner), group.dram_utilization, geometry.gpus, multinode=row.entry.multinode
     )
 
 

@@ -1,10 +1,11 @@
 """Reads a config into its rows, each checked against InferenceX's rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from agentbench.core.errors import InputError, Keys, Refusal, choice
+from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
 from agentbench.core.yaml_file import YamlFile
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
@@ -75,6 +76,18 @@ class ConfigRow:
             if whole:
                 return f"{place}: "
         return self.locate(keys[:-1], variant)
+
+
+def is_chosen(key: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(fnmatchcase(key, pattern) for pattern in patterns)
+
+
+def with_keys(rows: list[ConfigRow], patterns: Sequence[str]) -> list[ConfigRow]:
+    names = {row.key for row in rows}
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(f"--key {pattern} matches no entry. {choices_hint(pattern, names)}")
+    return [row for row in rows if is_chosen(row.key, patterns)]
 
 
 def read_rows(path: Path) -> list[ConfigRow]:

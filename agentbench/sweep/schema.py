@@ -52,6 +52,10 @@ class Geometry(_Keys, kw_only=True):
     dcp_size: _Ranks = 1
     pcp_size: _Ranks = 1
 
+    @property
+    def gpus(self) -> int:
+        return (self.tp or 1) * self.pp * self.pcp_size
+
 
 class WorkerKeys(Geometry, kw_only=True):
     num_worker: Annotated[int, Meta(ge=0, le=1024)]

@@ -128,7 +128,7 @@ class Expander(ABC):
             return False
         found = self._select(part, (part.index.literal if part.index else part.name) in ("@", "*"))
         joined = "".join(found or "")
-        is_set = bool(joined) if part.operator[0] == ":" else found is not None and found != []
+        is_set = _is_set(part, found)
         return (not joined or is_surely_filled(joined)) and is_set == (part.operator[-1] == "+")
 
     def _separated(self, text: str) -> list[str]:
@@ -212,7 +212,7 @@ class Expander(ABC):
                 if not other or (kind != "+" and other.isalnum())
                 else as_kind(joined[0], Kind.WORDS if "-" in other[:1] else Kind.VALUE)
             )
-        is_set = bool(joined) if part.operator[0] == ":" else found is not None and found != []
+        is_set = _is_set(part, found)
         if is_set == (kind != "+"):
             return found if is_set and found is not None else ""
         if kind == "?":
@@ -256,6 +256,11 @@ class Expander(ABC):
         instead = self.text(part.operands[1]) if len(part.operands) > 1 else ""
         self.sized(" " * min(MAX_CHARS + 1, len(instead) * (len(value) if operator == "//" else 1) // 64))
         return self.sized(pattern.sub(lambda _: instead, value, count=operator != "//")) if glob else value
+
+
+def _is_set(part: Parameter, found: str | list[str] | None) -> bool:
+    """With a colon in its operator, an empty value is not."""
+    return bool("".join(found or "")) if part.operator[0] == ":" else found is not None and found != []
 
 
 def _is_several(word: str) -> bool:

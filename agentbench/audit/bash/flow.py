@@ -70,6 +70,11 @@ class Flow(Expander):
     @abstractmethod
     def exists(self, path: str) -> Truth: ...
 
+    @property
+    def condition(self) -> str | None:
+        """The innermost unknown one."""
+        return next(reversed(self.conditions), None)
+
     def spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
@@ -137,9 +142,7 @@ class Flow(Expander):
         scopes = [scope for scope in self.scopes if scope.kind in kinds]
         if not scopes:
             return 1
-        scopes[-min(levels, len(scopes))].endings.append(
-            (self.state.copy(), status, next(reversed(self.conditions), None))
-        )
+        scopes[-min(levels, len(scopes))].endings.append((self.state.copy(), status, self.condition))
         raise Leave
 
     def _join(

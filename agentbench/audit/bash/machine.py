@@ -233,7 +233,7 @@ class Machine(Flow):
                 ("loop" if name == "break" else "pass",), 0, max(1, status) if isinstance(status, int) else 1
             )
         if name == "exit":
-            self.exits.append((self.place, next(reversed(self.conditions), None)))
+            self.exits.append((self.place, self.condition))
         return self.leave(("shell",) if name == "exit" else ("function",), status)
 
     def _program(self, name: str, arguments: list[str]) -> Status:

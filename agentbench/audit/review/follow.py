@@ -275,7 +275,7 @@ class _Job:
             settings=settings,
             store=shell.read(store) if store else "",
             sidecars=tuple(self._sidecars),
-            condition=next(reversed(shell.conditions), None),
+            condition=shell.condition,
         )
         self.outcome.started.append(started)
         if not self._launched_in:
@@ -308,27 +308,25 @@ class _Job:
             raise Stuck("its recipe is changed in a way that cannot be followed", place_of(cause))
         self.outcome.own_files, self.exits = {name}, len(shell.exits)
         workers, keys = read_recipe(name, text, selector)
-        self.outcome.recipe, setup = repr(keys), keys.get("setup_script")
+        self.outcome.recipe = repr(keys)
         if length := shell.state.files.get(INJECTOR + shell.path(file)):
             workers = [injected(worker, length) for worker in workers]
-        self.outcome.started += (
-            replace(w, condition=next(reversed(shell.conditions), None)) for w in workers
-        )
-        if workers and str(keys["backend"].get("connector")).lower() not in ("none", "nixl"):
-            self.outcome.doubt = "srt-slurm makes a connector of its own", workers[0].locate("^ *connector:")
+        self.outcome.started += (replace(w, condition=shell.condition) for w in workers)
         if workers:
-            self._container(keys, workers[0])
-        if setup and workers:
-            self._set_up(shell, str(setup), workers[0].locate("^setup_script"))
+            self._around_workers(shell, keys, workers[0])
         if not shell.conditions:
             raise _Done
 
-    def _container(self, keys: dict[str, Any], worker: Started) -> None:
+    def _around_workers(self, shell: Machine, keys: dict[str, Any], worker: Started) -> None:
+        if str(keys["backend"].get("connector")).lower() not in ("none", "nixl"):
+            self.outcome.doubt = "srt-slurm makes a connector of its own", worker.locate("^ *connector:")
         if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
             self.outcome.images.append((image, worker.locate(r"^ *container: *[^\s{]")))
         mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
         if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
             self._patch(Patch("mounts files over installed code", worker.locate("^(extra|container)_mount")))
+        if setup := keys.get("setup_script"):
+            self._set_up(shell, str(setup), worker.locate("^setup_script"))
 
     def _set_up(self, shell: Machine, name: str, place: Place) -> None:
         """A recipe's setup script runs in each worker's container before the engine does."""

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec import structs
 
-from agentbench.audit.compliance import Rules, judge
+from agentbench.audit.compliance import ACCURACY_RUN, FIXED_RUN, Rules, judge
 from agentbench.audit.engines import Unworkable, read_speculation, unworkable
 from agentbench.audit.launch import Launch, Unreadable, parse_launch
 from agentbench.audit.review import tiers
@@ -121,7 +121,7 @@ def _guarded(
 
 def _launch(started: Started) -> Launch:
     launch = parse_launch(started.engine, started.words, started.env)
-    if started.engine != "trt" and any(flag == "--config" for flag, _, _ in launch.options):
+    if started.engine != "trt" and launch.has("--config"):
         raise Unreadable("its --config file cannot be read")
     return launch
 
@@ -149,9 +149,7 @@ def _speculation(subject: Subject, started: Started, launch: Launch) -> Iterator
         place = started.locate(_ACCEPTANCE if label == "none" else "")
         yield _contradiction(subject, f"spec-decoding {label}", fact, place)
     account = structs.replace(account, model=row.entry.model, weights_name=None)
-    verified = (
-        "An accuracy run" if subject.accuracy else None if row.kind == AGENTIC else "A fixed-length run"
-    )
+    verified = ACCURACY_RUN if subject.accuracy else None if row.kind == AGENTIC else FIXED_RUN
     if account.synthetic and not verified and subject.asked.thinking is None:
         told = (*started.words, *(f"{name}={value}" for name, value in started.env.items()))
         if _THINKING_OFF.search(" ".join(told)):
@@ -231,7 +229,7 @@ def _size(subject: Subject, started: Started, backend: str, launch: Launch) -> I
     node, share = subject.checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
     if not (node and share and budget(subject.checkout, row)):
         raise Unreadable("the row's budget needs dram-utilization, and its runner's hardware in runners.yaml")
-    gpus = min((worker.tp or 1) * worker.pp * worker.pcp_size, node.gpus_per_node)
+    gpus = min(worker.gpus, node.gpus_per_node)
     try:
         size = tiers.size(launch, started, backend, gpus)
     except Unreadable as why:

@@ -26,9 +26,9 @@ def backends(launch: Launch, started: Started) -> list[str]:
     """The names that a row could give it. Empty without a tier."""
     if launch.engine == "sglang":
         storage = launch.value("--hicache-storage-backend")
-        if _has(launch, "--enable-lmcache"):
+        if launch.has("--enable-lmcache"):
             return ["lmcache"]
-        return ["hicache", *filter(None, [storage])] if _has(launch, "--enable-hierarchical-cache") else []
+        return ["hicache", *filter(None, [storage])] if launch.has("--enable-hierarchical-cache") else []
     if launch.engine == "trt":
         return ["native"] if _trt_bytes(started) else []
     if launch.value("--kv-offloading-size"):  # it replaces any connector
@@ -93,10 +93,6 @@ def _lmcache(launch: Launch, started: Started, gpus: int) -> Size:
         raise Unreadable("LMCACHE_CONFIG_FILE is not read")
     gib = launch.variable("LMCACHE_MAX_LOCAL_CPU_SIZE")
     return Size((_number(gib) if gib else _DEFAULT_LMCACHE_GIB) * _GIB, "LMCACHE_MAX_LOCAL_CPU_SIZE")
-
-
-def _has(launch: Launch, flag: str) -> bool:
-    return any(given == flag for given, _, _ in launch.options)
 
 
 def _trt_bytes(started: Started) -> float:

@@ -19,16 +19,11 @@ _CONTEXT_MARGIN_TOKENS = 256
 
 def budget(checkout: Checkout, row: ConfigRow) -> int | None:
     """Decimal GB. None where the checkout does not settle it."""
-    node, share, geometry = (
-        checkout.runners.hardware.get(row.entry.runner or ""),
-        row.group.dram_utilization,
-        row.geometry,
-    )
+    node, share = checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
     if row.offload == "none" or not (node and share):
         return 0 if row.offload == "none" else None
     try:
-        gpus = (geometry.tp or 1) * geometry.pp * geometry.pcp_size
-        return budget_gb(node, share, gpus, multinode=row.entry.multinode)
+        return budget_gb(node, share, row.geometry.gpus, multinode=row.entry.multinode)
     except InputError:
         return None
 
@@ -89,7 +84,7 @@ def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy:
         }
         found |= {"IS_MULTINODE": True, "CONC_LIST": found["CONC"], **settings(row)}
     else:
-        found["GPU_COUNT"] = (keys.tp or 1) * keys.pp * keys.pcp_size
+        found["GPU_COUNT"] = keys.gpus
     return {
         name: "" if v is None else str(v).lower() if isinstance(v, bool) else str(v)
         for name, v in found.items()
