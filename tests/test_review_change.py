@@ -112,6 +112,13 @@ def test_a_job_that_cannot_be_followed_is_unknown_after_a_shared_edit_and_no_wor
     }
 
 
+def test_a_point_that_a_shared_edit_leaves_alone_is_not_counted_as_passing(tmp_path):
+    script = VLLM.replace("2.27", "2.3").replace("# before", '[ "$CONC" -lt 999 ] || source /etc/site.sh')
+    root = commit(make_checkout(tmp_path, files={SCRIPT: script}))
+    status, findings, said = changed(root, {"benchmarks/lib.sh": LIBRARY + "X=1\n"})
+    assert (status, findings, "Checked 0 points" in said, "1 pass" in said) == (0, [], True, False)
+
+
 def test_a_change_cannot_pass_by_editing_its_golden_curve(root):
     (curve,) = (root / "golden_al_distribution").glob("dsv4_mtp*")
     curve.write_text(curve.read_text().replace("2.49", "3.49"))

@@ -59,6 +59,8 @@ def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]
             )
             for conc in [conc for conc, effect in effects.items() if effect == "unseen"]:
                 found[conc] = [one for one in found[conc] if one.finding.code == "launch-unknown"]
+                if not found[conc]:  # it could be followed after all, and launches as before
+                    del effects[conc]
             return {conc: found[conc] for conc in (effects if change else found)}, effects, read
 
         results = _shared_out(one, len(rows))
