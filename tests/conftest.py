@@ -15,6 +15,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The tests start agentbench hundreds of times, and each start would compile it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Its idle threads spin, on the cores that the other tests need.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -11,11 +11,14 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "agentbench.cli.main",
+        "agentbench.report.page.page",
         "agentbench.runner.check",
         "agentbench.runner.sweep",
         "agentbench.sweep.config",
         "pytest",
         "pydantic.main",
+        "plotly",
+        "scipy.special",
         "uvloop",
     ]
 )

@@ -53,6 +53,22 @@ def check(*arguments, **settings):
 
 
 @dataclass
+class Compared:
+    rows: list
+    said: str  # on one line
+
+    def row(self, metric, **keys):
+        (only,) = (row for row in self.rows if row.items() >= {"metric": metric, **keys}.items())
+        return only
+
+
+def compare(*arguments, status=0):
+    done = cli("compare", *arguments, "--json")
+    assert done.returncode == status, done.stderr
+    return Compared(json.loads(done.stdout), " ".join(done.stderr.split()))
+
+
+@dataclass
 class Result:
     status: int
     summaries: list

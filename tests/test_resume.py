@@ -94,7 +94,7 @@ def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
         return result.stderr
 
     assert "0 of 1 points are done" in resume({})
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("*/")
     (folder / "summary.json").write_text('{"valid": false}')  # the records decide, not this
     assert "1 of 2 points are done" in resume({"conc-list": [1, 2]}, server={"ready-timeout": 99})
     write_machine(tmp_path, available_bytes="the probe fails")

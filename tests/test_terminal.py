@@ -62,4 +62,4 @@ def test_a_server_s_words_stay_text(tmp_path):
         done = cli("run", "--url", server.url, *run_flags(tmp_path))
     assert "\\x1b]0;owned" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["2j_c1_r1"]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"2j_c1_r1", "report.html"}

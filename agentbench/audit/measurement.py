@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.records import ClientEvent, Request, WindowEvent
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures, has_usage, token_bounds
+from agentbench.results.metrics import Figures, token_bounds
 
 _FEWEST_REQUESTS = {"p75": 4, "p90": 10, "p95": 20, "p99": 100}
 _SHORTEST_AGENTIC_S = 900  # InferenceX's rule
@@ -38,16 +40,17 @@ def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
     if early and opened:
         seen = f"{len(early)} requests before the window failed, so their lanes began colder"
         yield finding("requests-failed", "warning", f"{seen}; most often with: {_commonest_error(early)}.")
-    if cut := of("cut"):
-        seen = f"{len(cut)} of {total} requests were still running at the end."
-        if uncounted := sum(r.ttft_s is not None and not has_usage(r) for r in cut):
+    if counts["cut"]:
+        cut = run.measured_columns.where(run.measured_columns.having("cut"))
+        seen = f"{counts['cut']} of {total} requests were still running at the end."
+        if uncounted := (~np.isnan(cut.ttft_s) & ~cut.has_usage).sum():
             seen += f" Throughput lacks the tokens of {uncounted}, for which the server had sent no count."
         yield finding("requests-cut", "warning", seen)
     if counts["short"]:
         yield finding(
             "requests-short", "warning", f"{counts['short']} of {total} replies were shorter than asked."
         )
-    if missing := sum(not has_usage(request) for request in run.completed):
+    if missing := (~run.completed_columns.has_usage).sum():
         seen = f"{missing} of {total} replies gave no token counts, so throughput is unknown."
         yield finding("usage-missing", "unknown", seen)
     if opened and not run.completed:
@@ -70,10 +73,9 @@ def _commonest_error(requests: list[Request]) -> str:
 
 def check_text(run: Run, _: Figures) -> Iterator[Finding]:
     """Latencies are timed on text, so tokens without any can hide time."""
-    hidden = sum(
-        r.e2e_s is None or r.end_s - r.start_s - r.e2e_s > max(_SILENT_FLOOR_S, _SILENT_SHARE * r.e2e_s)
-        for r in run.completed
-    )
+    done = run.completed_columns
+    silent_s = done.end_s - done.start_s - done.e2e_s
+    hidden = (np.isnan(silent_s) | (silent_s > np.maximum(_SILENT_FLOOR_S, _SILENT_SHARE * done.e2e_s))).sum()
     if hidden > _SILENT_SHARE * len(run.completed):
         seen = f"{hidden} of {len(run.completed)} replies had no text, or went on well after their last."
         yield finding("text-missing", "warning", seen)
@@ -105,7 +107,7 @@ def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
     if lag_s is None or ttft_s is None:
         return
     latency_s = min(ttft_s, e2e_s - ttft_s) or ttft_s
-    longest_s = max(lag_us for event in run.events_of(ClientEvent) for lag_us in event.lags_us) / 1e6
+    longest_s = max(max(event.lags_us, default=0) for event in run.events_of(ClientEvent)) / 1e6
     material = lag_s > max(run.manifest.scenario.max_loop_lag_s, _LAG_SHARE * latency_s)
     if material or longest_s >= _STALL_S:
         seen = (

@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from agentbench.cli.check import check
+from agentbench.cli.compare import compare
+from agentbench.cli.export import export
 from agentbench.cli.golden import golden
 from agentbench.cli.plan import plan
+from agentbench.cli.report import report
 from agentbench.cli.run import run
 from agentbench.cli.sim import sim
 from agentbench.cli.traces import traces
@@ -21,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, plan, check, golden, traces, sim):
+for command in (run, plan, check, compare, report, export, golden, traces, sim):
     app.command()(command)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 from agentbench.core.errors import InputError, choice
 
@@ -62,6 +62,14 @@ FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for ev
 Host = Annotated[
     str | None, Option(metavar="ADDRESS", help="Where a launched server listens. Default: 127.0.0.1.")
 ]
+Runs = Annotated[
+    list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")
+]
+Baseline = Annotated[
+    str | None, Option(metavar="ARM", help="An arm's name, a word of it, or a RUN. Default: the first arm.")
+]
+AsRepeats = Annotated[bool, Option("--as-repeats", help="Pool equal points of different RUNs.")]
+Force = Annotated[bool, Option("--force", help="Compare even what is not alike, and mark it so.")]
 CONFIG_HELP = "A config file, or a shipped one: kimik3-mi355x, dsv4-b200, one-gpu, cpu."
 
 

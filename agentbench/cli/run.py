@@ -1,6 +1,8 @@
 """agentbench run"""
 
+import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -108,7 +110,7 @@ def run(
     sweep = _sweep(context.params, context.obj)
     tell(*sweep.notes)
     proving = Proving(budget_s=proof_budget, reset_attached=reset_cache)
-    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder(), proving)
+    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder(), proving, _invocation())
     with folders.claim(job.out):
         done, notes = folders.resume(job) if resume else ({}, [])
         if not resume:
@@ -153,6 +155,18 @@ def _sweep(given: dict[str, Any], engine_args: list[str]) -> "Sweep":
     return job.simulate(given["profile"], host, grid, drafting, scenario_for)
 
 
+def _invocation() -> list[str]:
+    """As it would be typed to measure the same again, in a new folder."""
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    ours = [
+        word
+        for before, word in zip(["", *words], words[:end], strict=False)
+        if before != "--out" and word.partition("=")[0] not in ("--out", "--resume", "--json")
+    ]
+    return ours + words[end:]
+
+
 def _new_folder() -> Path:
     stamp = time.strftime("%Y%m%d-%H%M%S")
     folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
@@ -170,9 +184,30 @@ def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
         print(json_text(summaries) if as_json else render(summaries), flush=True)
     left = len(names) - sum(summary["valid"] for summary in summaries)
     if measured:
+        _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
         again = f" {left} of {len(names)} points are not done: add --resume --out {job.out} to run them."
-        tell(f"\nResults are in {job.out}{'.' + again if left else ''}")
+        tell(f"Results are in {job.out}{'.' + again if left else ''}")
     if outcome.error:
         cause = outcome.error.strerror or outcome.error
         raise OSError(f"The run in {job.out} cannot go on: {cause}. Mend that, then add --resume.")
     raise typer.Exit(130 if outcome.interrupted else 1 if left else 0)
+
+
+def _report(out: Path, say: Callable[..., None]) -> None:
+    """Of all the points in the folder. The records are safe by now, so a failure here is only a warning."""
+    from agentbench.report.compare.shown import wrapped
+    from agentbench.report.inputs.load import find_inputs, load
+    from agentbench.report.output import write_output
+    from agentbench.report.page.page import build_page
+    from agentbench.results.folder import REPORT
+
+    try:
+        page = build_page(load(find_inputs([str(out)]), detail=True))
+        write_output(out / REPORT, page.html)
+    except (InputError, OSError) as error:
+        tell(f"warning: no report was written: {error}")
+        return
+    if page.answer:
+        say("", *(line for sentence in page.answer for line in wrapped(sentence)))
+    more = f", and `agentbench compare {out}` has the intervals" if page.answer else ""
+    tell(f"\nThe report is {out / REPORT}{more}.")

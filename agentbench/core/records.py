@@ -62,6 +62,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     traces: TraceSet | None = None  # None until the server has told its context limit
     text_measured: bool | None = None  # whether the server's tokenizer sized the prompt text
     reused_server: bool = False  # whether an earlier point ran on the same launch
+    invocation: list[str] = []  # the arguments of the agentbench command that made it
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -1,12 +1,11 @@
 """What `check` found: for a terminal, a program, a review comment, or GitHub's annotations."""
 
-import re
 import textwrap
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from agentbench.audit.compliance import Checked
-from agentbench.report.text import printable
+from agentbench.report.text import markdown, printable
 
 _LEVELS = ("error", "unknown", "warning", "ok")
 _WIDTH = 100
@@ -84,21 +83,15 @@ def as_text(items: list[Item], lead: list[str]) -> str:
 def as_markdown(items: list[Item], lead: list[str]) -> str:
     lines = [f"**agentbench check.** {outcome(items)}", ""]
     lines += (
-        [*(f"{'  ' * line.startswith(' ')}- {_markdown(line.strip())}" for line in lead), ""] if lead else []
+        [*(f"{'  ' * line.startswith(' ')}- {markdown(line.strip())}" for line in lead), ""] if lead else []
     )
     lines += ("| Level | Finding | Where | Seen |", "|---|---|---|---|") if items else ()
     for same in _by_cause(items):
-        first, where = same[0], "<br>".join(_markdown(f"{item.place} {item.scope}".strip()) for item in same)
+        first, where = same[0], "<br>".join(markdown(f"{item.place} {item.scope}".strip()) for item in same)
         lines.append(
-            f"| {first.level} | {first.code and f'`{first.code}`'} | {where} | {_markdown(first.message)} |"
+            f"| {first.level} | {first.code and f'`{first.code}`'} | {where} | {markdown(first.message)} |"
         )
     return "\n".join(lines)
-
-
-def _markdown(text: str) -> str:
-    """Other people's names must not become markup. Only an unseen space stops links and mentions."""
-    text = re.sub(r"([\\`*_\[\]<>|~&$!])", r"\\\1", printable(text).replace("\n", " "))
-    return re.sub(r"(@|#|:(?=//)|www(?=\.))", "\\1\u200b", text)
 
 
 def as_annotations(items: list[Item], lead: list[str]) -> str:

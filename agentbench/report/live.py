@@ -1,6 +1,7 @@
 """Progress on standard error: a view that redraws on a terminal, or else a plain line now and then."""
 
 import contextlib
+import math
 import os
 import statistics
 import threading
@@ -12,8 +13,8 @@ from typing import TextIO
 
 from agentbench.core.records import ENGINE, Request, Sample
 from agentbench.report.text import number, percent, printable
+from agentbench.results.columns import Floats, columns_of
 from agentbench.results.counters import UNKNOWN, Growth
-from agentbench.results.metrics import tpot_s
 
 REDRAW_S, PLAIN_LINE_S = 0.5, 30.0
 _RECENT_REQUESTS = 200
@@ -52,9 +53,8 @@ class Progress:
             return [self.title, f"{self.phase()}, {_minutes(now_s)} so far, {self.in_flight()} in flight"]
         open_s, end_s = self.window_s
         phase = f"{self.phase()}, {_minutes(max(0, end_s - now_s))} left"
-        recent, shares = self.recent.copy(), self.growth.cache_shares()
-        ttft = _median_ms([request.ttft_s for request in recent])
-        tpot = _median_ms([tpot_s(request) for request in recent])
+        recent, shares = columns_of(self.recent.copy()), self.growth.cache_shares()
+        ttft, tpot = _median_ms(recent.ttft_s), _median_ms(recent.tpot_s)
         output_tps = self.output_tokens and self.output_tokens / max(now_s - open_s, 1e-3)
         return [
             self.title,
@@ -69,8 +69,8 @@ def _minutes(seconds: float) -> str:
     return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
 
 
-def _median_ms(values_s: list[float | None]) -> str:
-    known = [value for value in values_s if value is not None]
+def _median_ms(values_s: Floats) -> str:
+    known = [value for value in values_s.tolist() if not math.isnan(value)]
     return number(statistics.median(known) if known else None, 1e3)
 
 

@@ -1,8 +1,9 @@
 """Figures and other people's words, as text for a terminal."""
 
 import contextlib
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 ABSENT = "-"
 
@@ -10,6 +11,23 @@ ABSENT = "-"
 def printable(text: str) -> str:
     """A server's or a file's words must not reach the terminal as control codes."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """A newline in a name could forge a line of ours."""
+    return printable(text).replace("\n", " ")
+
+
+def markdown(text: str) -> str:
+    """Other people's names must not become markup. Only an unseen space stops links and mentions."""
+    text = re.sub(r"([\\`*_\[\]<>|~&$!])", r"\\\1", one_line(text))
+    return re.sub(r"(@|#|:(?=//)|www(?=\.))", "\\1\u200b", text)
+
+
+def listed(things: Iterable[object]) -> str:
+    """a, b and c"""
+    *most, last = map(str, things)
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def json_text(value: object) -> str:

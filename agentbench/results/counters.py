@@ -7,6 +7,11 @@ from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Sample
 
 PROMPT_TOKENS, GENERATED_TOKENS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 DRAFTS = "vllm:spec_decode_num_drafts_total"
+KV_USAGE, RUNNING, WAITING = (
+    "vllm:kv_cache_usage_perc",
+    "vllm:num_requests_running",
+    "vllm:num_requests_waiting",
+)
 
 _BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
 _SHARES = dict(zip(("gpu_share", "host_share", "computed_share"), SOURCES, strict=True))
@@ -41,6 +46,11 @@ class Growth:
 
 
 UNKNOWN = Growth({}, {})
+
+
+def levels(sample: Sample, name: str) -> list[float]:
+    """A gauge, for each engine."""
+    return [value for key, value in sample.values.items() if key.partition("{")[0] == name]
 
 
 def window_growth(samples: list[Sample]) -> Growth:

@@ -12,10 +12,13 @@ import msgspec
 
 from agentbench.core.errors import InputError
 from agentbench.core.records import FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
+from agentbench.results.columns import Columns, columns_of
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
+RECORDS = (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS)
 ATTEMPTS = "attempts"  # beside the points: those that --resume has set aside
+REPORT = "report.html"
 
 E = TypeVar("E")
 
@@ -41,6 +44,14 @@ class Run:
     @cached_property
     def completed(self) -> list[Request]:
         return [request for request in self.measured if request.status in ("ok", "short")]
+
+    @cached_property
+    def measured_columns(self) -> Columns:
+        return columns_of(self.measured)
+
+    @cached_property
+    def completed_columns(self) -> Columns:
+        return self.measured_columns.where(self.measured_columns.having("ok", "short"))
 
 
 class Recorder:
@@ -80,16 +91,27 @@ class Recorder:
 
 
 def write_json(path: Path, value: Any) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def write_whole(path: Path, data: bytes) -> None:
     """A reader sees the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def point_folders(top: Path) -> list[Path]:
+    """In a point's folder, a run's, or a folder of runs."""
+    levels = ("", "*/", "*/*/")
+    found = (file for level in levels for name in (MANIFEST, SUMMARY) for file in top.glob(level + name))
+    return sorted({file.parent for file in found if ATTEMPTS not in file.relative_to(top).parts})
 
 
 class _Format(msgspec.Struct):
@@ -121,15 +143,16 @@ def _read_text(path: Path) -> str:
 
 def _read_lines(path: Path, shape: Any) -> list[Any]:
     *lines, last = _read_text(path).split("\n")
-    records = [_decode(line, shape, f"{path}:{n}") for n, line in enumerate(lines, 1) if line.strip()]
+    records = [_decode(line, shape, path, n) for n, line in enumerate(lines, 1) if line.strip()]
     try:
         return [*records, _decode(last, shape, path)]
     except InputError:
         return records  # empty, or torn by a kill or a full disk
 
 
-def _decode(text: str, shape: Any, place: Path | str) -> Any:
+def _decode(text: str, shape: Any, path: Path, line: int | None = None) -> Any:
     try:
         return msgspec.json.decode(text, type=shape)
     except (ValueError, RecursionError) as error:
+        place = f"{path}:{line}" if line else path
         raise InputError(f"{place}: not a record of a run folder: {error}.") from None

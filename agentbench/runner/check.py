@@ -31,7 +31,7 @@ from agentbench.core.records import ENGINE, Account
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import open_session
 from agentbench.results.counters import Growth
-from agentbench.results.folder import ATTEMPTS, EVENTS, MANIFEST, REQUESTS, SAMPLES, SUMMARY
+from agentbench.results.folder import MANIFEST, RECORDS, SUMMARY, point_folders
 from agentbench.runner.plan import check_launches
 from agentbench.serving.account import read_account
 from agentbench.serving.endpoint import Endpoint, key_headers
@@ -51,7 +51,7 @@ def kind_of(typed: str) -> Kind:
         return "a command"
     if path.is_dir() and is_checkout(path):
         return "a checkout"
-    if path.is_dir() or (path.is_file() and path.name in (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS)):
+    if path.is_dir() or (path.is_file() and path.name in RECORDS):
         return "a run folder"
     if path.exists() and path.suffix.lower() not in (".yaml", ".yml"):
         return "a command"
@@ -75,16 +75,8 @@ def check_command(typed: str, rules: Rules) -> list[Checked]:
 
 
 def check_run(typed: str, rules: Rules) -> list[Checked]:
-    """A point's folder, a run's, or a folder of runs."""
     top = user_path(typed)
-    top = top if top.is_dir() else top.parent
-    found = (
-        file
-        for level in ("", "*/", "*/*/")
-        for name in (MANIFEST, SUMMARY)
-        for file in top.glob(level + name)
-    )
-    folders = sorted({file.parent for file in found if ATTEMPTS not in file.relative_to(top).parts})
+    folders = point_folders(top if top.is_dir() else top.parent)
     if not folders:
         raise InputError(
             f"{typed}: has no {MANIFEST} and no {MASTERS}. Give a run's --out, or a checkout's root."

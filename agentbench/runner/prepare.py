@@ -44,10 +44,11 @@ class Job:
     seed: int
     out: Path
     proving: Proving
+    invocation: list[str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
 
 
-def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving) -> Job:
+def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving, invocation: list[str]) -> Job:
     _allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}
     fitted = set()
@@ -69,6 +70,7 @@ def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving) 
         seed=seed,
         out=out,
         proving=proving,
+        invocation=invocation,
         secrets=point_secrets(one.point for one in sweep.planned),
     )
 
@@ -94,6 +96,7 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         inherited_env=mask_values(inherited, job.secrets),
         profile=msgspec.to_builtins(target.profile),
         reused_server=reused,
+        invocation=mask_arguments(job.invocation, job.secrets),
     )
 
 

@@ -1,12 +1,8 @@
 """Takes a checkout of InferenceX through its review: the whole of it, or what a change affects."""
 
 import gc
-import multiprocessing
-import os
-import signal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -20,15 +16,15 @@ from agentbench.audit.review.coverage import Affected, check_append_only, check_
 from agentbench.audit.review.points import review_row
 from agentbench.audit.review.policy import Deprecation
 from agentbench.audit.review.rules import Found
+from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
 from agentbench.sweep.rows import AGENTIC, ConfigRow, is_chosen, with_keys
 from agentbench.sweep.speculation import Drafting
 
-_ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE, _MOST_WORKERS = 8, 100, 8
+_ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE = 8, 100
 _UNDECIDED = ("acceptance-unknown", "acceptance-no-curve", "launch-unknown", "launch-missing")
 
 _Result = tuple[dict[int, list[Found]], dict[int, Effect], set[str]]
-_work: list[Callable[[int], _Result]] = []  # for forked workers, since parsed scripts cannot be sent to them
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,7 +59,10 @@ def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]
                     del effects[conc]
             return {conc: found[conc] for conc in (effects if change else found)}, effects, read
 
-        results = _shared_out(one, len(rows))
+        gc.freeze()  # the parsed configs would be walked again and again
+        results = shared_out(
+            one, len(rows), worth_it=len(rows) >= _FEWEST_ROWS_TO_SHARE, at_a_time=_ROWS_A_TASK
+        )
         reviewed = [(row, found) for row, (found, _, _) in zip(rows, results, strict=True) if found]
         checked = [
             _checked(root, one, row.key, conc)
@@ -82,25 +81,6 @@ def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]
             Checked(Verdict(passed=f"No error and no unknown in {_count(len(clean), 'key')}."), str(root))
         )
     return checked, lead
-
-
-def _shared_out(work: Callable[[int], _Result], count: int) -> list[_Result]:
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
-    gc.freeze()  # the parsed configs would be walked again and again
-    if count < _FEWEST_ROWS_TO_SHARE or workers == 1:
-        return list(map(work, range(count)))
-    _work[:] = [work]
-    pool = ProcessPoolExecutor(
-        workers, multiprocessing.get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        return list(pool.map(_do, range(count), chunksize=_ROWS_A_TASK))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _do(number: int) -> _Result:
-    return _work[0](number)
 
 
 def _checked(root: Path, found: Found, key: str | None, conc: int | None = None) -> Checked:

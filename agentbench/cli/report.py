@@ -1,0 +1,36 @@
+"""agentbench report"""
+
+from typing import Annotated
+
+from typer import Option
+
+from agentbench.cli import options
+from agentbench.report.text import printable, tell
+
+
+def report(
+    runs: options.Runs,
+    out: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Default: report.html in the folder of a single RUN, or else here."),
+    ] = None,
+    baseline: options.Baseline = None,
+    as_repeats: options.AsRepeats = False,
+    force: options.Force = False,
+) -> None:
+    """Write one HTML file that works offline, with the answer, the charts and the commands."""
+    from pathlib import Path
+
+    from agentbench.core.files import user_path
+    from agentbench.report.inputs.load import find_inputs, load
+    from agentbench.report.output import output_path, write_output
+    from agentbench.report.page.page import build_page
+    from agentbench.results.folder import REPORT
+
+    inputs = find_inputs(runs)
+    usual = user_path(runs[0]) if len(runs) == 1 and user_path(runs[0]).is_dir() else Path()
+    path = output_path(str(usual) if out is None else out, REPORT, inputs)
+    page = build_page(load(inputs, detail=True), baseline=baseline, as_repeats=as_repeats, force=force)
+    write_output(path, page.html)
+    tell(*page.left_out)
+    print(printable(str(path)))

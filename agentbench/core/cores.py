@@ -1,0 +1,33 @@
+"""Sharing work among the machine's cores."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+_MOST_WORKERS = 8
+
+T = TypeVar("T")
+
+_work: list[Callable[[int], Any]] = []  # forked workers inherit it, since a closure cannot be sent to them
+
+
+def shared_out(work: Callable[[int], T], count: int, *, worth_it: bool, at_a_time: int = 1) -> list[T]:
+    """work(0) to work(count - 1)."""
+    workers = min(os.cpu_count() or 1, _MOST_WORKERS, count)
+    if not worth_it or workers <= 1:
+        return list(map(work, range(count)))
+    _work[:] = [work]
+    pool = ProcessPoolExecutor(
+        workers, multiprocessing.get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        return list(pool.map(_do, range(count), chunksize=at_a_time))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _do(number: int) -> Any:
+    return _work[0](number)

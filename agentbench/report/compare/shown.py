@@ -1,0 +1,158 @@
+"""A comparison for a terminal or a program, and the verdict of --fail-on-regression."""
+
+import textwrap
+from statistics import fmean
+from typing import Any
+
+from agentbench.report.compare.arms import Side
+from agentbench.report.compare.comparison import Comparison
+from agentbench.report.compare.differences import Difference
+from agentbench.report.compare.objections import who_has
+from agentbench.report.compare.ratios import SMALLEST_WIN, Pair, Ratio
+from agentbench.report.table import SIMULATED
+from agentbench.report.text import ABSENT, columns, listed, number, one_line, percent
+
+SHARES = ("gpu_share", "host_share", "computed_share")
+LEGEND = (
+    "Each ratio is arm / baseline, with its 95% interval. Latencies are over the calls that both reached. "
+    f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
+)
+_WIDTH = 100
+
+
+def marks(pair: Pair) -> list[str]:
+    return list(dict.fromkeys(mark for result in pair.results for mark in result.marks))
+
+
+def shares(side: Side) -> dict[str, float | None]:
+    found = {name: [result.summary["cache"][name] for result in side.results] for name in SHARES}
+    return {name: None if None in values else fmean(values) for name, values in found.items()}
+
+
+def shares_text(side: Side) -> str:
+    return " / ".join(percent(share, 0) for share in shares(side).values())
+
+
+def value_text(metric: str, value: float | None) -> str:
+    unit, scale = ("ms", 1e3) if metric.split(".")[0].endswith("_s") else ("tok/s", 1)
+    return ABSENT if value is None else f"{number(value, scale)} {unit}"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.2e}" if not 0.002 <= ratio < 1e4 else f"{ratio:.3f}" if ratio < 10 else f"{ratio:.1f}"
+
+
+def interval_text(ratio: Ratio) -> str:
+    return " to ".join(map(ratio_text, ratio.interval)) if ratio.interval else ABSENT
+
+
+def basis(pair: Pair) -> str:
+    """What a pair's figures rest on."""
+    repeats = len(pair.baseline.results), len(pair.arm.results)
+    parts = marks(pair)
+    if pair.shared_share is not None:
+        parts.append(f"both reached {pair.shared_share:.0%} of the calls" if pair.paired else "not paired")
+    return ", ".join(parts + [f"{repeats[1]} runs against {repeats[0]}"] * (max(repeats) > 1))
+
+
+def difference_text(difference: Difference, comparison: Comparison) -> tuple[str, str]:
+    """The setting, and who has which value."""
+    everywhere = set(difference.concs) == {pair.conc for pair in comparison.pairs}
+    where = "" if everywhere else f" (concurrency {listed(difference.concs)})"
+    kind = {"argument": "", "server": "the server's "}.get(difference.kind, f"{difference.kind} ")
+    return one_line(f"{kind}{difference.name}{where}"), one_line(who_has(list(difference.values)))
+
+
+def as_json(comparison: Comparison) -> list[dict[str, Any]]:
+    return [
+        {
+            "conc": pair.conc,
+            "metric": ratio.metric,
+            "baseline": pair.baseline.arm.name,
+            "arm": pair.arm.arm.name,
+            "ratio": ratio.ratio,
+            "low": ratio.interval[0] if ratio.interval else None,
+            "high": ratio.interval[1] if ratio.interval else None,
+            "verdict": ratio.verdict,
+            "baseline_value": ratio.baseline_value,
+            "arm_value": ratio.arm_value,
+            "unpaired_ratio": ratio.unpaired,
+            "paired_share": pair.shared_share if pair.paired else None,
+            "baseline_cache": shares(pair.baseline),
+            "arm_cache": shares(pair.arm),
+            "simulated": any(result.simulated for result in pair.results),
+            "valid": all(result.valid for result in pair.results),
+            "forced": bool(comparison.forced),
+        }
+        for pair in comparison.pairs
+        for ratio in pair.ratios
+    ]
+
+
+def tables(comparison: Comparison) -> list[str]:
+    simulated = any(result.simulated for pair in comparison.pairs for result in pair.results)
+    lines = [SIMULATED] * simulated + textwrap.wrap(LEGEND, _WIDTH)
+    for pair in comparison.pairs:
+        baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
+        rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]
+        for r in pair.telling:
+            values = (value_text(r.metric, value) for value in (r.baseline_value, r.arm_value))
+            rows.append([r.metric, *values, ratio_text(r.ratio), interval_text(r), r.verdict])
+        rows.append(["GPU / host / computed", shares_text(pair.baseline), shares_text(pair.arm), "", "", ""])
+        lines += ("", f"Concurrency {pair.conc}: {arm} against {baseline} ({basis(pair)})")
+        lines += (f"  {row}" for row in columns(rows, left=1))
+    return lines
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """All that follows the tables. The answer comes last."""
+    lines: list[str] = []
+    for labelled, title in (
+        (False, "Differences beyond the arms' labels"),
+        (True, "Differences that the labels set"),
+    ):
+        found = [difference_text(d, comparison) for d in comparison.differences if d.labelled == labelled]
+        lines += ("", f"{title}:") if found else () if labelled else ("", f"{title}: none recorded.")
+        lines += (f"  {name}: [{values}]" for name, values in found)
+    for title, said in (("Overruled by --force", comparison.forced), ("Notes", comparison.notes)):
+        lines += ("", f"{title}:") if said else ()
+        lines += (line for note in said for line in wrapped(note, "  - ", "    "))
+    return [*lines, "", *(line for sentence in comparison.answer for line in wrapped(sentence))]
+
+
+def wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
+    unbroken = textwrap.TextWrapper(_WIDTH, first, rest, break_on_hyphens=False, break_long_words=False)
+    return unbroken.wrap(one_line(text))
+
+
+def gate(comparison: Comparison, limit_share: float) -> tuple[int, list[str]]:
+    """The exit status, and why. What could not be judged is no pass."""
+    past = [(pair, ratio) for pair in comparison.pairs for ratio in pair.telling if ratio.loss > limit_share]
+
+    def said(decided: bool) -> list[str]:
+        return [
+            f"  {r.metric} of {pair.arm.arm.name} at concurrency {pair.conc} is {r.loss:.1%} worse "
+            f"(ratio {ratio_text(r.ratio)}, interval {interval_text(r)})"
+            for pair, r in past
+            if (r.verdict == "worse") == decided
+        ]
+
+    limit = f"{limit_share * 100:g}%"
+    if said(True):
+        return 1, [f"Failed: worse than the baseline by more than {limit}.", *said(True)]
+    unjudged = [
+        f"  {pair.arm.arm.name} at {pair.conc} has {'an invalid point' if invalid else 'no interval'}"
+        for pair in comparison.pairs
+        if (invalid := "INVALID" in marks(pair)) or not any(r.interval for r in pair.ratios)
+    ]
+    baselines = {pair.baseline.arm for pair in comparison.pairs}
+    unjudged += (
+        f"  only {side.arm.name} has concurrency {contest.conc}"
+        for contest in comparison.unmatched
+        for side in contest.baselines
+        if side.arm in baselines
+    )
+    if unjudged:
+        return 3, [f"Undecided: a regression of more than {limit} cannot be ruled out.", *unjudged]
+    noise = ["These are past it, but within the noise:", *said(False)] if past else []
+    return 0, [f"Passed: nothing is detectably worse than the baseline by more than {limit}.", *noise]

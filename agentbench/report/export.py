@@ -1,0 +1,85 @@
+"""Results as CSV, Markdown and InferenceX's aggregate JSON."""
+
+import csv
+import io
+from typing import Any
+
+import msgspec
+
+from agentbench.report.compare.arms import find_arms
+from agentbench.report.inputs.published import Ours
+from agentbench.report.inputs.result import Result
+from agentbench.report.inputs.settings import workload_of
+from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
+from agentbench.report.table import SIMULATED
+from agentbench.report.text import markdown, one_line
+from agentbench.results.aggregate import aggregate
+from agentbench.results.folder import Run
+
+_GROUPS = ("requests", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throughput", "cache", "acceptance")
+
+
+def as_csv(results: list[Result]) -> str:
+    rows = [_row(result) for result in results]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _row(result: Result) -> dict[str, Any]:
+    summary = result.summary
+    return {
+        "run": result.source,
+        "simulated": result.simulated,
+        "valid": result.valid,
+        "published": not result.records,
+        **summary["point"],
+        **{f"{group}.{name}": value for group in _GROUPS for name, value in summary[group].items()},
+        "window_s": summary["window_s"],
+        "findings": " | ".join(f"{f['level']} {f['code']}: {f['message']}" for f in summary["findings"]),
+    }
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet runs a cell that begins so, and in many locales begins a cell after a semicolon.
+    parts = one_line(value).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "')[:1] in tuple("=+-@") else part for part in parts)
+
+
+def as_markdown(results: list[Result]) -> str:
+    arms = find_arms(results)
+    head, *rows = point_rows(arms)
+    lines = [f"**{markdown(subject(results))}**", ""]
+    lines += (SIMULATED, "") if any(result.simulated for result in results) else ()
+    lines += (f"| {' | '.join(head)} |", f"|---|{'--:|' * (len(head) - 2)}---|")
+    lines += (f"| {' | '.join(map(markdown, row))} |" for row in rows)
+    lines += ("", PUBLISHED) if not all(result.records for result in results) else ()
+    findings = [
+        f"- **{markdown(level)}** {markdown(f'{code} ({where}): {message}')}"
+        for level, code, message, where in shared_findings(arms)
+    ]
+    return "\n".join((*lines, *([""] if findings else []), *findings, ""))
+
+
+def as_aggregate(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
+    point = run.manifest.point
+    ours = Ours(
+        simulated=summary["simulated"],
+        valid=summary["valid"],
+        scenario=point.scenario,
+        variant=point.variant,
+        repeat=point.repeat,
+        lazy_offload=point.lazy_offload,
+        draft_tokens=summary["point"]["draft_tokens"],
+        golden_curve=point.speculation.golden_curve if point.speculation else None,
+        acceptance=summary["acceptance"],
+        workload=workload_of(run.manifest),
+        findings=summary["findings"],
+    )
+    return aggregate(run, summary) | {"agentbench": msgspec.to_builtins(ours)}

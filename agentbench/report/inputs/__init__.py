@@ -1,0 +1,1 @@
+"""Reading run folders and published results into one form, for compare, report and export."""

@@ -1,0 +1,108 @@
+"""All that shaped a result, as flat names and values that can be held against another's."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from agentbench.core.point import Point
+from agentbench.core.records import Manifest
+from agentbench.report.inputs.result import Settings
+from agentbench.results.folder import Run
+from agentbench.serving.arguments import split_argument
+
+# They change with every launch, and no figure with them.
+_ADDRESS = re.compile(r"(--(http-|rpc-|metrics-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
+# Of a scenario: what judges the calls, or chooses the traces, for which their fingerprint stands.
+_NOT_WORKLOAD = re.compile(r"name|traces|over-long|grace-s|warmup-stall-s|max-(?!turns).*")
+
+
+def settings_of(run: Run) -> Settings:
+    manifest, point = run.manifest, run.manifest.point
+    scenario = msgspec.to_builtins(manifest.scenario)
+    judging = {name: value for name, value in scenario.items() if _NOT_WORKLOAD.fullmatch(name)}
+    settings: Settings = {
+        "version": texts({name: version for name, version in manifest.versions.items() if version}),
+        "label": labels_of(point) | texts({"scenario": judging, "profile": manifest.profile}),
+        "workload": workload_of(manifest),
+    }
+    if manifest.commands or point.engine_args:
+        settings["argument"] = _arguments(manifest)
+        settings["variable"] = texts(manifest.inherited_env | point.server.env | manifest.env)
+    if run.account:
+        settings["server"] = texts(msgspec.to_builtins(run.account))
+    return settings
+
+
+def labels_of(point: Point) -> dict[str, str]:
+    names = ("model", "runner", "framework", "precision", "image", "backend_version")
+    curve = point.speculation.golden_curve if point.speculation else None
+    return texts({name: getattr(point, name) for name in names} | {"golden curve": curve})
+
+
+def workload_of(manifest: Manifest) -> dict[str, str]:
+    """What decides which calls are sent, and when."""
+    scenario, traces = msgspec.to_builtins(manifest.scenario), manifest.traces
+    found = {name: _text(value) for name, value in scenario.items() if not _NOT_WORKLOAD.fullmatch(name)}
+    replayed = {"traces": f"{traces.fingerprint[:16]} ({traces.used} traces)"} if traces else {}
+    return replayed | {"seed": str(manifest.seed)} | found
+
+
+def texts(values: dict[str, Any]) -> dict[str, str]:
+    return {name: text for name, text in _flat(values) if not _ADDRESS.search(name)}
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, _text(value)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _arguments(manifest: Manifest) -> dict[str, str]:
+    point, prefix = manifest.point, list(manifest.point.server.command_prefix)
+    found: dict[str, Any] = {
+        "command prefix": shlex.join(prefix) or None,
+        "mooncake store": point.store or None,
+    }
+    commands = [_without(prefix, command) for command in manifest.commands] or [[]]
+    for command in commands[:-1]:
+        found |= {f"{command[0]} {name}": value for name, value in _flags(command).items() if name}
+    engine = _flags(commands[-1])
+    return texts(found | {"command": engine.pop("", None)} | _flags(point.engine_args) | engine)
+
+
+def _without(prefix: list[str], command: list[str]) -> list[str]:
+    """A prefix is followed by `env` and the variables, which are recorded apart."""
+    words = command[len(prefix) + 1 :] if prefix else command
+    return words[next((i for i, word in enumerate(words) if "=" not in word), 0) :] or [""]
+
+
+def _flags(words: Sequence[str]) -> dict[str, Any]:
+    """Each flag's values, and under "" the words before the first flag."""
+    values: dict[str, list[str]] = {}
+    name = ""
+    for word in words:
+        if re.match(r"--?[A-Za-z]", word):
+            flag, key, value = split_argument(word)
+            name = f"{flag}.{key}" if key else flag
+            values.setdefault(name, []).extend([] if value is None else [value])
+        else:
+            values.setdefault(name, []).append(word)
+    return {name: _parsed(" ".join(given)) if given else "set" for name, given in values.items()}
+
+
+def _parsed(value: str) -> Any:
+    """So that a mapping differs by its keys, not by their order."""
+    try:
+        return json.loads(value) if value.startswith("{") and value.count("{") < 100 else value
+    except (ValueError, RecursionError):
+        return value

@@ -1,0 +1,107 @@
+"""The charts with a row for each point: where its prompts came from, and what that did to TTFT."""
+
+from typing import Any
+
+from agentbench.report.compare.shown import value_text
+from agentbench.report.inputs.detail import Prompts
+from agentbench.report.inputs.result import Result
+from agentbench.report.page.figure import (
+    BLUE,
+    GREEN,
+    INK,
+    ORANGE,
+    RED,
+    Figure,
+    axis,
+    figure,
+    marked,
+    rounded,
+    shortened,
+    stamped,
+    text,
+    wide_axis,
+)
+from agentbench.report.text import percent
+
+Row = tuple[Result, str]
+
+_SOURCES = (("GPU", "gpu_share", BLUE), ("host", "host_share", GREEN), ("computed", "computed_share", ORANGE))
+_ROW_PIXELS, _FRAME_PIXELS = 30, 110
+
+
+def sources_chart(points: list[Row]) -> Figure | None:
+    if not (rows := [row for row in points if row[0].figure("cache.gpu_share") is not None]):
+        return None
+
+    def trace(name: str, key: str, **look: Any) -> Figure:
+        shares = [result.figure(f"cache.{key}") for result, _ in rows]
+        said = (text(marked(n, [r]), f"{name}: {percent(s)}") for (r, n), s in zip(rows, shares, strict=True))
+        place = {"x": rounded(shares), "y": list(range(len(rows)))}
+        return {"name": name, **place, "hovertext": list(said), "hoverinfo": "text", **look}
+
+    data = [
+        trace(n, key, type="bar", orientation="h", marker={"color": colour}) for n, key, colour in _SOURCES
+    ]
+    tick = {"symbol": "line-ns", "size": 19, "line": {"color": INK, "width": 2.5}}
+    data.append(trace("ideal reuse", "ideal_share", mode="markers", marker=tick))
+    x_axis = axis(
+        "Share of prompt tokens",
+        range=[0, 1.005],
+        tickformat=".0%",
+        tickvals=[0, 0.25, 0.5, 0.75],
+        tickangle=0,
+    )
+    return _by_point(data, rows, xaxis=x_axis, barmode="stack", bargap=0.3)
+
+
+def reuse_chart(points: list[Row]) -> Figure | None:
+    def prompts(result: Result) -> dict[str, Prompts]:
+        return result.records.detail.prompts if result.records and result.records.detail else {}
+
+    if not (rows := [row for row in points if prompts(row[0])]):
+        return None
+    data = []
+    for kind, colour, shift in (("reused", BLUE, -0.16), ("recomputed", ORANGE, 0.16)):
+        found = [(place, r, n, one) for place, (r, n) in enumerate(rows) if (one := prompts(r).get(kind))]
+        times_ms = [[time_s * 1e3 for time_s in one.ttft_s] for *_, one in found]
+        whiskers = {
+            "array": rounded(high - middle for _, middle, high in times_ms),
+            "arrayminus": rounded(middle - low for low, middle, _ in times_ms),
+        }
+        data.append(
+            {
+                "name": kind,
+                "x": rounded(middle for _, middle, _ in times_ms),
+                "y": [place + shift for place, *_ in found],
+                "mode": "markers",
+                "marker": {"color": colour, "size": 8},
+                "error_x": {**whiskers, "symmetric": False, "width": 0, "thickness": 1.5, "color": colour},
+                "hovertext": [
+                    text(
+                        marked(name, [result]),
+                        f"{one.count:,} {kind} prompts, median {one.median_tokens:,.0f} tokens",
+                        f"median TTFT {value_text('ttft_s', one.ttft_s[1])}",
+                    )
+                    for _, result, name, one in found
+                ],
+                "hoverinfo": "text",
+            }
+        )
+    times_s = (time_s for result, _ in rows for one in prompts(result).values() for time_s in one.ttft_s)
+    return _by_point(data, rows, xaxis=wide_axis("TTFT in ms", times_s))
+
+
+def _by_point(data: list[Figure], rows: list[Row], **layout: Any) -> Figure:
+    everywhere = stamped([result for result, _ in rows])
+
+    def label(result: Result, name: str) -> str:
+        marks = ", ".join(mark for mark in result.marks if mark not in everywhere)
+        said = text(shortened(name), *filter(None, [marks]))
+        return said if result.valid else f'<span style="color:{RED}">{said}</span>'
+
+    ticks: dict[str, Any] = {"tickvals": list(range(len(rows))), "ticktext": [label(*row) for row in rows]}
+    y_axis = axis(
+        range=[len(rows) - 0.5, -0.5], showgrid=False, ticklabelstandoff=6, tickfont={"size": 11}, **ticks
+    )
+    height = _FRAME_PIXELS + _ROW_PIXELS * len(rows)
+    return figure(data, [result for result, _ in rows], height, yaxis=y_axis, **layout)

@@ -1,0 +1,126 @@
+"""Puts the report together: one file, which asks the network for nothing."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from agentbench.report.compare import shown
+from agentbench.report.compare.arms import find_arms
+from agentbench.report.compare.comparison import carry_out, plan_comparison, without_objections
+from agentbench.report.compare.ratios import Pair, Ratio
+from agentbench.report.inputs.detail import REUSED_SHARE
+from agentbench.report.inputs.result import Result
+from agentbench.report.page import reproduce
+from agentbench.report.page.bars import reuse_chart, sources_chart
+from agentbench.report.page.curves import concurrency_charts, frontier_chart
+from agentbench.report.page.timeline import timeline_chart
+from agentbench.report.points import (
+    PUBLISHED,
+    beside_published,
+    each_point,
+    point_rows,
+    shared_findings,
+    subject,
+)
+from agentbench.report.table import SIMULATED
+from agentbench.report.text import number, one_line, percent
+
+MOST_TIMELINES = 120  # each is up to 65 KB
+_HERE = Path(__file__).parent
+_RATIOS = {
+    "TTFT p50": ("ttft_s.p50",),
+    "TTFT p90": ("ttft_s.p90",),
+    "TPOT p50": ("tpot_s.p50",),
+    "TPOT p90": ("tpot_s.p90",),
+    "Interactivity p50": ("interactivity_tps.p50",),
+    "Interactivity p90": ("interactivity_tps.p90",),
+    "Output throughput": ("throughput.output_tps",),
+    "Total throughput": ("throughput.total_tps", "throughput.total_tps_per_gpu"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    html: str
+    answer: list[str]
+    left_out: list[str]  # of the comparison; the charts have every point
+
+
+def build_page(
+    results: list[Result], *, baseline: str | None = None, as_repeats: bool = False, force: bool = False
+) -> Page:
+    arms = find_arms(results, as_repeats=as_repeats)
+    plan = plan_comparison(arms, baseline)
+    comparison = carry_out(plan if force else without_objections(plan, first_as_baseline=baseline is None))
+    left_out = [] if force else [f"Not compared: {reason}" for reason in plan.objections]
+    points = [(result, name) for _, result, name in each_point(arms)]
+    library = files("plotly") / "package_data" / "plotly.min.js"
+    scripts = [path.read_text(encoding="utf-8") for path in (library, _HERE / "page.js")]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"line": one_line, "number": number, "percent": percent}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    html = templates.get_template("page.html").render(
+        subject=subject(results),
+        results=results,
+        points=points,
+        simulated=SIMULATED,
+        published=PUBLISHED if beside_published(arms) else None,
+        comparison=comparison,
+        left_out=left_out,
+        shown=shown,
+        ratio_titles=list(_RATIOS),
+        ratios_of=_ratios_of,
+        frontier=frontier_chart(arms),
+        by_concurrency=concurrency_charts(arms),
+        sources=sources_chart(points),
+        reuse=reuse_chart(points),
+        reused_share=REUSED_SHARE,
+        timelines=_timelines(points),
+        rows=point_rows(arms),
+        findings=shared_findings(arms),
+        invocations=reproduce.invocations(results),
+        recipes=reproduce.recipes(arms),
+        version=version("agentbench"),
+        scripts=scripts,
+        script_hashes=" ".join(map(_hash, scripts)),
+    )
+    return Page(html, comparison.answer, left_out)
+
+
+def _ratios_of(pair: Pair) -> list[Ratio | None]:
+    return [next((r for r in pair.telling if r.metric in metrics), None) for metrics in _RATIOS.values()]
+
+
+def _timelines(points: list[tuple[Result, str]]) -> list[dict[str, Any]]:
+    """Those of invalid points come first where there is no room for all, since they explain the most."""
+    drawn = [result for result, _ in points if result.records and result.records.detail]
+    kept = set(sorted(drawn, key=lambda result: result.valid)[:MOST_TIMELINES])
+    opened = max(drawn, key=lambda r: (r in kept, r.valid, r.figure("cache.host_share") or 0), default=None)
+    return [
+        {
+            "result": result,
+            "name": name,
+            "detail": detail,
+            "open": result is opened,
+            "chart": timeline_chart(result, detail) if result in kept else None,
+        }
+        for result, name in points
+        if result.records and (detail := result.records.detail)
+    ]
+
+
+def _hash(script: str) -> str:
+    """The page's policy lets these scripts run, and nothing that a name might smuggle in."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

@@ -1,0 +1,45 @@
+"""No offload against LMCache on real vLLM. Which is quicker on a busy CPU is never asserted."""
+
+import json
+
+import pytest
+import yaml
+from support import ROOT, cli, compare, offloading
+
+pytestmark = pytest.mark.engine
+
+
+def test_no_offload_is_compared_with_lmcache(tmp_path, engine, weka):
+    (entry,) = yaml.safe_load((ROOT / "configs" / "cpu.yaml").read_text()).values()
+    del entry["speculative"], entry["scenarios"]["fixed-seq-len"]
+    row = {"tp": 1, "conc-list": [6]}
+    entry["scenarios"]["agentic-coding"][0]["search-space"] = [
+        row,
+        row | offloading("lmcache", **{"chunk-size": 64}),
+    ]
+    (config := tmp_path / "config.yaml").write_text(yaml.safe_dump({"cpu": entry}))
+    out = tmp_path / "out"
+    done = cli("run", config, "--traces", weka, "--duration", 60, "--out", out, env=engine, timeout_s=1500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "At concurrency 6" in done.stdout
+    assert "SIMULATED:" not in (out / "report.html").read_text()
+
+    found = compare(out)
+    ttft = found.row("ttft_s.p50")
+    assert (ttft["baseline"], ttft["arm"], ttft["simulated"], ttft["forced"]) == (
+        "none",
+        "lmcache",
+        False,
+        False,
+    )
+    assert ttft["baseline_cache"]["host_share"] == 0 < ttft["arm_cache"]["host_share"]
+    assert ttft["arm_cache"]["computed_share"] < ttft["baseline_cache"]["computed_share"]
+    assert ttft["paired_share"] > 0
+    assert ttft["low"] < ttft["ratio"] < ttft["high"]
+    assert "beyond the arms' labels: none recorded" in found.said
+    assert "kv_connector: [none: not set; lmcache: LMCacheMPConnector]" in found.said
+    assert "version lmcache: [none: not recorded; lmcache: 0.5.7.post1]" in found.said
+
+    plain, offloaded = json.loads(cli("export", out, "--format", "inferencex").stdout)[::-1]
+    assert plain["server_metrics"]["cache"]["cpu_cache_hit_rate"] == 0
+    assert offloaded["kv_cache_pool_tokens"] == 1120

@@ -1,0 +1,247 @@
+"""agentbench compare, on run folders whose true figures are known."""
+
+import json
+import shutil
+
+import pytest
+from support import cli, compare, refusal
+from synthetic import QUIET, make_requests, write_point
+
+
+def quiet(seed=0, **shape):
+    return make_requests(seed, noise=QUIET, **shape)
+
+
+def test_identical_arms_are_seldom_called_different_and_a_fifth_more_ttft_is_found(tmp_path):
+    for number, (arm, ttft) in enumerate({"baseline": 1, "same": 1, "slower": 1.2}.items()):
+        for seed in range(1, 101):  # each concurrency stands for one seeded pair
+            requests = make_requests(3 * seed + number, workload=seed, turns=12, ttft=ttft)
+            write_point(tmp_path / arm, conc=seed, requests=requests)
+    rows = compare(tmp_path / "baseline", tmp_path / "same", tmp_path / "slower").rows
+    for metric in {row["metric"] for row in rows}:
+        same = [row for row in rows if (row["arm"], row["metric"]) == ("same", metric)]
+        assert len(same) == 100
+        assert sum(row["verdict"] != "undecided" for row in same) <= 10
+        assert sum(row["low"] <= 1 <= row["high"] for row in same) >= 88
+    slower = [row["verdict"] for row in rows if (row["arm"], row["metric"]) == ("slower", "ttft_s.p50")]
+    assert slower.count("worse") >= 90
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(0.97, "better"), (0.981, "undecided"), (1.019, "undecided"), (1.03, "worse")]
+)
+def test_less_than_two_percent_is_no_win_however_sure(tmp_path, factor, verdict):
+    write_point(tmp_path, requests=quiet())
+    write_point(tmp_path, "lmcache", requests=quiet(1, ttft=factor))
+    found = compare(tmp_path)
+    row = found.row("ttft_s.p50")
+    assert not row["low"] <= 1 <= row["high"]
+    assert (row["ratio"], row["verdict"]) == (pytest.approx(factor, abs=0.002), verdict)
+    assert ("no detectable difference" in found.said) == (verdict == "undecided")
+
+
+def test_latencies_are_over_the_calls_that_both_reached_and_throughput_over_the_window(tmp_path):
+    write_point(tmp_path, requests=quiet())
+    further = quiet(1, pace=2, ttft=0.8, tpot=0.5)
+    for request in further:  # only the quicker arm gets to the long prompts
+        request |= {
+            name: request[name] + 9 * (request["turn"] >= 16) for name in ("ttft_s", "e2e_s", "end_s")
+        }
+    write_point(tmp_path, "lmcache", requests=further)
+    found = compare(tmp_path)
+    ttft, output = found.row("ttft_s.p50"), found.row("throughput.output_tps")
+    assert (ttft["ratio"], ttft["verdict"]) == (pytest.approx(0.8, abs=0.005), "better")
+    assert (ttft["paired_share"], ttft["unpaired_ratio"] > 2) == (0.5, True)
+    assert (output["ratio"], output["verdict"]) == (pytest.approx(2, rel=0.05), "better")
+    assert output["ratio"] == pytest.approx(output["unpaired_ratio"])
+    assert found.row("interactivity_tps.p90")["verdict"] == "better"
+    assert ttft["arm_cache"] == pytest.approx({"gpu_share": 0.4, "host_share": 0.4, "computed_share": 0.2})
+    assert "points the other way over all calls" in found.said
+    assert "both reached 50% of the calls" in cli("compare", tmp_path).stdout
+
+
+def test_repeats_show_what_one_run_cannot(tmp_path):
+    for repeat, (plain, offloaded) in enumerate([(1.0, 0.9), (0.8, 1.1), (1.1, 0.8)], 1):
+        write_point(tmp_path, requests=quiet(repeat, ttft=plain), repeat=repeat)
+        write_point(tmp_path, "lmcache", requests=quiet(9 + repeat, ttft=offloaded), repeat=repeat)
+    once, thrice = compare(*sorted(tmp_path.glob("*_1"), reverse=True)), compare(tmp_path)
+    assert (once.row("ttft_s.p50")["verdict"], thrice.row("ttft_s.p50")["verdict"]) == ("better", "undecided")
+    assert thrice.row("ttft_s.p50")["ratio"] == pytest.approx(0.9 ** (1 / 3), abs=0.005)
+    assert ("run-to-run variation" in once.said, "run-to-run variation" in thrice.said) == (True, False)
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """Offload does nothing at 4, LMCache at DCP 8 is best at 32, and at 64 the host tier is too small."""
+    out = tmp_path_factory.mktemp("sweep")
+    ttfts = {("vllm-simple", 1): 0.6, ("vllm-simple", 8): 0.5, ("lmcache", 1): 0.6, ("lmcache", 8): 0.3}
+    arms = [(offload, dcp) for offload in ("none", "vllm-simple", "lmcache") for dcp in (1, 8)]
+    for number, (offload, dcp) in enumerate(arms):
+        for conc in (4, 32, 64):
+            requests = quiet(number, ttft=ttfts.get((offload, dcp), 1) if conc == 32 else 1)
+            began = {"started_at": f"2026-01-01T0{number}:00:00+00:00"}
+            write_point(out, offload, conc, requests, dcp=dcp, manifest=began)
+    return out
+
+
+def test_it_ends_with_who_wins_where_and_from_where_offload_pays(sweep):
+    ending = " ".join(cli("compare", sweep).stdout.rpartition("\n\n")[2].split())
+    assert ending.startswith("At concurrency 32, lmcache dcp8 wins, in TTFT")
+    assert "At concurrency 4 and 64, there is no detectable difference" in ending
+    assert ending.count("starts to pay at concurrency 32") == ending.count("but not detectably at 64") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "baseline"),
+    [
+        ((), "none dcp1"),
+        (("--baseline", "DCP1, vllm_simple"), "vllm-simple dcp1"),
+        (("--baseline", "vllm-simple"), "vllm-simple dcp8"),
+    ],
+)
+def test_the_baseline_is_the_first_arm_or_the_nearest_of_those_named(sweep, flags, baseline):
+    assert compare(sweep, *flags).row("ttft_s.p50", arm="lmcache dcp8", conc=32)["baseline"] == baseline
+
+
+def test_bad_input_is_named(sweep, tmp_path):
+    assert "Did you mean lmcache dcp8" in refusal("compare", sweep, "--baseline", "lmcach dcp8")
+    assert "takes a percentage" in refusal("compare", sweep, "--fail-on-regression", "nan")
+    assert "no such file" in refusal("compare", tmp_path / "gone")
+    assert "holds no point.json" in refusal("compare", tmp_path)
+    folder = write_point(tmp_path)
+    assert "nothing to compare" in refusal("compare", tmp_path)
+    (folder / "requests.jsonl").write_text("{}\n")
+    assert "requests.jsonl:1" in refusal("compare", tmp_path, sweep)
+
+
+def test_a_trade_is_no_win_and_a_gain_without_host_hits_is_not_offload_s(tmp_path):
+    for conc, tpot, host_share in ((8, 1, 0), (32, 1.5, 0.4)):
+        write_point(tmp_path, conc=conc, requests=quiet())
+        write_point(tmp_path, "lmcache", conc, quiet(1, ttft=0.5, tpot=tpot), host_share=host_share)
+    said = compare(tmp_path).said
+    assert "At concurrency 8, lmcache wins" in said
+    assert "At concurrency 32, lmcache is better than no offload in TTFT but worse in TPOT" in said
+    assert "Offload does not detectably pay at concurrency 8 and 32" in said
+
+
+def test_a_gain_from_dcp_is_not_credited_to_offload(tmp_path):
+    write_point(tmp_path, requests=quiet())
+    write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.5), dcp=8)
+    assert "Whether offload pays is not shown" in compare(tmp_path).said
+
+
+def test_arms_of_unequal_size_are_judged_by_throughput_a_gpu(tmp_path):
+    write_point(tmp_path, requests=quiet(), tp=4)
+    write_point(tmp_path, requests=quiet(1, pace=1.5), tp=8)
+    found = compare(tmp_path)
+    assert found.row("throughput.total_tps")["verdict"] == "better"
+    assert found.row("throughput.total_tps_per_gpu")["ratio"] == pytest.approx(0.75, rel=0.05)
+    assert "TP4 wins" in found.said
+
+
+def test_too_few_calls_give_no_interval_and_no_pass(tmp_path):
+    write_point(tmp_path, requests=quiet(lanes=2, turns=3))
+    write_point(tmp_path, "lmcache", requests=quiet(lanes=2, turns=3, ttft=3))
+    found = compare(tmp_path, "--fail-on-regression", 5, status=3)
+    assert {(row["low"], row["verdict"]) for row in found.rows} == {(None, "undecided")}
+    assert "too few calls" in found.said
+
+
+def test_every_argument_variable_and_version_that_differs_is_printed(tmp_path):
+    same = ["--block-size", "64", "-cc", '{"a": 1, "b": {"c": 2}}']
+    write_point(tmp_path, args=[*same, "--max-num-seqs", "64"], manifest={"env": {"VLLM_A": "1"}})
+    other = ["--compilation-config", '{"b": {"c": 3}, "a": 1}', "--block_size=64", "--max-num-seqs", "80"]
+    changes = {"inherited_env": {"NCCL_ALGO": "Ring"}, "env": {"VLLM_A": "1"}}
+    changes["versions"] = {"agentbench": "0.1.0", "python": "3.11.7", "engine": "0.35.0", "lmcache": "0.5.7"}
+    write_point(tmp_path, "lmcache", args=[*other, "--enforce-eager"], manifest=changes)
+    text = cli("compare", tmp_path).stdout
+    beyond, labelled = (text.split("Differences")[part].split("\n\n")[0].splitlines()[1:] for part in (1, 2))
+    assert [line.strip() for line in beyond] == [
+        "--compilation-config.b.c: [none: 2; lmcache: 3]",
+        "--enforce-eager: [none: not set; lmcache: set]",
+        "--max-num-seqs: [none: 64; lmcache: 80]",
+        "variable NCCL_ALGO: [none: not set; lmcache: Ring]",
+        "version engine: [none: agentbench-simulator-0.1.0; lmcache: 0.35.0]",
+    ]
+    assert "  version lmcache: [none: not recorded; lmcache: 0.5.7]" in labelled
+    assert "also differ in --compilation-config.b.c, --enforce-eager" in " ".join(text.split())
+
+
+def change(folder, name, **values):
+    stored = json.loads((folder / "point.json").read_text())
+    (folder / "point.json").write_text(json.dumps(stored | {name: stored[name] | values}))
+
+
+@pytest.mark.parametrize(
+    ("unlike", "reason"),
+    [
+        ({"manifest": {"seed": 7}}, "workloads differ in seed"),
+        ({"window_s": 2000.0}, "workloads differ in duration-s"),
+        ({"traces": {"fingerprint": "other"}}, "workloads differ in traces"),
+        ({"dram_gb": 322.1}, "budgets are unequal"),
+        ({"length": 2.9}, "acceptance is unequal at 3 draft tokens"),
+        ({"finished": False}, "is invalid (unfinished)"),
+        ({"real": False}, "simulated figures stand against real ones"),
+    ],
+)
+def test_unlike_arms_are_refused_unless_forced(tmp_path, unlike, reason):
+    write_point(tmp_path)
+    write_point(tmp_path, "vllm-simple")
+    folder = write_point(tmp_path, "lmcache", **{k: v for k, v in unlike.items() if k != "traces"})
+    change(folder, "traces", **unlike.get("traces", {}))
+    assert reason in refusal("compare", tmp_path)
+    forced = compare(tmp_path, "--force")
+    assert all(row["forced"] for row in forced.rows)
+    assert reason in forced.said
+    assert "FORCED" in forced.said
+
+
+def test_an_invalid_point_never_wins(tmp_path):
+    write_point(tmp_path, requests=quiet())
+    write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.5), finished=False)
+    found = compare(tmp_path, "--force", "--fail-on-regression", 5, status=3)
+    assert (found.row("ttft_s.p50")["valid"], "wins" in found.said) == (False, False)
+
+
+def test_one_sweep_of_two_models_is_two_comparisons(tmp_path):
+    for model, seed in (("a/big", 1), ("a/small", 2)):
+        for offload, ttft in (("none", seed), ("lmcache", seed / 2)):
+            about = {"model": model, "manifest": {"seed": seed}}
+            write_point(tmp_path / model[2:], offload, requests=quiet(ttft=ttft), **about)
+    pairs = {(row["baseline"], row["arm"]) for row in compare(tmp_path).rows}
+    assert pairs == {("big none", "big lmcache"), ("small none", "small lmcache")}
+
+
+@pytest.fixture
+def releases(tmp_path):
+    """LMCache got 20% slower, and is still far quicker than no offload."""
+    for seed, (name, ttft) in enumerate((("before", 0.5), ("after", 0.6))):
+        for conc in (8, 32):
+            write_point(tmp_path / name, conc=conc, requests=quiet(seed))
+            write_point(tmp_path / name, "lmcache", conc, quiet(seed, ttft=ttft if conc == 32 else 0.5))
+    return tmp_path / "before", tmp_path / "after"
+
+
+def test_the_gate_holds_each_arm_against_its_twin(releases):
+    before, after = releases
+    failed = compare(before, after, "--fail-on-regression", "10%", status=1)
+    assert "ttft_s.p50 of lmcache after at concurrency 32 is 20." in failed.said
+    assert "Passed" in compare(before, after, "--fail-on-regression", 25).said
+    assert "Passed" in compare(before, after, "--fail-on-regression", 10, "--baseline", after).said
+    shutil.rmtree(next(after.glob("lmcache*_32_1")))
+    lacking = compare(before, after, "--fail-on-regression", 10, status=3)
+    assert "only lmcache before has concurrency 32" in lacking.said
+
+
+def test_runs_are_pooled_only_when_asked(releases):
+    assert {row["arm"] for row in compare(*releases, "--as-repeats").rows} == {"lmcache"}
+    assert {row["arm"] for row in compare(*releases).rows} == {"none after", "lmcache after"}
+
+
+def test_a_shell_s_star_and_a_folder_saved_on_windows_change_nothing(sweep, tmp_path):
+    copy = shutil.copytree(sweep, tmp_path / "copy")
+    for file in copy.glob("*/*"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    (copy / "report.html").write_text("old")
+    write_point(copy / "attempts", finished=False)
+    assert compare(*copy.iterdir()).rows == compare(sweep).rows
