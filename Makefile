@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check

@@ -88,7 +88,7 @@ def test_it_ends_with_who_wins_where_and_from_where_offload_pays(sweep):
     ending = " ".join(cli("compare", sweep).stdout.rpartition("\n\n")[2].split())
     assert ending.startswith("At concurrency 32, lmcache dcp8 wins, in TTFT")
     assert "At concurrency 4 and 64, there is no detectable difference" in ending
-    assert ending.count("starts to pay at concurrency 32") == ending.count("but not detectably at 64") == 2
+    assert ending.count("starts to pay at concurrency 32") == ending.count("but not detectably at 64") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """agentbench export"""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -44,7 +45,7 @@ def export(
         texts, complete = {f"points{_SUFFIXES[form]}": text}, True
     for name, text in texts.items():
         if out is None:
-            print(text, end="", flush=True)
+            sys.stdout.buffer.write(text.encode())  # a file's bytes, whatever the locale
         else:
             write_output(path := output_path(out, name, inputs), text)
             tell(f"Wrote {path}")

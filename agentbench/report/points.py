@@ -50,7 +50,8 @@ def beside_published(arms: list[Arm]) -> bool:
 
 
 def subject(results: list[Result]) -> str:
-    """What all the points have in common."""
+    """What all the points have in common or, beside published ones, all of ours."""
+    results = [result for result in results if result.records] or results
     parts = (
         {result.point.model for result in results},
         {result.point.runner for result in results},

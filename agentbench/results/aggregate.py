@@ -15,6 +15,13 @@ from agentbench.results.metrics import Figures, own_growth, rates, spread
 
 AGENTIC = "agentic-coding"
 _DECIMALS = 5
+_OF_ROUTERS = (
+    "frontend_cache_hit_rate",
+    "router_kv_hit_rate",
+    "router_shared_cache_hit_rate",
+    "frontend_cached_tokens",
+    "frontend_input_tokens",
+)
 
 
 def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
@@ -161,11 +168,13 @@ def _server(run: Run, shares: dict[str, float | None], pool_tokens: int | None) 
             "external_cache_hit_rate": host,
             "overall_cache_hit_rate": None if gpu is None else gpu + (host or 0),
             **{name: growth.of(f"vllm:{name}_total") for name in lookups},
+            "cached_tokens_by_source": {},
+            **dict.fromkeys(_OF_ROUTERS),
         },
         "kv_cache": {
             "gpu_usage_pct": max(used, default=None),
             "gpu_total_tokens": pool_tokens,
-            "cpu_usage_pct": None,
+            **dict.fromkeys(("cpu_usage_pct", "cpu_used_tokens", "cpu_total_tokens")),
         },
         "kv_offload": dict.fromkeys(moved),
         "tokens": {

@@ -12,16 +12,16 @@ pytestmark = pytest.mark.engine
 def test_no_offload_is_compared_with_lmcache(tmp_path, engine, weka):
     (entry,) = yaml.safe_load((ROOT / "configs" / "cpu.yaml").read_text()).values()
     del entry["speculative"], entry["scenarios"]["fixed-seq-len"]
-    row = {"tp": 1, "conc-list": [6]}
+    row = {"tp": 1, "conc-list": [10]}  # ten calls at least, however slow the machine: enough for an interval
     entry["scenarios"]["agentic-coding"][0]["search-space"] = [
         row,
         row | offloading("lmcache", **{"chunk-size": 64}),
     ]
     (config := tmp_path / "config.yaml").write_text(yaml.safe_dump({"cpu": entry}))
     out = tmp_path / "out"
-    done = cli("run", config, "--traces", weka, "--duration", 60, "--out", out, env=engine, timeout_s=1500)
+    done = cli("run", config, "--traces", weka, "--duration", 40, "--out", out, env=engine, timeout_s=1500)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "At concurrency 6" in done.stdout
+    assert "At concurrency 10" in done.stdout
     assert "SIMULATED:" not in (out / "report.html").read_text()
 
     found = compare(out)

@@ -27,17 +27,19 @@ def answer(contests: list[Contest], compare: Compare, *, twins: bool) -> list[st
         sides = {conc: found for conc, found in sides.items() if len(found) > 1}
         outcomes = grouped(sides, lambda conc: _outcome(sides[conc], compare))  # noqa: B023
         wins_first = sorted(outcomes, key=lambda outcome: outcome.startswith("there "))
-        said = [" ".join(f"At concurrency {listed(outcomes[one])}, {one}." for one in wins_first)]
-        said += [] if twins else [" ".join(_offload(sides, compare))]
+        said = [f"At concurrency {listed(outcomes[one])}, {one}." for one in wins_first]
+        said += [] if twins else _offload(sides, compare)
         simulated = any(result.simulated for contest in same for result in contest.results)
-        lead = ", ".join(filter(None, (group, "simulated" * simulated)))
-        sentences += (f"{lead and f'[{lead}] '}{sentence}" for sentence in said if sentence)
+        lead = " on ".join(filter(None, (group, "simulated points" * simulated)))
+        sentences += [f"For {lead}:"] if lead and said else []
+        sentences += said
     return sentences
 
 
 def _name(side: Side) -> str:
     """To say that "lmcache beats none" would be misread."""
-    return re.sub(r"(?<!\S)none(?!\S)", "no offload", side.arm.name)
+    name = side.arm.name
+    return "no offload" if name == "none" else re.sub(r"(?<!\S)none(?!\S)", "no-offload", name)
 
 
 def _having(pair: Pair, verdict: Verdict) -> list[str]:
@@ -66,29 +68,25 @@ def _outcome(sides: list[Side], compare: Compare) -> str:
     trading = [name for name, pair in against.items() if _having(pair, "worse")]
     untold = [name for name, pair in against.items() if not any(ratio.interval for ratio in pair.ratios)]
     level = [name for name in against if name not in beaten + trading + untold]
-    name, clauses = _name(leader), []
+    name, by_name, clauses = _name(leader), {_name(side): side for side in measured}, []
+    leaders = _in_order(measured, [name, *level])
+    losers = "the rest" if len(beaten) > 2 and not trading + untold else beaten and listed(beaten)
     if len(beaten) == len(against):
-        gains = dict.fromkeys(word for pair in against.values() for word in _having(pair, "better"))
-        common = [word for word in gains if all(word in _having(pair, "better") for pair in against.values())]
+        gains = [_having(pair, "better") for pair in against.values()]
+        common = [word for word in gains[0] if all(word in words for words in gains)]
         clauses.append(f"{name} wins{f', in {listed(common)}' if common else ''}")
-    elif len(level) == len(against):
-        clauses.append(f"there is no detectable difference between {_in_order(measured, [name, *level])}")
+    elif beaten and level and all(_beats(compare(by_name[b], by_name[a])) for a in level for b in beaten):
+        clauses.append(f"{leaders} beat {losers}, and do not detectably differ from each other")
     else:
         clauses += [f"{name} beats {listed(beaten)}"] if beaten else []
-        if level:
-            clauses.append(f"there is no detectable difference between {_in_order(measured, [name, *level])}")
-        for other in trading:
-            better, worse = (_having(against[other], verdict) for verdict in ("better", "worse"))
-            gain = f"better than {other} in {listed(better)} but worse" if better else f"worse than {other}"
-            clauses.append(f"{name} is {gain} in {listed(worse)}")
-        clauses += [f"there are too few calls to judge {name} against {listed(untold)}"] if untold else []
-        # Say it of all the leaders where it holds for all, or the first would seem to be the best.
-        by_name = {_name(side): side for side in measured}
-        if beaten and level and all(_beats(compare(by_name[b], by_name[a])) for a in level for b in beaten):
-            leaders = _in_order(measured, [name, *level])
-            clauses[:2] = [f"{leaders} beat {listed(beaten)}, with no detectable difference between them"]
-    apart = " (published results aside)" if len(measured) < len(sides) else ""
-    return "; ".join(clauses) + apart
+        between = "the arms" if len(level) == len(against) > 2 else leaders
+        clauses += [f"there is no detectable difference between {between}"] if level else []
+    for other in trading:
+        better, worse = (_having(against[other], verdict) for verdict in ("better", "worse"))
+        gain = f"better than {other} in {listed(better)} but worse" if better else f"worse than {other}"
+        clauses.append(f"{name} is {gain} in {listed(worse)}")
+    clauses += [f"there are too few calls to judge {name} against {listed(untold)}"] if untold else []
+    return "; ".join(clauses) + " (published results aside)" * (len(measured) < len(sides))
 
 
 def _in_order(sides: list[Side], names: list[str]) -> str:
@@ -108,20 +106,24 @@ def _offload(sides: dict[int, list[Side]], compare: Compare) -> Iterator[str]:
         s.results[0].offloads and s.results[0].records for f in sides.values() for s in f
     ):
         yield "Whether offload pays is not shown: that needs enough calls of the same setup without it."
-    for plain_name, pairs_at in by_setup.items():
-        offload = "Offload" if len(by_setup) == 1 else f"Against {plain_name}, offload"
-        paying = {conc: best for conc, pairs in pairs_at.items() if (best := list(filter(_pays, pairs)))}
-        if not paying:
-            yield f"{offload} does not detectably pay at concurrency {listed(pairs_at)}."
-            continue
-        first = min(paying)
-        start = f"starts to pay at concurrency {first}"
-        start = (
-            f"already pays at concurrency {first}, the lowest compared" if first == min(pairs_at) else start
-        )
-        later = [conc for conc in pairs_at if conc > first and conc not in paying]
-        end = f", but not detectably at {listed(later)}" if later else ""
-        yield f"{offload} {start} ({_gain(paying[first])}){end}."
+    courses = {name: _course(pairs_at) for name, pairs_at in by_setup.items()}
+    for (start, end), names in grouped(courses, lambda name: courses[name][:2]).items():
+        offload = "Offload" if len(names) == len(courses) else f"Against {listed(names)}, offload"
+        gains = "; ".join(filter(None, (courses[name][2] for name in names)))
+        yield f"{offload} {start}{gains and f' ({gains})'}{end}."
+
+
+def _course(pairs_at: dict[int, list[Pair]]) -> tuple[str, str, str]:
+    """Where it starts to pay, where it stops, and the gain at the start."""
+    paying = {conc: best for conc, pairs in pairs_at.items() if (best := list(filter(_pays, pairs)))}
+    if not paying:
+        return f"does not detectably pay at concurrency {listed(pairs_at)}", "", ""
+    first = min(paying)
+    later = [conc for conc in pairs_at if conc > first and conc not in paying]
+    end = f", but not detectably at {listed(later)}" if later else ""
+    if first == min(pairs_at):
+        return f"already pays at concurrency {first}, the lowest compared", end, _gain(paying[first])
+    return f"starts to pay at concurrency {first}", end, _gain(paying[first])
 
 
 def _setup(side: Side) -> object:
@@ -140,7 +142,11 @@ def _pays(pair: Pair) -> bool:
 def _gain(pairs: list[Pair]) -> str:
     """Of one arm, and only in what is decided."""
     named = {"throughput.total_tps": "throughput", PER_GPU: "throughput", "ttft_s.p50": "median TTFT"}
-    better = [ratio for ratio in pairs[0].telling if ratio.verdict == "better"]
+    best = max(pairs, key=lambda pair: _promise(pair.arm))
+    better = [ratio for ratio in best.telling if ratio.verdict == "better"]
     shown = [ratio for ratio in reversed(better) if ratio.metric in named] or better[:1]
-    gains = (f"{ratio.ratio:#.3g} times the {named.get(ratio.metric, ratio.metric)}" for ratio in shown)
-    return f"{pairs[0].arm.arm.name}: {listed(gains)}"
+    gains = (
+        f"{ratio.ratio:.{2 if ratio.ratio > 0.1 else 3}f} times the {named.get(ratio.metric, ratio.metric)}"
+        for ratio in shown
+    )
+    return f"{best.arm.arm.name}: {listed(gains)}"

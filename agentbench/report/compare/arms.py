@@ -105,8 +105,14 @@ def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:
     labels: dict[Result, dict[str, Any]] = {
         result: {name: label(result) or None for name, label in _LABELS.items()} for result in results
     }
-    varying = [name for name in _LABELS if len({found[name] for found in labels.values()}) > 1]
-    words = {result: tuple(labels[result][name] for name in varying) for result in results}
+
+    def varying(among: list[Result]) -> list[str]:
+        return [name for name in _LABELS if len({labels[result][name] for result in among}) > 1]
+
+    # A published point differs in much, which would make a long name for every arm of ours.
+    measured = [result for result in results if result.records]
+    ours, theirs = varying(measured), varying(results)
+    words = {r: tuple(labels[r][name] for name in (ours if r.records else theirs)) for r in results}
 
     def slot(result: Result) -> tuple[tuple[Any, ...], int]:
         return words[result], result.point.conc

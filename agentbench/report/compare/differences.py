@@ -33,16 +33,28 @@ class Difference:
     name: str
     values: tuple[tuple[str, str], ...]  # each arm's
     labelled: bool  # it follows from what the arms' names say
-    concs: tuple[int, ...] = ()
+    concs: tuple[int, ...]
 
 
 def find_differences(contests: list[Contest]) -> list[Difference]:
-    concs: dict[Difference, list[int]] = {}
+    found: dict[tuple[Kind, str, bool], list[Difference]] = {}
     for contest in contests:
-        for difference in _in_contest(contest):
-            concs.setdefault(difference, []).append(contest.conc)
-    found = (replace(difference, concs=tuple(where)) for difference, where in concs.items())
-    return sorted(found, key=lambda one: (one.labelled, get_args(Kind).index(one.kind), one.name))
+        for new in _in_contest(contest):
+            alike = found.setdefault((new.kind, new.name, new.labelled), [])
+            # One that holds at several concurrencies is told once, though some may lack an arm.
+            old = next((old for old in alike if _within(old, new) or _within(new, old)), None)
+            if old:
+                values = max(old.values, new.values, key=len)
+                alike[alike.index(old)] = replace(old, values=values, concs=old.concs + new.concs)
+            else:
+                alike.append(new)
+    merged = (difference for alike in found.values() for difference in alike)
+    return sorted(merged, key=lambda one: (one.labelled, get_args(Kind).index(one.kind), one.name))
+
+
+def _within(part: Difference, whole: Difference) -> bool:
+    arms = {arm for arm, _ in part.values}
+    return set(part.values) == {(arm, value) for arm, value in whole.values if arm in arms}
 
 
 def _in_contest(contest: Contest) -> Iterator[Difference]:
@@ -61,7 +73,7 @@ def _in_contest(contest: Contest) -> Iterator[Difference]:
                 alike = grouped(values, lambda r: tuple(arms[r].labels[c] for c in causes))  # noqa: B023
                 labelled = all(_agree(name, same, values) for same in alike.values())
                 held = dict.fromkeys((arms[result].name, value) for result, value in values.items())
-                yield Difference(kind, name, tuple(held), labelled)
+                yield Difference(kind, name, tuple(held), labelled, (contest.conc,))
 
 
 def _agree(name: str, results: list[Result], values: dict[Result, str]) -> bool:

@@ -34,7 +34,11 @@ def _each(sides: list[Side]) -> list[tuple[str, Result]]:
 def who_has(values: list[tuple[str, str]]) -> str:
     """From arms and their values."""
     holders = grouped(dict.fromkeys(values), lambda pair: pair[1])
-    return "; ".join(f"{', '.join(name for name, _ in same)}: {value}" for value, same in holders.items())
+    names = {value: ", ".join(name for name, _ in same) for value, same in holders.items()}
+    *fewer, most = sorted(holders, key=lambda value: len(holders[value]))
+    if fewer and len(holders[most]) > max(2, len(holders[fewer[-1]])):
+        names = {value: said for value, said in names.items() if value != most} | {most: "the others"}
+    return "; ".join(f"{said}: {value}" for value, said in names.items())
 
 
 def _simulated_and_real(sides: list[Side]) -> Iterator[str]:

@@ -34,6 +34,7 @@ _BY_CONCURRENCY = {
     "throughput.total_tps": "Total throughput",
     "throughput.output_tps": "Output throughput",
 }
+_MOST_LABELS = 12
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "hexagon", "star")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
@@ -51,10 +52,11 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
     results = [result for arm in arms for result in arm.results]
     if not any(map(spot, results)):
         return None
-    lines = []
+    lines, on_frontier = [], []
     # One frontier over simulated and real points, or over two workloads, would be nobody's choice.
     for same in grouped((result for result in results if result.valid), _kind).values():
         best = _undominated([at for arm in arms for at in _means(arm, same, spot).values()])
+        on_frontier += best
         lines.append(
             {
                 **_xy(best),
@@ -65,7 +67,7 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
                 "hoverinfo": "skip",
             }
         )
-    data = lines + _arm_traces(arms, spot, says, labelled=len(results) <= 40)
+    data = lines + _arm_traces(arms, spot, says, lambda at: len(results) <= _MOST_LABELS or at in on_frontier)
     x_axis = axis("p90 interactivity, end to end (tok/s a user)", rangemode="tozero")
     return figure(data, results, 460, xaxis=x_axis, yaxis=axis("Total tok/s a GPU", rangemode="tozero"))
 
@@ -99,7 +101,7 @@ def _by_concurrency(arms: list[Arm], metric: str) -> Figure | None:
         return None
     concs = sorted({result.point.conc for result in results})
     x_axis = axis("Concurrency", type="category", categoryorder="array", categoryarray=concs)
-    data = _arm_traces(arms, spot, lambda at: value_text(metric, at[1] / scale), labelled=False)
+    data = _arm_traces(arms, spot, lambda at: value_text(metric, at[1] / scale), lambda _: False)
     y_axis = wide_axis("ms", values) if is_time else axis("tok/s", rangemode="tozero")
     return figure(data, results, 320, xaxis=x_axis, yaxis=y_axis)
 
@@ -118,7 +120,10 @@ def _xy(spots: list[Spot]) -> Figure:
 
 
 def _arm_traces(
-    arms: list[Arm], spot: Callable[[Result], Spot | None], says: Callable[[Spot], str], *, labelled: bool
+    arms: list[Arm],
+    spot: Callable[[Result], Spot | None],
+    says: Callable[[Spot], str],
+    labelled: Callable[[Spot], bool],
 ) -> list[Figure]:
     data: list[Figure] = []
     backends = grouped(arms, lambda arm: arm.labels["offload"])
@@ -143,14 +148,14 @@ def _arm_traces(
                 {
                     **_xy(list(means.values())),
                     "name": text(marked(shortened(arm.name), valid, plain)),
-                    "mode": "lines+markers+text" if labelled else "lines+markers",
+                    "mode": "lines+markers+text",
                     "line": {"color": colour, "dash": dash, "width": 1.8},
                     "marker": {
                         "symbol": _SYMBOLS[number % len(_SYMBOLS)] + hollow,
                         "size": 9,
                         "line": {"width": 1.6 if hollow else 0},
                     },
-                    "text": list(map(str, means)),
+                    "text": [str(conc) * labelled(at) for conc, at in means.items()],
                     "textposition": ("top right", "bottom left", "top left", "bottom right")[number % 4],
                     "textfont": {"color": colour, "size": 11},
                     "cliponaxis": False,

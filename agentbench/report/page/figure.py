@@ -83,7 +83,7 @@ def figure(data: list[Figure], results: list[Result], height: int, **layout: Any
             "margin": {"l": 8, "r": 12, "t": 24, "b": 8},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"}
-            | {"yanchor": "bottom", "traceorder": "normal"},
+            | {"yanchor": "bottom", "traceorder": "normal", "maxheight": 4000},
             "showlegend": True,
             "hovermode": "closest",
             "hoverlabel": {"align": "left"},

@@ -9,6 +9,10 @@ function draw(scope) {
       // Only these: plotly's own set can send a chart to its cloud.
       modeBarButtons: [["zoom2d", "resetScale2d", "toImage"]],
       displayModeBar: matchMedia("(hover: hover)").matches ? "hover" : false,
+    }).then(() => {
+      // A legend of many lines, as on a phone, would else take its room from the plot.
+      const more = (box.querySelector(".legend")?.getBBox().height ?? 0) - 40;
+      if (more > 0) Plotly.relayout(box, { height: layout.height + more });
     });
   }
 }
