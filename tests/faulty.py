@@ -23,7 +23,7 @@ def edit_metrics(edit):
 
 
 def serves_while(condition):
-    """It goes on storing. `condition` is given the blocks that it has served so far."""
+    """It goes on storing. `condition` is given the tokens that it has served so far."""
     served = [0]
 
     def acquire(original, self, *request):
@@ -73,7 +73,7 @@ def stores_late(original, *given):
 
 FAULTS = {
     "never-serves": lambda: serves_while(lambda _: False),
-    "serves-once": lambda: serves_while(lambda blocks: not blocks),
+    "serves-once": lambda: serves_while(lambda tokens: not tokens),
     "stores-late": lambda: replace_method(cache.Cache, "computed", stores_late),
     "reset-refused": lambda: resets(success=False),
     "reset-pretends": lambda: resets(success=True),

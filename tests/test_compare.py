@@ -120,7 +120,7 @@ def test_a_trade_is_no_win_and_a_gain_without_host_hits_is_not_offload_s(tmp_pat
         write_point(tmp_path, "lmcache", conc, quiet(1, ttft=0.5, tpot=tpot), host_share=host_share)
     said = compare(tmp_path).said
     assert "At concurrency 8, lmcache wins" in said
-    assert "At concurrency 32, lmcache is better than no offload in TTFT but worse in TPOT" in said
+    assert "At concurrency 32, no arm wins: lmcache is better in TTFT, and no offload in TPOT" in said
     assert "Offload does not detectably pay at concurrency 8 and 32" in said
 
 
@@ -207,7 +207,8 @@ def test_one_sweep_of_two_models_is_two_comparisons(tmp_path):
     for model, seed in (("a/big", 1), ("a/small", 2)):
         for offload, ttft in (("none", seed), ("lmcache", seed / 2)):
             about = {"model": model, "manifest": {"seed": seed}}
-            write_point(tmp_path / model[2:], offload, requests=quiet(ttft=ttft), **about)
+            folder = write_point(tmp_path, offload, requests=quiet(ttft=ttft), **about)
+            folder.rename(f"{folder}-{seed}")
     pairs = {(row["baseline"], row["arm"]) for row in compare(tmp_path).rows}
     assert pairs == {("big none", "big lmcache"), ("small none", "small lmcache")}
 
@@ -233,7 +234,53 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
     assert "only lmcache before has concurrency 32" in lacking.said
 
 
+def test_the_gate_passes_no_run_that_has_lost_an_arm_or_its_metrics_and_sees_past_a_new_arm(releases):
+    before, after = releases
+    write_point(after, "vllm-simple", requests=quiet(ttft=0.1))
+    assert (
+        "lmcache after at concurrency 32" in compare(before, after, "--fail-on-regression", 5, status=1).said
+    )
+    for folder in after.glob("lmcache*"):
+        shutil.rmtree(folder)
+    assert "only lmcache has" in compare(before, after, "--fail-on-regression", 5, status=3).said
+    for conc in (8, 32):
+        write_point(after, "lmcache", conc, [r | {"output_tokens": None} for r in quiet(ttft=0.5)])
+    assert "only one side observed tpot_s" in compare(before, after, "--fail-on-regression", 5, status=3).said
+
+
+def test_the_gate_finds_twins_where_the_change_is_a_label(releases, tmp_path):
+    for offload, ttft in (("none", 1), ("lmcache", 0.8)):
+        write_point(tmp_path / "new", offload, requests=quiet(ttft=ttft), variant="v2")
+    assert "of lmcache v2" in compare(releases[0], tmp_path / "new", "--fail-on-regression", 5, status=1).said
+
+
+def test_one_conversation_is_trusted_no_more_than_one_call(tmp_path):
+    for seed in range(1, 21):
+        for number, (offload, ttft) in enumerate((("none", 1), ("lmcache", 1), ("vllm-simple", 3))):
+            write_point(
+                tmp_path, offload, seed, make_requests(3 * seed + number, lanes=1, turns=45, ttft=ttft)
+            )
+    rows = [row for row in compare(tmp_path).rows if row["verdict"] != "undecided"]
+    assert [row for row in rows if row["arm"] == "lmcache"] == []
+    assert sum(row["metric"] == "ttft_s.p50" for row in rows) >= 18
+
+
+def test_offload_is_held_against_its_own_variant_without_it(tmp_path):
+    for offload, variant, ttft in (("none", "eager", 2), ("none", "graphs", 1), ("lmcache", "graphs", 1)):
+        write_point(tmp_path, offload, requests=quiet(ttft=ttft), variant=variant)
+    assert "does not detectably pay" in compare(tmp_path).said
+
+
+def test_a_point_that_was_run_again_stays_the_baseline(tmp_path):
+    for position, (offload, hour) in enumerate((("lmcache", 9), ("none", 2))):
+        write_point(
+            tmp_path, offload, manifest={"position": position, "started_at": f"2026-01-01T0{hour}:00"}
+        )
+    assert compare(tmp_path).rows[0]["baseline"] == "lmcache"
+
+
 def test_runs_are_pooled_only_when_asked(releases):
+    assert len({row["arm"] for row in compare(releases[0].parent).rows}) == 2
     assert {row["arm"] for row in compare(*releases, "--as-repeats").rows} == {"lmcache"}
     assert {row["arm"] for row in compare(*releases).rows} == {"none after", "lmcache after"}
 

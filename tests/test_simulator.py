@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentbench.core.blocks import BlockIndex
+from agentbench.core.point import Point
+from agentbench.core.tiers import Tiers
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.engine import Engine, Job, Setup
 from agentbench.simulator.profile import Profile
@@ -35,6 +37,16 @@ PROFILE = Profile(
 )
 
 
+def tiers(profile=PROFILE, **labels):
+    return profile.tiers(Point(model="m", scenario="s", conc=1, **labels))
+
+
+def make_engine(dram_gb=0, lazy_offload=False, **drafting):
+    return Engine(
+        Setup(profile=PROFILE, tp=1, tiers=tiers(dram_gb=dram_gb, lazy_offload=lazy_offload), **drafting)
+    )
+
+
 def job(first_id, blocks, output_tokens=1):
     return Job(((first_id, blocks),), blocks * 10 + 1, output_tokens)
 
@@ -48,7 +60,7 @@ def serve(engine, *jobs):
 
 
 def test_prefill_is_chunked_and_decodes_share_their_steps():
-    engine = Engine(Setup(profile=PROFILE, tp=1))
+    engine = make_engine()
     assert serve(engine, job(1, 50)).first_token_s == pytest.approx(3 * 0.01 + 501 * 0.001)
     jobs = [job(1000 * i, 1, output_tokens=101) for i in range(1, 5)]
     serve(engine, *jobs)
@@ -59,7 +71,7 @@ def test_prefill_is_chunked_and_decodes_share_their_steps():
     ("dram_gb", "lazy", "host_tokens"), [(0, False, 0), (2, False, 600), (0.7, False, 0), (1.4, True, 600)]
 )
 def test_an_evicted_prompt_returns_only_from_a_tier_that_could_keep_it(dram_gb, lazy, host_tokens):
-    engine = Engine(Setup(profile=PROFILE, tp=1, dram_gb=dram_gb, lazy_offload=lazy))
+    engine = make_engine(dram_gb=dram_gb, lazy_offload=lazy)
     serve(engine, job(1, 60))
     assert serve(engine, job(1, 60)).gpu_tokens == 600
     evicted_s = serve(engine, job(1000, 99)).end_s
@@ -70,12 +82,12 @@ def test_an_evicted_prompt_returns_only_from_a_tier_that_could_keep_it(dram_gb, 
 
 
 def test_dcp_multiplies_capacity_only_where_ranks_held_copies():
-    assert [PROFILE.gpu_tokens(8, dcp) for dcp in (1, 8)] == [1000, 8000]
-    assert [replace(PROFILE, kv_heads=8).gpu_tokens(8, dcp) for dcp in (1, 8)] == [8000, 8000]
+    assert [tiers(tp=8, dcp=dcp).gpu_tokens for dcp in (1, 8)] == [1000, 8000]
+    assert [tiers(replace(PROFILE, kv_heads=8), tp=8, dcp=dcp).gpu_tokens for dcp in (1, 8)] == [8000, 8000]
 
 
 def test_a_step_yields_the_floor_or_the_ceiling_of_the_acceptance_length():
-    engine = Engine(Setup(profile=PROFILE, tp=1, draft_tokens=3, acceptance_length=2.49))
+    engine = make_engine(draft_tokens=3, acceptance_length=2.49)
     engine.submit(one := job(1, 1, output_tokens=900))
     counts = []
     while (time_s := engine.next_event_s(every_step=True)) is not None:
@@ -87,12 +99,12 @@ def test_a_step_yields_the_floor_or_the_ceiling_of_the_acceptance_length():
 
 @given(prompts=st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=8), max_size=40))
 def test_the_cache_of_runs_equals_a_plain_lru_of_blocks(prompts):
-    cache, index, plain = Cache(12, 0, lazy=False), BlockIndex(), {}
+    cache, index, plain = Cache(Tiers(gpu_tokens=12, block_tokens=1)), BlockIndex(), {}
     for keys in prompts:
         blocks, runs = [tuple(keys[: i + 1]) for i in range(len(keys))], index.runs(keys)
         expected = next((i for i, block in enumerate(blocks) if block not in plain), len(blocks))
-        assert cache.acquire(runs, 0) == (expected, 0)
-        cache.release(runs, 0, len(keys))
+        assert cache.acquire(runs, len(keys), 0) == (min(expected, len(keys) - 1), 0)
+        cache.release(runs, len(keys), len(keys))
         for block in reversed(blocks):
             plain[block] = plain.pop(block, None)
         plain = dict.fromkeys(list(plain)[-12:])

@@ -84,9 +84,10 @@ def check_text(run: Run, _: Figures) -> Iterator[Finding]:
 def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
     traces, drift = run.manifest.traces, figures["tokens"]["input_drift"]
     if traces and (traces.left_out or traces.stopped):
+        things = "requests" if run.manifest.open_loop else "traces"
         seen = (
             f"For the limit of {traces.max_context_tokens:,} tokens, {traces.left_out} of "
-            f"{traces.used + traces.left_out} traces were left out"
+            f"{traces.used + traces.left_out} {things} were left out"
         )
         stopped = f" and {traces.stopped} stopped early" if traces.stopped else ""
         yield finding("traces-left-out", "warning", f"{seen}{stopped}.")

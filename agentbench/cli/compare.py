@@ -32,7 +32,7 @@ def compare(
 
     limit_share = None if fail_on_regression is None else _share(fail_on_regression)
     arms = find_arms(load(find_inputs(runs)), as_repeats=as_repeats)
-    plan = plan_comparison(arms, baseline)
+    plan = plan_comparison(arms, baseline, gating=limit_share is not None)
     if plan.objections and not force:
         reasons = "".join(f"\n  - {reason}" for reason in plan.objections)
         raise InputError(

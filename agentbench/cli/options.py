@@ -55,7 +55,9 @@ Dcp = Annotated[str | None, Option(metavar="N,...", help="Decode-context-paralle
 Offload = Annotated[
     str | None, Option(metavar="NAME,...", help="none, vllm-simple, vllm-native, lmcache, mooncake.")
 ]
-Traces = Annotated[str | None, Option(metavar="PATH|hf://REPO", help="WEKA traces. Default: generated ones.")]
+Traces = Annotated[
+    str | None, Option(metavar="PATH|hf://REPO", help="WEKA or Mooncake traces. Default: generated ones.")
+]
 Duration = Annotated[float | None, Option(metavar="SECONDS", help="The measured window.")]
 Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Go through all the points N times.")]
 FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for every point.")]
@@ -119,6 +121,20 @@ def read_choices(given: dict[str, Any]) -> "Choices":
         traces=get("traces"),
         duration_s=get("duration"),
     )
+
+
+def token_counts(flag: str, typed: str) -> tuple[int, ...]:
+    def read(text: str) -> int:
+        # No leading zero, which would read 3,000,000 as three values.
+        found = re.fullmatch(
+            r"((?:[1-9][0-9_]{0,11}|0(?=\.))(?:\.[0-9]{1,9})?(?:e[0-9])?)([km]?)", text.lower()
+        )
+        tokens = found and float(found[1].replace("_", "")) * {"": 1, "k": 1e3, "m": 1e6}[found[2]]
+        if not tokens or not 1 <= tokens <= 1e12 or abs(tokens - round(tokens)) > 1e-3:
+            raise InputError(f"{flag} takes numbers of tokens, such as 3000000 or 3M; {text} is not one.")
+        return round(tokens)
+
+    return _list(flag, typed, read)
 
 
 def _list(flag: str, typed: str | None, read: Callable[[str], T]) -> tuple[T, ...]:

@@ -208,6 +208,6 @@ def _report(out: Path, say: Callable[..., None]) -> None:
         tell(f"warning: no report was written: {error}")
         return
     if page.answer:
-        say("", *(line for sentence in page.answer for line in wrapped(sentence)))
-    more = f", and `agentbench compare {out}` has the intervals" if page.answer else ""
+        say("", *(line for sentence in page.left_out + page.answer for line in wrapped(sentence)))
+    more = f", and `agentbench compare {out}` has the intervals" if page.answer and not page.left_out else ""
     tell(f"\nThe report is {out / REPORT}{more}.")

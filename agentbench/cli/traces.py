@@ -1,8 +1,9 @@
 """agentbench traces"""
 
+import math
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from agentbench.cli import options
 from agentbench.report.text import json_text
@@ -13,16 +14,31 @@ def traces(
         str | None,
         Argument(metavar="[PATH]", help="A folder, a JSONL file or hf://REPO. Default: generated traces."),
     ] = None,
+    capacity_tokens: Annotated[
+        str | None, Option(metavar="N,...", help="Cache sizes for the hit rate. Default: 250k,1M,4M,16M.")
+    ] = None,
+    conc: Annotated[int, Option(min=1, max=16_384, metavar="N", help="Traces that share that cache.")] = 1,
     scenario: options.Scenario = None,
     seed: options.Seed = options.DEFAULT_SEED,
     as_json: options.Json = False,
 ) -> None:
     """Describe a workload: as recorded or, with --scenario, as that would replay it."""
     from agentbench.report.workload import render
+    from agentbench.simulator.reuse import hit_rates
     from agentbench.sweep.scenarios import load_scenario
-    from agentbench.workload.corpus import load_traces, select_traces
+    from agentbench.workload.corpus import as_replayed, load_traces, select_traces
     from agentbench.workload.describe import describe
 
     chosen = load_scenario(scenario, "agentic-coding", traces=path)
-    facts = describe(*select_traces(load_traces(chosen, seed), chosen))
+    capacities = options.token_counts(
+        "--capacity-tokens", "250k,1M,4M,16M" if capacity_tokens is None else capacity_tokens
+    )
+    replayed, selection = select_traces(load_traces(chosen, seed), chosen)
+    as_replayed(chosen, replayed, conc)
+    ideal, *rates = hit_rates(replayed, (math.inf, *capacities), conc)
+    facts = describe(replayed, selection, ideal) | {
+        "conc": conc,
+        "capacity_tokens": capacities,
+        "hit_rates": rates,
+    }
     print(json_text(facts) if as_json else render(facts))

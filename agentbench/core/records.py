@@ -62,6 +62,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     traces: TraceSet | None = None  # None until the server has told its context limit
     text_measured: bool | None = None  # whether the server's tokenizer sized the prompt text
     reused_server: bool = False  # whether an earlier point ran on the same launch
+    open_loop: bool = False  # whether the trace's own timestamps set the load
+    host_kv_tokens: int | None = None  # for each engine, from the model's shape, before any watermark
+    position: int = 0  # in the order of its sweep
     invocation: list[str] = []  # the arguments of the agentbench command that made it
 
 
@@ -89,6 +92,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     planned_output_tokens: int
     ideal_tokens: int
     blocks: Runs
+    system_tokens: int = 0  # those at its start that other plays of the trace share
 
 
 class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -20,6 +20,7 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_turns: Count | None = None
     max_context_tokens: Count | None = None
     over_long: Literal["leave-out", "stop"] = "leave-out"
+    mooncake_block_tokens: Annotated[int, Meta(ge=1, le=16_384)] = 512
     shrink_tokens: Count = 1
     shrink_pauses: Annotated[float, Meta(ge=1, le=1e9)] = 1.0
     output_tokens: Count | None = None
@@ -30,6 +31,7 @@ class Scenario(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     duration_s: PositiveSeconds = 3600.0
     grace_s: Seconds = 30.0
     start_range: tuple[Fraction, Fraction] = (0.25, 0.75)
+    primers: bool = True
     warmup_requests: Annotated[int, Meta(ge=0, le=1000)] = 10
     warmup_stall_s: PositiveSeconds = 1800.0
     system_idle_cap_s: Seconds | None = 10.0

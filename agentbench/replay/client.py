@@ -15,6 +15,7 @@ from agentbench.replay.scheduler import Send
 from agentbench.replay.stream import Reply, error_message
 from agentbench.workload.prompts import Prompts
 from agentbench.workload.text import TextPool
+from agentbench.workload.trace import Trace
 
 _ERROR_BODY_BYTES = 65_536
 _ERROR_CHARACTERS = 500
@@ -80,12 +81,16 @@ class Client:
                 return
             reply.feed(received, self.clock())
 
+    def prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
+        if self._prompts.get(lane, (-1,))[0] != play:
+            self._prompts[lane] = (
+                play,
+                Prompts(self.pool, trace, seed=self.seed, nonce=self.nonce, play=f"{lane}:{play}"),
+            )
+        return self._prompts[lane][1]
+
     def _body(self, send: Send) -> bytes:
-        play, prompts = self._prompts.get(send.lane, (-1, None))
-        if prompts is None or play != send.play:
-            name = f"{send.lane}:{send.play}"
-            prompts = Prompts(self.pool, send.trace, seed=self.seed, nonce=self.nonce, play=name)
-            self._prompts[send.lane] = send.play, prompts
+        prompts = self.prompts_for(send.lane, send.play, send.trace)
         settings = {
             "model": self.model,
             "stream": True,
@@ -101,7 +106,8 @@ class Client:
         digest = hashlib.sha256(f"{self.nonce}:{send.lane}:{send.play}:{send.stream}".encode()).digest()
         session = str(uuid.UUID(bytes=digest[:16], version=4))
         # Each data-parallel engine has a cache of its own, and vLLM would pick one by load.
-        rank = {"X-data-parallel-rank": str(send.lane % self.engines)} if self.engines > 1 else {}
+        pinned = self.engines > 1 and not send.trace.open_loop  # or its one lane would use one engine
+        rank = {"X-data-parallel-rank": str(send.lane % self.engines)} if pinned else {}
         return {
             **rank,
             "X-Request-ID": str(uuid.uuid4()),
@@ -111,6 +117,10 @@ class Client:
         }
 
     def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:
+        lag_s = max(0.0, start_s - send.due_s)
+        if send.trace.open_loop:  # a late client must not hide the wait that its user would have had
+            start_s -= lag_s
+
         def since_start(time_s: float | None) -> float | None:
             return None if time_s is None else round(time_s - start_s, 6)
 
@@ -126,7 +136,7 @@ class Client:
             end_s=round(self.clock(), 6),
             ttft_s=since_start(reply.first_text_s),
             e2e_s=since_start(reply.last_text_s),
-            send_lag_s=round(max(0.0, start_s - send.due_s), 6),
+            send_lag_s=round(lag_s, 6),
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,
@@ -136,6 +146,7 @@ class Client:
             planned_output_tokens=send.output_tokens,
             ideal_tokens=send.call.ideal_blocks * send.trace.block_tokens,
             blocks=send.call.blocks,
+            system_tokens=send.system_tokens,
         )
         self.on_record(record)
         return record

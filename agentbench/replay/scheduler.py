@@ -38,6 +38,10 @@ class Send:
         return self.trace.streams[self.stream].calls[self.turn]
 
     @property
+    def system_tokens(self) -> int:
+        return self.trace.streams[self.stream].system_blocks(self.turn) * self.trace.block_tokens
+
+    @property
     def output_tokens(self) -> int:
         return self.call.asked_tokens if self.phase == "measure" else 1
 
@@ -103,7 +107,10 @@ class Scheduler:
         self.window_end_s = now_s + self._scenario.duration_s
         self._idle_since_s = now_s
         for play, offset_s in zip(self._plays, self._offsets_s, strict=True):
-            self._resume(play, now_s, offset_s)
+            if play.trace.open_loop:
+                self._set_timer(play, ROOT, now_s + play.next_call(ROOT).start_s)
+            else:
+                self._resume(play, now_s, offset_s)
         self._cap_system_idle()
 
     def due(self, now_s: float) -> list[Send]:
@@ -122,7 +129,11 @@ class Scheduler:
                 )
                 play.in_flight += 1
                 self.in_flight += 1
-                if stream == ROOT:
+                if play.trace.open_loop and stream + 1 < len(play.done):
+                    # One timer at a time: setting a million as the window opens would stall it.
+                    gap_s = play.next_call(stream + 1).start_s - play.next_call(stream).start_s
+                    self._set_timer(play, stream + 1, due_s + gap_s)
+                elif stream == ROOT:
                     self._spawn(play, now_s, overlapping=True)
             else:
                 play.held.append(stream)
@@ -164,7 +175,7 @@ class Scheduler:
             play.held.remove(released)
             self._set_timer(play, released, now_s)
 
-        if not (play.in_flight or play.timers):
+        if not (play.in_flight or play.timers or play.trace.open_loop):
             play = self._plays[send.lane] = self._new_play(send.lane, play.number + 1, position=0)
             self._resume(play, now_s, 0.0)
         self._cap_tree_idle(play)
@@ -192,7 +203,7 @@ class Scheduler:
         primers = [
             (instant_s - trace.call((stream, done - 1)).start_s, (lane, 0, trace, stream, done - 1))
             for stream, done in enumerate(trace.turns_before(position))
-            if 0 < done < len(trace.streams[stream].calls)
+            if self._scenario.primers and 0 < done < len(trace.streams[stream].calls)
         ]
         if position:
             gap_s = starts_s[position] - starts_s[position - 1]
@@ -236,8 +247,9 @@ class Scheduler:
             else:
                 live.append((play.next_call(number).start_s, number))
         play.idle_since_s = now_s
+        first_s = min(live, default=(0.0, ROOT))[0]
         for start_s, number in live:
-            self._set_timer(play, number, now_s + offset_s + self._pause(start_s - min(live)[0]))
+            self._set_timer(play, number, now_s + offset_s + self._pause(start_s - first_s))
 
     def _spawn(self, play: _Play, now_s: float, *, overlapping: bool) -> None:
         waiting = play.unspawned.get(play.done[ROOT], [])

@@ -20,7 +20,8 @@ _GROUPS = ("requests", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throug
 
 
 def as_csv(results: list[Result]) -> str:
-    rows = [_row(result) for result in results]
+    published = not all(result.records for result in results)
+    rows = [_row(result, published) for result in results]
     text = io.StringIO()
     writer = csv.DictWriter(text, rows[0], lineterminator="\n")
     writer.writeheader()
@@ -28,8 +29,10 @@ def as_csv(results: list[Result]) -> str:
     return text.getvalue()
 
 
-def _row(result: Result) -> dict[str, Any]:
-    summary = result.summary
+def _row(result: Result, beside_published: bool) -> dict[str, Any]:
+    summary: dict[str, Any] = result.summary | (
+        {"throughput": result.span_throughput} if beside_published else {}
+    )
     return {
         "run": result.source,
         "simulated": result.simulated,

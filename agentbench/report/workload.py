@@ -32,4 +32,8 @@ def render(facts: dict[str, Any]) -> str:
     spreads = [["", *facts["pause_s"]]]
     spreads += ([name, *map(number, facts[key].values())] for key, name in _SPREADS.items())
     title = f"{facts['source']} (fingerprint {facts['fingerprint'][:12]})"
-    return printable("\n".join((title, "", *columns(counts, left=1), "", *columns(spreads, left=1))))
+    order = "in the order of arrival" if facts["open_loop"] else f"{facts['conc']} at a time (--conc)"
+    curve = [["tokens of LRU cache", *(f"{tokens:,}" for tokens in facts["capacity_tokens"])]]
+    curve.append([f"hit rate, {order}", *(percent(rate, digits=2) for rate in facts["hit_rates"])])
+    tables = (line for rows in (counts, spreads, curve) for line in ("", *columns(rows, left=1)))
+    return printable("\n".join((title, *tables)))

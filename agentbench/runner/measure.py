@@ -72,6 +72,8 @@ async def measure(
             clock=clock,
             on_record=record,
         )
+        if traces[0].open_loop:
+            client.prompts_for(0, 0, traces[0])  # it goes through the whole file, so not on a request's time
         async with Driver(scheduler, client, scenario, conc) as driver:
             await driver.warm_up()
             # A full collection that walked the traces would stall the loop for tens of milliseconds.

@@ -4,7 +4,7 @@ import contextlib
 import platform
 import resource
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -24,7 +24,7 @@ from agentbench.serving.commands import inherited_variables
 from agentbench.serving.machine import backend_package
 from agentbench.serving.service import Service
 from agentbench.sweep.planned import Planned, located
-from agentbench.workload.corpus import load_traces, select_traces
+from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.trace import Trace
 
 _DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
@@ -51,20 +51,26 @@ class Job:
 def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving, invocation: list[str]) -> Job:
     _allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}
-    fitted = set()
+    fitted, planned = set(), []
     for one in sweep.planned:
-        scenario = one.scenario
-        if scenario not in traces:
-            if scenario.traces:
-                tell(f"Loading traces from {scenario.traces}")
-            traces[scenario] = load_traces(scenario, seed)
+        if one.scenario not in traces:
+            if one.scenario.traces:
+                tell(f"Loading traces from {one.scenario.traces}")
+            traces[one.scenario] = load_traces(one.scenario, seed)
+        loaded = traces[one.scenario]
+        with located(one.locate, "conc-list"):
+            scenario = as_replayed(one.scenario, loaded, one.point.conc)
+        traces[scenario] = loaded
+        planned.append(replace(one, scenario=scenario))
+        if loaded[0].open_loop:
+            _allow_connections(1, in_flight=len(loaded[0].order))
         limit = sweep.target.max_model_len or argument_count(one.point.engine_args, "--max-model-len")
         if (scenario, limit) not in fitted:
             with located(one.locate, "server", "args", "max-model-len"):
-                select_traces(traces[scenario], scenario, limit)
+                select_traces(loaded, scenario, limit)
             fitted.add((scenario, limit))
     return Job(
-        planned=in_order(sweep.planned, repeats, sweep.target.services),
+        planned=in_order(planned, repeats, sweep.target.services),
         target=sweep.target,
         traces=traces,
         seed=seed,
@@ -96,16 +102,18 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         inherited_env=mask_values(inherited, job.secrets),
         profile=msgspec.to_builtins(target.profile),
         reused_server=reused,
+        position=job.planned.index(planned),
+        open_loop=job.traces[planned.scenario][0].open_loop,
         invocation=mask_arguments(job.invocation, job.secrets),
     )
 
 
-def _allow_connections(conc: int) -> None:
+def _allow_connections(conc: int, in_flight: int = 0) -> None:
     """Else a common limit of 1,024 open files would pass for a server that fails under load."""
     if conc > MAX_CONC:
         raise InputError(f"A concurrency of {conc:,} is above the limit of {MAX_CONC:,}. Choose with --conc.")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS_PER_LANE * conc + _SPARE_DESCRIPTORS
+    wanted = max(_DESCRIPTORS_PER_LANE * conc, in_flight) + _SPARE_DESCRIPTORS
     if hard != resource.RLIM_INFINITY:
         if hard < conc + _SPARE_DESCRIPTORS:
             raise InputError(

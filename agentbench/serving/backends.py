@@ -76,7 +76,7 @@ def chunk_unit(point: Point) -> int:
     return (point.dcp or 1) * (block_tokens(point) or _DEFAULT_CHUNK_TOKENS)
 
 
-def _chunk_tokens(point: Point) -> int:
+def chunk_tokens(point: Point) -> int:
     unit = chunk_unit(point)
     return point.chunk_tokens or unit * math.ceil(_DEFAULT_CHUNK_TOKENS / unit)
 
@@ -88,7 +88,7 @@ def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
         "http-host": LOOPBACK,
         "http-port": site.sidecar_http_port,
         "l1-size-gb": round(budget_bytes / BYTES_PER_GIB, 6),  # really GiB
-        "chunk-size": _chunk_tokens(point),
+        "chunk-size": chunk_tokens(point),
         "eviction-policy": "LRU",
         "l1-read-ttl-seconds": _READ_TTL_S,
         "max-workers": point.tp,

@@ -13,6 +13,9 @@ from agentbench.core.files import user_path
 # Their recurrent layers make vLLM choose the block size at start-up, whatever --block-size says.
 _HYBRID_NAME = re.compile(r"kimi-?k3|kimi-linear|qwen3\.5|qwen3-next", re.IGNORECASE)
 _HYBRID_KEY = re.compile(r"mamba|ssm_|linear_attn|linear_conv|hybrid_override|full_attention_interval")
+_LOCAL_LAYER = re.compile(r"sliding|chunked")
+_SPARSE_KEY = re.compile(r"index_head_dim|index_topk|compress_ratios|sparse_attention")
+_OTHER_HEADS_KEY = re.compile(r"multi_query|kv_heads|head_kv|attention_groups")
 _HYBRID_LAYER = re.compile(r"linear|mamba|conv")
 
 
@@ -22,6 +25,11 @@ class Shape:
     hybrid: bool
     heads: int | None
     kv_heads: int | None
+    layers: int | None
+    layer_elements: int | None  # of KV, for one token
+    draft_layers: int
+    quantized_kv: bool
+    irregular: str | None  # what makes its KV other than so many bytes for every token
 
 
 def named_hybrid(*names: str | None) -> bool:
@@ -30,14 +38,29 @@ def named_hybrid(*names: str | None) -> bool:
 
 @cache
 def read_shape(model: str, *, download: bool) -> Shape | None:
-    """None if the file is not to be had, as for a path inside a container."""
+    """Of a name, a folder or the file itself. None if it is not to be had, as inside a container."""
     try:
         config = json.loads(_config_path(model, download).read_text(encoding="utf-8-sig"))
+        quantization = config.get("quantization_config") or {}
         config = config.get("text_config") or config
         layers = f"{config.get('layer_types')} {config.get('layers_block_type')}"
+        compressed = str(config.get("model_type")).startswith("deepseek_v4")
+        hybrid = any(map(_HYBRID_KEY.search, config)) or bool(_HYBRID_LAYER.search(layers))
+        sliding = config.get("sliding_window") and config.get("use_sliding_window") is not False
+        irregular = {
+            "recurrent layers": hybrid,
+            "a sliding window": sliding or config.get("attention_chunk_size") or _LOCAL_LAYER.search(layers),
+            "sparse or compressed attention": compressed or any(map(_SPARSE_KEY.search, config)),
+            "layers that share their KV": config.get("num_kv_shared_layers"),
+        }
         return Shape(
-            mla=bool(config.get("kv_lora_rank")) or str(config.get("model_type")).startswith("deepseek_v4"),
-            hybrid=any(map(_HYBRID_KEY.search, config)) or bool(_HYBRID_LAYER.search(layers)),
+            mla=bool(config.get("kv_lora_rank")) or compressed,
+            hybrid=hybrid,
+            layers=_count(config.get("num_hidden_layers")),
+            layer_elements=_layer_elements(config),
+            draft_layers=_count(config.get("num_nextn_predict_layers")) or 0,
+            quantized_kv=any("kv_cache" in key and value for key, value in quantization.items()),
+            irregular=next((name for name, found in irregular.items() if found), None),
             heads=_count(config.get("num_attention_heads")),
             # Not the query heads where it is absent: some models spell it otherwise.
             kv_heads=_count(config.get("num_key_value_heads")),
@@ -46,9 +69,22 @@ def read_shape(model: str, *, download: bool) -> Shape | None:
         return None
 
 
+def _layer_elements(config: dict[str, Any]) -> int | None:
+    if latent := _count(config.get("kv_lora_rank")):
+        return latent + (_count(config.get("qk_rope_head_dim")) or 0)
+    heads, width = _count(config.get("num_attention_heads")), _count(config.get("hidden_size"))
+    key = _count(config.get("head_dim")) or (heads and width and width // heads)
+    kv_heads = _count(config.get("num_key_value_heads"))
+    if not kv_heads and not any(map(_OTHER_HEADS_KEY.search, config)):
+        kv_heads = heads
+    return key and kv_heads and kv_heads * (key + (_count(config.get("v_head_dim")) or key))
+
+
 def _config_path(model: str, download: bool) -> Path:
-    if (folder := user_path(model)).is_dir() or not download:
-        return folder / "config.json"
+    if (path := user_path(model)).is_file():
+        return path
+    if path.is_dir() or not download:
+        return path / "config.json"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 

@@ -1,9 +1,12 @@
 """The two cache tiers. They work on stretches of strands (see core.blocks), never block by block."""
 
+import itertools
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from agentbench.core.blocks import Runs
+from agentbench.core.blocks import Runs, count_blocks, first_blocks
+from agentbench.core.tiers import Tiers
 
 
 @dataclass(eq=False, slots=True)
@@ -86,11 +89,13 @@ class Cache:
     takes only what the GPU evicts.
     """
 
-    def __init__(self, gpu_blocks: int, host_blocks: int, *, lazy: bool) -> None:
-        self.gpu_blocks = gpu_blocks
-        self.host_blocks = host_blocks
+    def __init__(self, tiers: Tiers) -> None:
+        self.tiers = tiers
+        self.gpu_blocks = tiers.gpu_tokens // tiers.block_tokens
+        self.host_blocks = tiers.usable_host_tokens // tiers.block_tokens
         self.used_blocks = 0  # by running requests
-        self._lazy = lazy
+        self._chunk_blocks = math.lcm(tiers.chunk_tokens, tiers.block_tokens) // tiers.block_tokens
+        self._leftovers = itertools.count(-1, -1)  # names for strands that nothing will ask for
         self._pins: dict[int, list[int]] = {}  # for each strand, how much of it each request uses
         self._free = Lru()
         self._host = Lru()
@@ -98,8 +103,10 @@ class Cache:
     def holds(self, first: int) -> bool:
         return first in self._pins or self._free.holds(first) or self._host.holds(first)
 
-    def acquire(self, runs: Runs, private_blocks: int) -> tuple[int, int] | None:
-        """Make room for a request. Returns the blocks found on the GPU and on the host, or None if full."""
+    def acquire(self, runs: Runs, prompt_tokens: int, output_tokens: int) -> tuple[int, int] | None:
+        """Make room for a request. Returns the tokens found on the GPU and on the host, or None if full."""
+        size = self.tiers.block_tokens
+        private_blocks = self._private_blocks(runs, prompt_tokens + output_tokens)
         pinned = [max(self._pins.get(first, ()), default=0) for first, _ in runs]
         needed = private_blocks + sum(max(0, count - n) for (_, count), n in zip(runs, pinned, strict=True))
         if self.used_blocks + needed > self.gpu_blocks:
@@ -122,19 +129,31 @@ class Cache:
             self._pins.setdefault(first, []).append(count)
         self.used_blocks += needed
         for evicted in self._free.shrink_to(self.gpu_blocks - self.used_blocks):
-            if self._lazy:
+            if self.tiers.lazy:
                 self._store(*evicted)
-        return gpu_hit, host_hit
+        usable = (prompt_tokens - 1) // size  # the last token is always computed
+        reached = min((gpu_hit + host_hit) // self._chunk_blocks * self._chunk_blocks, usable)
+        gpu_hit = min(gpu_hit, usable)
+        return gpu_hit * size, max(0, reached - gpu_hit) * size
 
-    def computed(self, runs: Runs) -> None:
-        if not self._lazy:
-            for first, count in reversed(runs):
-                self._store(first, 0, count)
+    def computed(self, runs: Runs, prompt_tokens: int, output_tokens: int) -> None:
+        if self.tiers.lazy or not self.host_blocks:
+            return
+        tokens, own = prompt_tokens + output_tokens * self.tiers.stores_output, count_blocks(runs)
+        stored = tokens // self.tiers.block_tokens // self._chunk_blocks * self._chunk_blocks
+        if stored > own:
+            self._host.put(next(self._leftovers), 0, stored - own)
+        for first, count in reversed(runs if stored >= own else first_blocks(runs, stored)):
+            self._host.put(first, 0, count)
+        self._evict_from_host()
 
-    def release(self, runs: Runs, private_blocks: int, valid_blocks: int) -> None:
-        """Only the first `valid_blocks` stay cached: an aborted request has not computed the rest."""
-        self.used_blocks -= private_blocks
-        start = sum(count for _, count in runs)
+    def release(self, runs: Runs, reserved_tokens: int, valid_tokens: int) -> None:
+        """Only the first `valid_tokens` stay cached: an aborted request has not computed the rest."""
+        self.used_blocks -= self._private_blocks(runs, reserved_tokens)
+        valid_blocks = valid_tokens // self.tiers.block_tokens
+        start = count_blocks(runs)
+        if valid_blocks > start:  # the reply is never sent back, but takes room until it is the oldest
+            self._free.put(next(self._leftovers), 0, valid_blocks - start)
         for first, count in reversed(runs):
             start -= count
             pins = self._pins[first]
@@ -154,4 +173,13 @@ class Cache:
     def _store(self, first: int, low: int, high: int) -> None:
         if self.host_blocks:
             self._host.put(first, low, high)
-            self._host.shrink_to(self.host_blocks)
+            self._evict_from_host()
+
+    def _evict_from_host(self) -> None:
+        if self._host.blocks > self.host_blocks:
+            self._host.shrink_to(
+                min(self.host_blocks, int(self._host.blocks * (1 - self.tiers.evicted_share)))
+            )
+
+    def _private_blocks(self, runs: Runs, tokens: int) -> int:
+        return -(-tokens // self.tiers.block_tokens) - count_blocks(runs)

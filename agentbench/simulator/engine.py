@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from agentbench.core.blocks import Runs, count_blocks
+from agentbench.core.blocks import Runs
 from agentbench.core.point import BYTES_PER_GB
+from agentbench.core.tiers import Tiers
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.profile import Profile
 
@@ -23,23 +24,17 @@ class Setup:
     profile: Profile
     tp: int
     dcp: int = 1
-    dram_gb: float = 0.0
-    lazy_offload: bool = False
+    tiers: Tiers
     draft_tokens: int = 0
     acceptance_length: float = 1.0
 
     @property
-    def block_tokens(self) -> int:
-        """The tokens that one block id stands for. A block spans all DCP ranks, so hits get coarser."""
-        return self.profile.block_tokens * self.dcp
-
-    @property
     def gpu_blocks(self) -> int:
-        return self.profile.gpu_tokens(self.tp, self.dcp) // self.block_tokens
+        return self.tiers.gpu_tokens // self.tiers.block_tokens
 
     @property
     def max_model_len(self) -> int:
-        return min(self.profile.max_model_len, self.gpu_blocks * self.block_tokens)
+        return min(self.profile.max_model_len, self.gpu_blocks * self.tiers.block_tokens)
 
 
 @dataclass(eq=False, slots=True)
@@ -80,8 +75,7 @@ class Engine:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        host_blocks = setup.profile.host_tokens(setup.tp, setup.dcp, setup.dram_gb) // setup.block_tokens
-        self.cache = Cache(setup.gpu_blocks, host_blocks, lazy=setup.lazy_offload)
+        self.cache = Cache(setup.tiers)
         self.waiting: deque[Job] = deque()
         self._loading: deque[tuple[float, Job]] = deque()  # with the time at which each is on the GPU
         self._prefilling: list[Job] = []
@@ -193,13 +187,11 @@ class Engine:
         if not self.waiting or self.running >= profile.max_num_seqs:
             return False
         job = self.waiting[0]
-        hits = self.cache.acquire(job.blocks, self._private_blocks(job))
+        hits = self.cache.acquire(job.blocks, job.prompt_tokens, job.output_tokens)
         if hits is None:
             return False
         self.waiting.popleft()
-        usable_blocks = (job.prompt_tokens - 1) // setup.block_tokens  # the last token is always computed
-        job.gpu_tokens = min(hits[0], usable_blocks) * setup.block_tokens
-        job.host_tokens = min(sum(hits), usable_blocks) * setup.block_tokens - job.gpu_tokens
+        job.gpu_tokens, job.host_tokens = hits
         job.to_compute_tokens = job.prompt_tokens - job.gpu_tokens - job.host_tokens
         if job.host_tokens:
             rank_bytes = job.host_tokens * profile.rank_bytes_per_token(setup.tp, setup.dcp)
@@ -224,14 +216,14 @@ class Engine:
             job = heappop(self._decoding)[2]
             job.end_s = self._now_s
             self._stop_decoding(job)
-            self._release(job, job.prompt_tokens)
+            self._release(job, job.prompt_tokens + job.output_tokens - 1)
             self._counters.finished += 1
             finished.append(job)
         return finished
 
     def _start_decoding(self, job: Job) -> None:
         self._prefilling.remove(job)
-        self.cache.computed(job.blocks)
+        self.cache.computed(job.blocks, job.prompt_tokens, job.output_tokens)
         self._counters.gpu_tokens += job.gpu_tokens
         self._counters.host_tokens += job.host_tokens
         self._counters.computed_tokens += job.prompt_tokens - job.gpu_tokens - job.host_tokens
@@ -261,9 +253,5 @@ class Engine:
     def _yield(self, job: Job, steps: int) -> int:
         return int(job.carry + steps * self.setup.acceptance_length + 2 * _EPSILON)
 
-    def _private_blocks(self, job: Job) -> int:
-        tokens = job.prompt_tokens + job.output_tokens
-        return -(-tokens // self.setup.block_tokens) - count_blocks(job.blocks)
-
     def _release(self, job: Job, valid_tokens: int) -> None:
-        self.cache.release(job.blocks, self._private_blocks(job), valid_tokens // self.setup.block_tokens)
+        self.cache.release(job.blocks, job.prompt_tokens + job.output_tokens, valid_tokens)

@@ -29,7 +29,7 @@ class EngineCollector(Collector):
             "generation_tokens": totals.generated_tokens,
             "prefix_cache_queries": prompt_tokens,
             "prefix_cache_hits": totals.gpu_tokens,
-            "external_prefix_cache_queries": gpu_misses if setup.dram_gb else 0,
+            "external_prefix_cache_queries": gpu_misses if setup.tiers.host_tokens else 0,
             "external_prefix_cache_hits": totals.host_tokens,
             "num_preemptions": 0,
         }
@@ -64,7 +64,7 @@ class EngineCollector(Collector):
         if self._offload == "vllm-simple":
             pool = {
                 "capacity_blocks": str(engine.cache.host_blocks),
-                "lazy_offload": str(setup.lazy_offload).lower(),
+                "lazy_offload": str(setup.tiers.lazy).lower(),
             }
             yield _family(GaugeMetricFamily, "simple_kv_offload_info", [(self._labels | pool, 1)])
 
@@ -87,7 +87,7 @@ def _cache_config(setup: Setup) -> dict[str, Any]:
     return {
         "block_size": setup.profile.block_tokens,
         "enable_prefix_caching": True,
-        "kv_cache_size_tokens": setup.gpu_blocks * setup.block_tokens,
+        "kv_cache_size_tokens": setup.gpu_blocks * setup.tiers.block_tokens,
         "num_gpu_blocks": setup.gpu_blocks,
     }
 
@@ -96,8 +96,8 @@ def server_info(setup: Setup, point: Point) -> dict[str, Any]:
     transfer = speculative = None
     if connector := CONNECTORS[point.offload or "none"]:
         extra = {
-            "cpu_bytes_to_use_per_rank": round(setup.dram_gb * BYTES_PER_GB) // setup.tp,
-            "lazy_offload": setup.lazy_offload,
+            "cpu_bytes_to_use_per_rank": round((point.dram_gb or 0) * BYTES_PER_GB) // setup.tp,
+            "lazy_offload": setup.tiers.lazy,
         }
         transfer = {"kv_connector": connector, "kv_role": "kv_both", "kv_connector_extra_config": extra}
     if speculation := point.speculation:

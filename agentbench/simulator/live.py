@@ -15,7 +15,7 @@ _FEWEST_STRANDS_TO_PRUNE = 1024
 class LiveEngine:
     def __init__(self, setup: Setup) -> None:
         self.engine = Engine(setup)
-        self._block = re.compile(f"(?>{ROUGH_TOKEN}){{{setup.block_tokens}}}")
+        self._block = re.compile(f"(?>{ROUGH_TOKEN}){{{setup.tiers.block_tokens}}}")
         self._index = BlockIndex(room=setup.max_model_len)
         self._prune_at = _FEWEST_STRANDS_TO_PRUNE
         self._listeners: dict[Job, asyncio.Event] = {}
@@ -28,7 +28,7 @@ class LiveEngine:
         while block := self._block.match(prompt, position):
             keys.append(hash(block[0]))
             position = block.end()
-        return keys, len(keys) * self.engine.setup.block_tokens + rough_count(prompt[position:])
+        return keys, len(keys) * self.engine.setup.tiers.block_tokens + rough_count(prompt[position:])
 
     def job(self, keys: list[int], prompt_tokens: int, output_tokens: int) -> Job:
         if len(self._index) >= self._prune_at:

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from agentbench.core.files import find_settings
-from agentbench.core.point import BYTES_PER_GB
+from agentbench.core.point import BYTES_PER_GB, Point
+from agentbench.core.tiers import Tiers, shards
 from agentbench.core.yaml_file import read_yaml
 
 _Positive = Annotated[float, Meta(gt=0, le=1e12)]
@@ -29,19 +30,28 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     decode_token_s: _Cost  # for each position that a step verifies
     context_token_s: _Cost  # for each token of KV that a step reads, with one shard
     host_link_gb_s: _Positive  # to each GPU
+    intake_token_s: _Cost = 0.0  # before a request reaches the engine: uploading and tokenising
+    weights_gb: Annotated[float, Meta(ge=0, le=1e12)] = 0.0  # what more GPUs share, and so free for KV
 
     def shards(self, tp: int, dcp: int) -> int:
-        """KV is split by head. With more ranks than heads, they hold copies unless DCP splits those."""
-        return min(tp, min(tp, self.kv_heads) * dcp)
+        return shards(self.kv_heads, tp, dcp)
 
     def rank_bytes_per_token(self, tp: int, dcp: int) -> float:
         return self.kv_bytes_per_token / self.shards(tp, dcp)
 
-    def gpu_tokens(self, tp: int, dcp: int) -> int:
-        return int(self.gpu_kv_gb * BYTES_PER_GB / self.rank_bytes_per_token(tp, dcp))
+    def gpu_kv_bytes(self, gpus: int) -> float:
+        return max(0.0, self.gpu_kv_gb + self.weights_gb * (1 / self.tp - 1 / gpus)) * BYTES_PER_GB
 
-    def host_tokens(self, tp: int, dcp: int, dram_gb: float) -> int:
-        return int(dram_gb * BYTES_PER_GB / tp / self.rank_bytes_per_token(tp, dcp))
+    def tiers(self, point: Point) -> Tiers:
+        """The simulator's, in which all backends behave alike."""
+        tp, dcp = point.tp or self.tp, point.dcp or 1
+        token_bytes = self.rank_bytes_per_token(tp, dcp)
+        return Tiers(
+            gpu_tokens=int(self.gpu_kv_bytes(tp) / token_bytes),
+            block_tokens=self.block_tokens * dcp,  # a block spans all DCP ranks, so hits get coarser
+            host_tokens=int((point.dram_gb or 0) * BYTES_PER_GB / tp / token_bytes),
+            lazy=point.lazy_offload,
+        )
 
 
 def load_profile(name_or_path: str) -> Profile:

@@ -1,5 +1,6 @@
 """The simulator's HTTP front: vLLM's routes and replies."""
 
+import asyncio
 import re
 import time
 import uuid
@@ -63,8 +64,7 @@ def setup_for(point: Point, profile: Profile) -> Setup:
         profile=profile,
         tp=point.tp or profile.tp,
         dcp=point.dcp or 1,
-        dram_gb=point.dram_gb or 0.0,
-        lazy_offload=point.lazy_offload,
+        tiers=profile.tiers(point),
         draft_tokens=speculation.draft_tokens if speculation else 0,
         acceptance_length=(speculation and speculation.acceptance_length) or 1.0,
     )
@@ -144,6 +144,7 @@ class _Front:
         output_tokens = min(asked_tokens, limit - prompt_tokens)
 
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._point.model}
+        await asyncio.sleep(prompt_tokens * self._setup.profile.intake_token_s)
         job = self._live.job(keys, prompt_tokens, output_tokens)
         if body.stream:
             return await self._stream(request, job, head, body.stream_options or _StreamOptions())

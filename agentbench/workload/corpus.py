@@ -13,17 +13,27 @@ from agentbench.core.scenario import Scenario
 from agentbench.workload.assemble import assemble
 from agentbench.workload.fixed import fixed_calls
 from agentbench.workload.generator import generate
+from agentbench.workload.mooncake import is_mooncake, open_loop_trace, read_mooncake
 from agentbench.workload.trace import Trace
 from agentbench.workload.weka import read_weka
 
 HUB = "hf://"
+_LAST_REQUEST_S = 1.0
 
 
 def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
     if scenario.isl and scenario.osl:
         recordings = fixed_calls(scenario.isl, scenario.osl, scenario.shortest_share, seed)
+    elif scenario.traces is None:
+        recordings = generate(seed)
+    elif not is_mooncake((files := _files(scenario.traces))[0]):
+        recordings = read_weka(files)
+    elif len(files) == 1:
+        return [read_mooncake(files[0], scenario)]
     else:
-        recordings = generate(seed) if scenario.traces is None else read_weka(_files(scenario.traces))
+        raise InputError(
+            f"{files[0]} is a Mooncake trace, which has a clock of its own. Give that file alone."
+        )
     traces = [assemble(recording, scenario) for recording in recordings]
     if not traces:
         raise InputError(f"{scenario.traces}: holds no trace.")
@@ -37,6 +47,9 @@ def select_traces(
     limit = min(filter(None, (scenario.max_context_tokens, server_limit_tokens)), default=None)
     used: list[Trace] = []
     left_out = stopped = 0
+    whole = traces[0] if traces[0].open_loop else None
+    if whole:  # each of its requests stands alone, and so counts as a trace
+        traces = [open_loop_trace([stream], whole.block_tokens) for stream in whole.streams]
     for trace in traces:
         if len(used) == scenario.max_traces:
             break
@@ -54,14 +67,35 @@ def select_traces(
             f"All {len(traces)} traces are too long for the context limit of {limit:,} tokens. Raise the "
             "limit, or use a scenario with shrink-tokens, max-turns or `over-long: stop`."
         )
-    return used, TraceSet(
+    replayed = [open_loop_trace([one.streams[0] for one in used], whole.block_tokens)] if whole else used
+    return replayed, TraceSet(
         source=scenario.traces or ("fixed" if scenario.isl else "generated"),
-        fingerprint=_fingerprint(used),
+        fingerprint=_fingerprint(replayed),
         found=len(traces),
         used=len(used),
         left_out=left_out,
         stopped=stopped,
         max_context_tokens=limit,
+    )
+
+
+def as_replayed(scenario: Scenario, traces: list[Trace], conc: int) -> Scenario:
+    """An open-loop trace sets every time itself, and ends the window soon after its last request."""
+    if not traces[0].open_loop:
+        return scenario
+    if conc > 1:
+        raise InputError(
+            f"{scenario.traces} is a Mooncake trace, whose timestamps set the load, so conc {conc} "
+            "would be a false label. Use --conc 1, and shrink-pauses in a scenario for a higher rate."
+        )
+    return msgspec.structs.replace(
+        scenario,
+        duration_s=min(scenario.duration_s, traces[0].streams[-1].calls[0].start_s + _LAST_REQUEST_S),
+        start_range=(0.0, 0.0),
+        warmup_requests=0,
+        system_idle_cap_s=None,
+        tree_idle_cap_s=None,
+        pause_cap_s=None,
     )
 
 

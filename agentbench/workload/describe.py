@@ -10,30 +10,30 @@ from agentbench.core.records import TraceSet
 from agentbench.workload.trace import Trace
 
 
-def describe(traces: list[Trace], selection: TraceSet) -> dict[str, Any]:
+def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | None) -> dict[str, Any]:
     calls = [call for trace in traces for call in trace.calls()]
     streams = [stream for trace in traces for stream in trace.streams if stream.calls]
     subagents = [s for s in streams if s.name.startswith("sa:") and ":fa:" not in s.name]
-    blocks = sum(count_blocks(call.blocks) for call in calls)
-    reused_blocks = sum(call.ideal_blocks for call in calls)
+    blocks = sum(count_blocks(call.listed_blocks or call.blocks) for call in calls)
     return {
         "source": selection.source,
         "fingerprint": selection.fingerprint,
         "traces": len(traces),
+        "open_loop": traces[0].open_loop,
         "traces_left_out": selection.left_out,
         "traces_stopped": selection.stopped,
         "traces_with_subagents": sum(
             any(s.calls and s.name.startswith("sa:") for s in trace.streams) for trace in traces
         ),
         "subagents": len(subagents),
-        "side_chains": len(streams) - len(traces) - len(subagents),
+        "side_chains": 0 if traces[0].open_loop else len(streams) - len(traces) - len(subagents),
         "requests": len(calls),
         "orphaned_requests": sum(trace.orphaned_calls for trace in traces),
         "input_tokens": sum(call.input_tokens for call in calls),
         "output_tokens": sum(call.output_tokens for call in calls),
         "blocks": blocks,
-        "reused_blocks": reused_blocks,
-        "ideal_hit_rate": reused_blocks / blocks if blocks else None,
+        "reused_blocks": round((ideal_hit_rate or 0) * blocks),
+        "ideal_hit_rate": ideal_hit_rate,
         "request_input_tokens": _spread([call.input_tokens for call in calls]),
         "request_output_tokens": _spread([call.output_tokens for call in calls]),
         "pause_s": _spread([s.pause_s(turn) for s in streams for turn in range(1, len(s.calls))]),

@@ -20,6 +20,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     kept_blocks: int  # leading blocks that the stream's previous call also had
     lead_blocks: int  # of the others, those of the system message (first turn) or the assistant's
     waits: tuple[Turn, ...]  # calls of other streams that must have ended
+    listed_blocks: Runs | None = None  # with the partial last one, where a trace gives it an id
 
     @property
     def asked_tokens(self) -> int:
@@ -39,6 +40,10 @@ class Stream(msgspec.Struct, frozen=True):
     calls: tuple[Call, ...]
     spawn: Spawn | None
 
+    def system_blocks(self, turn: int) -> int:
+        """What is left of the system message by this turn. All plays of a trace share it."""
+        return min([self.calls[0].lead_blocks, *(call.kept_blocks for call in self.calls[1 : turn + 1])])
+
     def pause_s(self, turn: int) -> float:
         """From the end of the previous turn to the start of this one."""
         previous = self.calls[turn - 1]
@@ -51,6 +56,7 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
     streams: tuple[Stream, ...]
     order: tuple[Turn, ...]  # every call, by recorded time
     orphaned_calls: int  # of subagents that no root turn precedes; they are not replayed
+    open_loop: bool = False  # every call goes out at its recorded time, whatever has been answered
 
     def call(self, turn: Turn) -> Call:
         return self.streams[turn[0]].calls[turn[1]]

@@ -72,7 +72,7 @@ def read_weka(files: list[Path]) -> Iterator[Recording]:
     """One session at a time, so that only the compact form of the others is in memory."""
     places: dict[str, str] = {}
     for file in files:
-        for place, text in _documents(file):
+        for place, text in documents(file, by_line=file.suffix.lower() != ".json"):
             try:
                 recording = _recording(_decode(text))
             except (ValueError, RecursionError) as error:
@@ -89,8 +89,8 @@ def read_weka(files: list[Path]) -> Iterator[Recording]:
             yield recording
 
 
-def _documents(file: Path) -> Iterator[tuple[str, str]]:
-    by_line = file.suffix.lower() != ".json"
+def documents(file: Path, *, by_line: bool) -> Iterator[tuple[str, str]]:
+    """Each with its place."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             read = stream.readline if by_line else stream.read

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from agentbench.report.compare.arms import Contest, Side, grouped
 from agentbench.report.compare.ratios import PER_GPU, Pair, Verdict
@@ -23,7 +24,7 @@ def answer(contests: list[Contest], compare: Compare, *, twins: bool) -> list[st
     sentences: list[str] = []
     for group, same in grouped(contests, lambda contest: contest.group).items():
         # An invalid point wins nothing, even where --force shows its figures.
-        sides = {c.conc: [side for side in c.sides if all(r.valid for r in side.results)] for c in same}
+        sides = {contest.conc: contest.valid_sides for contest in same}
         sides = {conc: found for conc, found in sides.items() if len(found) > 1}
         outcomes = grouped(sides, lambda conc: _outcome(sides[conc], compare))  # noqa: B023
         wins_first = sorted(outcomes, key=lambda outcome: outcome.startswith("there "))
@@ -81,10 +82,17 @@ def _outcome(sides: list[Side], compare: Compare) -> str:
         clauses += [f"{name} beats {listed(beaten)}"] if beaten else []
         between = "the arms" if len(level) == len(against) > 2 else leaders
         clauses += [f"there is no detectable difference between {between}"] if level else []
-    for other in trading:
-        better, worse = (_having(against[other], verdict) for verdict in ("better", "worse"))
-        gain = f"better than {other} in {listed(better)} but worse" if better else f"worse than {other}"
-        clauses.append(f"{name} is {gain} in {listed(worse)}")
+    if trading:
+        better, worse = (
+            [word for word in _WORDS.values() if any(word in _having(against[o], verdict) for o in trading)]
+            for verdict in ("better", "worse")
+        )
+        rivals = _in_order(measured, trading) if len(trading) < 3 else f"{len(trading)} other arms"
+        clauses = (
+            [f"no arm wins: {name} is better in {listed(better)}, and {rivals} in {listed(worse)}"]
+            if better
+            else [*clauses, f"{name} is worse than {rivals} in {listed(worse)}"]
+        )
     clauses += [f"there are too few calls to judge {name} against {listed(untold)}"] if untold else []
     return "; ".join(clauses) + " (published results aside)" * (len(measured) < len(sides))
 
@@ -97,14 +105,21 @@ def _offload(sides: dict[int, list[Side]], compare: Compare) -> Iterator[str]:
     """Only an arm that differs from another by offload alone can tell."""
     by_setup: dict[str, dict[int, list[Pair]]] = {}
     for conc, found in sorted(sides.items()):
-        for same in grouped((side for side in found if side.results[0].records), _setup).values():
-            plain = next((side for side in same if side.results[0].point.offload == "none"), None)
-            pairs = [compare(plain, side) for side in same if plain and side.results[0].offloads]
-            if plain and (pairs := [pair for pair in pairs if any(ratio.interval for ratio in pair.ratios)]):
-                by_setup.setdefault(_name(plain), {})[conc] = pairs
-    if not by_setup and any(
-        s.results[0].offloads and s.results[0].records for f in sides.values() for s in f
-    ):
+        measured = [side for side in found if side.results[0].records]
+        for side in (side for side in measured if side.results[0].offloads):
+            plain = [
+                s for s in measured if s.results[0].point.offload == "none" and _setup(s) == _setup(side)
+            ]
+            for same in map(attrgetter, ("point.variant", "point.key", "source")):
+                plain = [s for s in plain if same(s.results[0]) == same(side.results[0])] or plain
+            # Of several, it must beat the best.
+            pair = compare(max(plain, key=_promise), side) if plain else None
+            if pair and any(ratio.interval for ratio in pair.ratios):
+                by_setup.setdefault(listed(map(_name, plain)), {}).setdefault(conc, []).append(pair)
+    backends = {
+        side.results[0].point.offload for found in sides.values() for side in found if side.results[0].records
+    }
+    if not by_setup and len(backends) > 1:
         yield "Whether offload pays is not shown: that needs enough calls of the same setup without it."
     courses = {name: _course(pairs_at) for name, pairs_at in by_setup.items()}
     for (start, end), names in grouped(courses, lambda name: courses[name][:2]).items():
@@ -149,4 +164,5 @@ def _gain(pairs: list[Pair]) -> str:
         f"{ratio.ratio:.{2 if ratio.ratio > 0.1 else 3}f} times the {named.get(ratio.metric, ratio.metric)}"
         for ratio in shown
     )
-    return f"{best.arm.arm.name}: {listed(gains)}"
+    seen = all(result.figure("cache.host_share") is not None for result in best.arm.results)
+    return f"{best.arm.arm.name}: {listed(gains)}{'' if seen else ', though its host hits are unknown'}"

@@ -63,6 +63,10 @@ class Arm:
     labels: dict[str, Any]
     results: list[Result]
 
+    @property
+    def details(self) -> str:
+        return " ".join(filter(None, (label(self.results[0]) for label in _DETAILS[:-1])))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Side:
@@ -84,6 +88,11 @@ class Contest:
     @property
     def results(self) -> list[Result]:
         return [result for side in self.sides for result in side.results]
+
+    @property
+    def valid_sides(self) -> list[Side]:
+        kept = ((side, [result for result in side.results if result.valid]) for side in self.sides)
+        return [side if valid == side.results else Side(side.arm, valid) for side, valid in kept if valid]
 
     def pairs(self) -> list[tuple[Side, Side]]:
         """Each arm after its baseline: of several, the one that it has most in common with."""
@@ -137,30 +146,44 @@ def _are_repeats(results: list[Result], across_runs: bool) -> bool:
         return all(label(result) == label(results[0]) for result in results)
 
     def setup(result: Result) -> object:
-        return {kind: found for kind, found in result.settings.items() if kind != "server"}
+        # A GPU's capacity moves by some blocks from one launch to the next.
+        server = result.settings.get("server", {})
+        return result.settings | {
+            "server": {k: f"{float(v):.1e}" if k.endswith("kv_tokens") else v for k, v in server.items()}
+        }
 
     return (
         all(map(one, _DETAILS))
-        and (across_runs or one(lambda r: r.source))
-        and (one(lambda r: r.sweep) or one(setup))
+        and (one(lambda r: (r.source, r.sweep)) or (across_runs and one(setup)))
         and len({(result.sweep, result.point.repeat) for result in results}) == len(results)
     )
 
 
-def find_contests(arms: list[Arm], baseline: str | None) -> tuple[list[Contest], bool]:
+def find_contests(arms: list[Arm], baseline: str | None, *, gating: bool) -> tuple[list[Contest], bool]:
     """Also whether each arm meets only its twins: those of other runs that have its labels."""
     chosen = _named(arms, baseline) if baseline is not None else []
-    by_labels = grouped(arms, lambda arm: tuple(arm.labels.values()))
     firsts = chosen or [arm for arm in arms if arm.results[0].source == arms[0].results[0].source]
-    twins = 1 < len(by_labels) < len(arms) and all(
-        sum(arm in firsts for arm in same) == 1 for same in by_labels.values()
+    by_twin = _twins(arms, firsts, list(_LABELS))
+    if gating and len(firsts) > 1 and len(by_twin) > len(firsts):
+        # The change under test may itself be a label, such as a variant, which then tells no twins apart.
+        telling = [name for name in _LABELS if len({arm.labels[name] for arm in firsts}) > 1]
+        looser = _twins(arms, firsts, telling)
+        by_twin = (
+            looser if all(sum(arm in firsts for arm in same) == 1 for same in looser.values()) else by_twin
+        )
+    twinned = [same for same in by_twin.values() if len(same) > 1]
+    # Against the first arm alone, a gate would pass a backend that got slower but still beats no offload.
+    twins = (
+        len(by_twin) > 1
+        and len(twinned) >= (1 if gating else 2)
+        and all(sum(arm in firsts for arm in same) == 1 for same in twinned)
     )
     # A sweep of several models or scenarios holds several comparisons.
     mixed = any(
         len({_subject(arm) for arm in same}) > 1
         for same in grouped(arms, lambda arm: arm.results[0].source).values()
     )
-    groups = by_labels if twins else grouped(arms, lambda arm: _subject(arm) if mixed else ())
+    groups = by_twin if twins else grouped(arms, lambda arm: _subject(arm) if mixed else ())
     contests = []
     for key, group in groups.items():
         title = " ".join(word for i, word in enumerate(key) if word and any(k[i] != word for k in groups))
@@ -172,6 +195,14 @@ def find_contests(arms: list[Arm], baseline: str | None) -> tuple[list[Contest],
             baselines = [side for side in sides if side.arm in firsts] if chosen or twins else sides[:1]
             contests.append(Contest(one_line(title), conc, sides, baselines))
     return contests, twins
+
+
+def _twins(arms: list[Arm], firsts: list[Arm], names: list[str]) -> dict[tuple[Any, ...], list[Arm]]:
+    def labels(arm: Arm) -> tuple[Any, ...]:
+        return tuple(arm.labels[name] for name in names)
+
+    crowded = [key for key, same in grouped(firsts, labels).items() if len(same) > 1]
+    return grouped(arms, lambda arm: (*labels(arm), arm.details if labels(arm) in crowded else None))
 
 
 def _subject(arm: Arm) -> tuple[Any, ...]:

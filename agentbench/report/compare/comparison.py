@@ -29,11 +29,12 @@ class Comparison:
     notes: list[str]
     answer: list[str]
     unmatched: list[Contest]  # those in which some arm met no other
+    twins: bool
     forced: list[str]  # the objections that were overruled
 
 
-def plan_comparison(arms: list[Arm], baseline: str | None) -> Plan:
-    contests, twins = find_contests(arms, baseline)
+def plan_comparison(arms: list[Arm], baseline: str | None, *, gating: bool = False) -> Plan:
+    contests, twins = find_contests(arms, baseline, gating=gating)
     found = grouped(((c, why) for c in contests if c.pairs() for why in objections(c)), lambda one: one[1])
     reasons = [f"At concurrency {listed(c.conc for c, _ in same)}, {why}." for why, same in found.items()]
     reasons += (f"{why}." for why in invalid_points([result for arm in arms for result in arm.results]))
@@ -44,7 +45,7 @@ def without_objections(plan: Plan, *, first_as_baseline: bool) -> Plan:
     """Leaves out the invalid points, and then the concurrencies that still cannot be compared."""
     kept = []
     for contest in plan.contests:
-        sides = [Side(s.arm, valid) for s in contest.sides if (valid := [r for r in s.results if r.valid])]
+        sides = contest.valid_sides
         baselines = [side for side in sides if side.arm in [one.arm for one in contest.baselines]]
         contest = replace(contest, sides=sides, baselines=baselines or sides[:first_as_baseline])
         kept += [contest] if sides and not objections(contest) else []
@@ -78,6 +79,7 @@ def carry_out(plan: Plan) -> Comparison:
         notes=notes,
         answer=sentences,
         unmatched=unmatched,
+        twins=plan.twins,
         forced=plan.objections,
     )
 
@@ -85,7 +87,7 @@ def carry_out(plan: Plan) -> Comparison:
 def _scope(plan: Plan, unmatched: list[Contest]) -> Iterator[str]:
     if plan.twins:
         yield (
-            "The runs hold the same arms, so each arm is held against its twin. --as-repeats pools them, "
+            "The runs have arms in common, so each arm is held against its twin. --as-repeats pools them, "
             "and --baseline with one arm's name ranks them all."
         )
     alone = grouped(((side.arm.name, c.conc) for c in unmatched for side in c.sides), lambda one: one[0])
@@ -111,6 +113,8 @@ def _cautions(contests: list[Contest], pairs: list[Pair]) -> Iterator[str]:
         )
     if few := [p for p in measured if p.conversations and p.conversations < _FEWEST_CONVERSATIONS]:
         yield f"Under {_FEWEST_CONVERSATIONS} conversations stand behind {where(few)}: others may differ."
+    for lacking, same in grouped((pair for pair in pairs if pair.lacking), lambda pair: pair.lacking).items():
+        yield f"For {where(same)}, only one side observed {listed(lacking)}."
     if apart := [pair for pair in measured if not pair.paired]:
         yield f"The calls cannot be paired for {where(apart)}, so those latencies are over all calls."
     if turned := [pair for pair in measured if _turns_round(pair)]:

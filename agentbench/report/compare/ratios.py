@@ -68,6 +68,11 @@ class Pair:
     def results(self) -> list[Result]:
         return self.baseline.results + self.arm.results
 
+    @property
+    def lacking(self) -> tuple[str, ...]:
+        """The metrics that some of the runs have and others have not."""
+        return tuple(m for m in METRICS if m != PER_GPU and len({not r.figure(m) for r in self.results}) > 1)
+
     def turned(self) -> "Pair":
         """With the arm as the baseline."""
         ratios = [
@@ -96,7 +101,11 @@ def compare_sides(baseline: Side, arm: Side) -> Pair:
         rows = rows if paired else [np.arange(len(one.calls.call)) for one in records]
         ids = _conversations(records, rows)
         conversations = min(int(np.count_nonzero(np.bincount(one))) for one in ids)
-        estimates = dict(_latencies(records, rows, ids, split, paired)) | dict(_throughputs(results, split))
+        estimates = dict(_latencies(records, rows, ids, split, paired))
+        # A lone conversation's luck is in its throughput as it is in its pace.
+        lone = estimates.get("interactivity_tps.p50") if conversations == 1 and len(results) == 2 else None
+        for metric, rate in _throughputs(results, split):
+            estimates[metric] = replace(rate, margin=max(rate.margin, lone.margin)) if lone else rate
     ratios = []
     for metric in METRICS:
         values = [result.figure(metric, beside_published=published) or 0.0 for result in results]
@@ -159,9 +168,26 @@ def _latencies(
             for value, conversation, row, kept in zip(values, conversations, rows, known, strict=True)
         ]
         found = estimate(series[:split], series[split:], partial(percentiles, percents))
+        if len(series) == 2 and min(map(_conversations_worth, series)) < 2:
+            found = [
+                replace(one, margin=max(one.margin, _call_margin(series[0], series[1], paired)))
+                for one in found
+            ]
         for percent, one in zip(percents, found, strict=True):
             inverse = Estimate(1 / one.baseline, 1 / one.arm, one.margin)
             yield f"{group}.p{percent}", inverse if column == "token_s" else one
+
+
+def _conversations_worth(series: Series) -> float:
+    sizes = np.bincount(series.conversation)
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
+
+
+def _call_margin(baseline: Series, arm: Series, paired: bool) -> float:
+    """One conversation cannot show how conversations vary, so it is trusted no more than one call."""
+    logs = np.log(arm.values / baseline.values) if paired else np.log(baseline.values)
+    low, high = np.percentile(logs, (16, 84))  # two standard deviations apart
+    return float(np.exp(high - low))
 
 
 def _stretches(places: Ids) -> Ids:

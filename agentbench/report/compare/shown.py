@@ -18,6 +18,8 @@ LEGEND = (
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )
 _WIDTH = 100
+# So far past the limit, an undecided metric is too much to wave through as noise.
+_FAR_PAST_SHARE = 0.25
 
 
 def marks(pair: Pair) -> list[str]:
@@ -141,18 +143,29 @@ def gate(comparison: Comparison, limit_share: float) -> tuple[int, list[str]]:
     if said(True):
         return 1, [f"Failed: worse than the baseline by more than {limit}.", *said(True)]
     unjudged = [
-        f"  {pair.arm.arm.name} at {pair.conc} has {'an invalid point' if invalid else 'no interval'}"
+        f"  {pair.arm.arm.name} at concurrency {pair.conc}: {why}"
         for pair in comparison.pairs
-        if (invalid := "INVALID" in marks(pair)) or not any(r.interval for r in pair.ratios)
+        if (why := _unjudged(pair, limit_share))
     ]
     baselines = {pair.baseline.arm for pair in comparison.pairs}
     unjudged += (
         f"  only {side.arm.name} has concurrency {contest.conc}"
         for contest in comparison.unmatched
         for side in contest.baselines
-        if side.arm in baselines
+        if comparison.twins or side.arm in baselines
     )
     if unjudged:
         return 3, [f"Undecided: a regression of more than {limit} cannot be ruled out.", *unjudged]
     noise = ["These are past it, but within the noise:", *said(False)] if past else []
     return 0, [f"Passed: nothing is detectably worse than the baseline by more than {limit}.", *noise]
+
+
+def _unjudged(pair: Pair, limit_share: float) -> str | None:
+    if "INVALID" in marks(pair):
+        return "a point is invalid"
+    if pair.lacking:
+        return f"only one side observed {listed(pair.lacking)}"
+    if not any(ratio.interval for ratio in pair.ratios):
+        return "there is no interval"
+    far = [r for r in pair.telling if r.loss > limit_share + (_FAR_PAST_SHARE if r.interval else 0)]
+    return f"{far[0].metric} is {far[0].loss:.0%} worse, on too little evidence" if far else None

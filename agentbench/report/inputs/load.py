@@ -47,6 +47,7 @@ def find_inputs(typed: Sequence[str]) -> list[Input]:
     # What `OUT/*` brings along with the points.
     paths = [path for path in paths if path.name not in (ATTEMPTS, REPORT)] or paths
     paths = [path.parent if path.name in RECORDS and path.is_file() else path for path in paths]
+    paths = [sweep for path in paths for sweep in _sweeps_in(path)]
     # A list of points is a choice from their sweep, but two alone are meant to be held against each other.
     tops = [Path(os.path.abspath(path)) for path in paths]
     chosen = [len(paths) > 2 and (top.is_file() or (top / MANIFEST).exists()) for top in tops]
@@ -59,6 +60,12 @@ def find_inputs(typed: Sequence[str]) -> list[Input]:
         for one in _inputs_in(path, name)
     }
     return list(found.values())
+
+
+def _sweeps_in(path: Path) -> list[Path]:
+    """Two sweeps that share a folder are no more repeats of each other than two that do not."""
+    sweeps = sorted({folder.parent for folder in point_folders(path)})
+    return sweeps if len(sweeps) > 1 and path not in sweeps else [path]
 
 
 def _short_names(paths: list[Path]) -> list[str]:
@@ -90,9 +97,23 @@ def load(inputs: list[Input], *, detail: bool = False) -> list[Result]:
     results += (r for one in inputs if one.published for r in read_published(one.path, one.source))
     sources = list(dict.fromkeys(one.source for one in inputs))
 
-    def order(result: Result) -> tuple[int, str, bool]:
-        began = result.records.manifest.started_at if result.records else ""
-        return sources.index(result.source), began, result.offloads and bool(began)
+    manifests = {result: result.records.manifest for result in results if result.records}
+    # By the command's first start, so that a point which --resume has run again keeps its place.
+    began: dict[object, str] = {}
+    for result, manifest in sorted(manifests.items(), key=lambda one: one[1].started_at):
+        began.setdefault((result.sweep, *manifest.invocation), manifest.started_at)
+
+    def order(result: Result) -> tuple[object, ...]:
+        if not (manifest := manifests.get(result)):
+            return sources.index(result.source), ""
+        first_start = began[result.sweep, *manifest.invocation]
+        return (
+            sources.index(result.source),
+            first_start,
+            manifest.position,
+            manifest.started_at,
+            result.offloads,
+        )
 
     return sorted(results, key=order)
 

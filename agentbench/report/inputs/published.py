@@ -148,7 +148,7 @@ def _result(row: dict[str, Any], path: Path, source: str, place: str) -> Result:
     recipe = texts({"recipe_fingerprint": said.recipe_fingerprint or None})
     return Result(
         source=source,
-        sweep=path,
+        sweep=path.resolve().parent,
         place=place,
         point=point,
         summary=summary,

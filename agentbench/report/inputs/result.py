@@ -25,7 +25,7 @@ class Records:
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Result:
     source: str  # a short name for the RUN that it was found under
-    sweep: Path  # the folder that holds its folder, or the published file
+    sweep: Path  # the folder that holds its folder, or its published file
     place: str  # what it is called there
     point: Point
     summary: dict[str, Any]
