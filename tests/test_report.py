@@ -64,7 +64,8 @@ def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser
     with opened(browser, report) as page:
         sections = page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)")
         assert " ".join(sections) == (
-            "answer frontier ratios concurrency sources reuse timelines acceptance findings points reproduce"
+            "answer frontier ratios concurrency sources reuse expected timelines acceptance findings "
+            "points reproduce"
         )
         assert "At concurrency 8 and 32, lmcache wins" in page.inner_text(".answer")
         texts = page.evaluate(f"{CHARTS}.map(chart => chart.textContent)")

@@ -68,6 +68,8 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
         yield finding("summary-differs", "error", f"{SUMMARY} cannot be read as a summary.")
         return
     wrong, lacking = [], []
+    # A model's output, which a later release may improve. Nothing shows the stored one.
+    fresh = {key: value for key, value in fresh.items() if key != "expected_cache"}
     for name, said, true in _pairs(_by_code(stored), _by_code(fresh), ""):
         if said is UNSET:
             lacking.append(name)

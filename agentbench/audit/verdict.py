@@ -16,6 +16,7 @@ from agentbench.audit.measurement import (
 )
 from agentbench.audit.offload import check_offload, host_proven
 from agentbench.core.records import FORMAT
+from agentbench.results.expected import expected_reuse
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
 
@@ -46,6 +47,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "point": point.labels(),
         "findings": msgspec.to_builtins(findings),
         **measured,
+        "expected_cache": expected_reuse(run, measured["cache"]),
         "host_tier_proven": host_proven(run, measured),
         "traces": msgspec.to_builtins(run.manifest.traces),
     }

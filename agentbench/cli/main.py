@@ -10,6 +10,7 @@ from agentbench.cli.compare import compare
 from agentbench.cli.export import export
 from agentbench.cli.golden import golden
 from agentbench.cli.plan import plan
+from agentbench.cli.predict import predict
 from agentbench.cli.report import report
 from agentbench.cli.run import run
 from agentbench.cli.sim import sim
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, plan, check, compare, report, export, golden, traces, sim):
+for command in (run, plan, predict, check, compare, report, export, golden, traces, sim):
     app.command()(command)
 
 

@@ -32,6 +32,9 @@ DramGb = Annotated[
     float | None, Option(metavar="GB", help="Host memory for KV: decimal GB, all ranks together.")
 ]
 LazyOffload = Annotated[bool, Option("--lazy-offload", help="vllm-simple stores only what the GPU evicts.")]
+KvBlockSize = Annotated[
+    int | None, Option(min=1, metavar="TOKENS", help="A hybrid model's block size, as vLLM logs it.")
+]
 DraftTokens = Annotated[
     int | None, Option(min=0, max=MAX_DRAFT_TOKENS, metavar="K", help="Speculate, at the golden acceptance.")
 ]
@@ -72,7 +75,7 @@ Baseline = Annotated[
 ]
 AsRepeats = Annotated[bool, Option("--as-repeats", help="Pool equal points of different RUNs.")]
 Force = Annotated[bool, Option("--force", help="Compare even what is not alike, and mark it so.")]
-CONFIG_HELP = "A config file, or a shipped one: kimik3-mi355x, dsv4-b200, one-gpu, cpu."
+CONFIG_HELP = "A config file, or a shipped one: kimik3-mi355x, dsv4-b200, dsr1-b200-tp4, one-gpu, cpu."
 
 
 def read_choices(given: dict[str, Any]) -> "Choices":

@@ -37,7 +37,7 @@ def plan(
 ) -> None:
     """List a config's points, their launch commands and their GPU-hours. Runs nothing."""
     from agentbench.report.plan import render
-    from agentbench.runner.plan import check_launches, describe_plan, in_order
+    from agentbench.runner.plan import check_launches, describe_plan, in_order, shadow_warnings
     from agentbench.serving.commands import vllm_services
     from agentbench.sweep.config import expand_config
 
@@ -47,4 +47,4 @@ def plan(
         in_order(planned, repeats, vllm_services), host or LOOPBACK, fresh_server=fresh_server
     )
     print(json_text(items) if as_json else render(items), flush=True)
-    tell(*notes, *unchecked)
+    tell(*notes, *unchecked, *shadow_warnings(planned))

@@ -54,9 +54,7 @@ def run(
     chunk_size: Annotated[
         int | None, Option(min=1, metavar="TOKENS", help="LMCache's chunk. Default: from block size and DCP.")
     ] = None,
-    kv_block_size: Annotated[
-        int | None, Option(min=1, metavar="TOKENS", help="A hybrid model's block size, as vLLM logs it.")
-    ] = None,
+    kv_block_size: options.KvBlockSize = None,
     draft_tokens: options.DraftTokens = None,
     spec_method: options.SpecMethod = None,
     draft_model: options.DraftModel = None,

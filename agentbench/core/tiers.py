@@ -10,6 +10,8 @@ class Tiers(msgspec.Struct, frozen=True, kw_only=True):
     chunk_tokens: int = 1  # and a host hit ends on a multiple of these too
     lazy: bool = False  # the host takes only what the GPU evicts
     stores_output: bool = True  # the host also keeps generated tokens, which no later prompt has
+    # When the first in the queue has not been looked up, all that wait are, and their hits are locked.
+    looks_ahead: bool = False
     watermark: float = 1.0  # the share of the host tier at which eviction begins
     evicted_share: float = 0.0  # of its contents, dropped at once when it does
 

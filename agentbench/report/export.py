@@ -17,6 +17,7 @@ from agentbench.results.aggregate import aggregate
 from agentbench.results.folder import Run
 
 _GROUPS = ("requests", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throughput", "cache", "acceptance")
+_EXPECTED = ("gpu_share", "host_share", "computed_share", "delivered_share")
 
 
 def as_csv(results: list[Result]) -> str:
@@ -40,6 +41,7 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         "published": not result.records,
         **summary["point"],
         **{f"{group}.{name}": value for group in _GROUPS for name, value in summary[group].items()},
+        **{f"expected_cache.{name}": (summary["expected_cache"] or {}).get(name) for name in _EXPECTED},
         "window_s": summary["window_s"],
         "findings": " | ".join(f"{f['level']} {f['code']}: {f['message']}" for f in summary["findings"]),
     }

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from agentbench.report.text import columns, printable
+from agentbench.report.text import columns, printable, tokens_text
 
 Item = dict[str, Any]
 
@@ -36,6 +36,8 @@ def _row(item: Item) -> list[str]:
     length = point["acceptance_length"]
     drafts = f"acceptance {length:g}" if length else "real verification" if point["draft_tokens"] else ""
     budget = f"{point['dram_gb']:g} GB" if point["dram_gb"] else ""
+    if host_tokens := item["capacity"]["host_tokens"]:
+        budget += f" ({tokens_text(host_tokens)} tokens{' an engine' * bool(point['dp_attn'])})"
     return [point["name"], budget, drafts, f"{point['gpus']} GPUs", f"{item['gpu_hours']:,.1f} GPU-hours"]
 
 

@@ -78,11 +78,11 @@ def render(summaries: list[Summary]) -> str:
             table.append([group, name, *(printable(cell(summary)) for summary in summaries)])
     lines = [SIMULATED] if any(summary["simulated"] for summary in summaries) else []
     lines += (", ".join(part for part in title if part != ABSENT), "")
-    lines += (*columns(list(zip(*table, strict=True)), left), *_findings(summaries))
+    lines += (*columns(list(zip(*table, strict=True)), left), *finding_lines(summaries))
     return printable("\n".join(lines))
 
 
-def _findings(summaries: list[Summary]) -> list[str]:
+def finding_lines(summaries: list[Summary]) -> list[str]:
     """One that several points share, word for word, is shown once."""
     points: dict[tuple[str, str, str], list[str]] = {}
     for summary in summaries:

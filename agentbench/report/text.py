@@ -50,6 +50,10 @@ def number(value: float | None, scale: float = 1.0) -> str:
     return f"{value:,.{0 if value >= 100 or not value else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
 
 
+def tokens_text(tokens: float) -> str:
+    return f"{tokens / 1e6:.2f}M" if tokens >= 1e6 else f"{tokens:,.0f}"
+
+
 def percent(share: float | None, digits: int = 1) -> str:
     return ABSENT if share is None else f"{share:.{digits}%}"
 

@@ -9,7 +9,7 @@ from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import open_session
-from agentbench.runner.plan import Services, check_launches
+from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.account import read_account
 from agentbench.serving.commands import simulator_services, vllm_services
 from agentbench.serving.endpoint import Endpoint, key_headers
@@ -70,6 +70,7 @@ def launch(planned: list[Planned], host: str, more_args: list[str], *, resuming:
     if reasons := [one.reason for one in planned if one.reason]:
         others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
         raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
+    notes += shadow_warnings(planned)
     site = free_site(host)
     machines: dict[str, Machine | None] = {}
 

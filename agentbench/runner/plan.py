@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from msgspec import structs
@@ -9,11 +10,13 @@ from msgspec import structs
 from agentbench.core.errors import Incomplete
 from agentbench.core.point import Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
+from agentbench.runner.sizing import Sizes, shadow_warning, size_point
 from agentbench.serving.arguments import check_additions
 from agentbench.serving.commands import vllm_services
 from agentbench.serving.model import read_shape
 from agentbench.serving.rules import check_model, check_point, needs_shape
 from agentbench.serving.service import Service, Site
+from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
 
 # What a plan assumes unless the config knows better.
@@ -51,6 +54,25 @@ def check_launches(
     ]
 
 
+def shadow_warnings(planned: list[Planned]) -> list[str]:
+    """One for each row whose host tier can serve nothing, as far as its sizes are known."""
+    found = (
+        (one, shadow_warning(one.point, _sizes(one)))
+        for one in planned
+        if one.point.dram_gb and not one.reason
+    )
+    return list(dict.fromkeys(f"warning: {one.locate(())}{said}" for one, said in found if said))
+
+
+def _sizes(one: Planned) -> Sizes:
+    with located(one.locate, "server", "profile"):
+        profile = _load_profile(one.stated.profile) if one.stated.profile else None
+    return size_point(one, profile, download=False)
+
+
+_load_profile = cache(load_profile)
+
+
 def launch_key(point: Point, services: Services) -> str:
     """Equal for points that one launch can serve."""
     return repr((services(point, Site()), point.server.expect_log))
@@ -86,6 +108,7 @@ def describe_plan(ordered: list[Planned], host: str, *, fresh_server: bool) -> l
             "warmup": 0.0 if not warms else usual_warmup_s if one.warmup_s is None else one.warmup_s,
             "measure": scenario.duration_s + scenario.grace_s,
         }
+        sizes = None if one.reason else _sizes(one)
         items.append(
             {
                 "point": point.labels(),
@@ -94,6 +117,10 @@ def describe_plan(ordered: list[Planned], host: str, *, fresh_server: bool) -> l
                 "files": mask_values(services[-1].files, secrets) if services else {},
                 "launch": None if one.reason else launch,
                 "reason": one.reason,
+                "capacity": {
+                    "gpu_tokens": sizes.gpu[0] if sizes and sizes.gpu else None,
+                    "host_tokens": sizes.host[0] if sizes and sizes.host else None,
+                },
                 "seconds": seconds,
                 "gpu_hours": sum(seconds.values()) * (point.gpus or 0) / 3600,
             }

@@ -31,6 +31,7 @@ from agentbench.results.folder import MANIFEST, Recorder, write_json
 from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
+from agentbench.runner.sizing import size_point
 from agentbench.serving.account import read_account
 from agentbench.serving.endpoint import Endpoint
 from agentbench.serving.log import lost_sidecar
@@ -46,6 +47,7 @@ _WATCH_S = 0.2
 class PointRun:
     def __init__(self, job: Job, planned: Planned, launch: Launch, title: str) -> None:
         self._job, self._point, self._scenario, self._launch = job, planned.point, planned.scenario, launch
+        self._planned = planned
         began_s = time.perf_counter()
         self._progress = Progress(title, lambda: time.perf_counter() - began_s)
         self._manifest = manifest_for(
@@ -113,7 +115,11 @@ class PointRun:
             counts = await measure_pieces(endpoints[ENGINE], account.model)
             versions = self._manifest.versions | {ENGINE: account.version}
             manifest = replace(
-                self._manifest, traces=selection, text_measured=bool(counts), versions=versions
+                self._manifest,
+                traces=selection,
+                text_measured=bool(counts),
+                versions=versions,
+                host_kv_tokens=self._host_tokens(account),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
             pool = TextPool(counts or {piece: rough_count(piece) for piece in pieces()})
@@ -151,6 +157,13 @@ class PointRun:
                 assert closing
                 self._recorder.add(ProofEvent(self._now_s(), closing, closing=True))
                 launch.proof = closing if closing.served else None
+
+    def _host_tokens(self, account: Account) -> int | None:
+        """Most backends do not tell, and the model's config.json is at hand only here and now."""
+        if account.simulated or account.host_kv_tokens or not (self._launch.services and self._point.dram_gb):
+            return None
+        found = size_point(self._planned, None, download=True).host
+        return found[0] if found else None
 
     async def _prove(self, engine: Endpoint, account: Account, pool: TextPool, name: str) -> Proof | None:
         proving = self._job.proving

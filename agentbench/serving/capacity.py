@@ -72,9 +72,9 @@ def host_tokens(kv: Kv, point: Point) -> int:
     return int((point.dram_gb or 0) * BYTES_PER_GB / point.engines / host_token_bytes(kv, point))
 
 
-def usual_block_tokens(point: Point) -> int:
+def usual_block_tokens(point: Point, default: int | None) -> int:
     """A block spans all DCP ranks."""
-    return (block_tokens(point) or _VLLM_BLOCK_TOKENS) * (point.dcp or 1)
+    return (block_tokens(point) or default or _VLLM_BLOCK_TOKENS) * (point.dcp or 1)
 
 
 def tiers_of(
@@ -96,6 +96,7 @@ def tiers_of(
         chunk_tokens=chunk or (chunk_tokens(point) if lmcache else 1),
         lazy=point.lazy_offload,
         stores_output=point.offload not in ("lmcache", "vllm-native"),
+        looks_ahead=lmcache,
         watermark=share("--eviction-trigger-watermark", _LMCACHE_WATERMARK) if lmcache else 1.0,
         evicted_share=share("--eviction-ratio", _LMCACHE_EVICTED_SHARE) if lmcache else 0.0,
     )

@@ -28,6 +28,7 @@ class Shape:
     layers: int | None
     layer_elements: int | None  # of KV, for one token
     draft_layers: int
+    max_tokens: int | None
     quantized_kv: bool
     irregular: str | None  # what makes its KV other than so many bytes for every token
 
@@ -58,6 +59,7 @@ def read_shape(model: str, *, download: bool) -> Shape | None:
             hybrid=hybrid,
             layers=_count(config.get("num_hidden_layers")),
             layer_elements=_layer_elements(config),
+            max_tokens=_count(config.get("max_position_embeddings")),
             draft_layers=_count(config.get("num_nextn_predict_layers")) or 0,
             quantized_kv=any("kv_cache" in key and value for key, value in quantization.items()),
             irregular=next((name for name, found in irregular.items() if found), None),

@@ -103,7 +103,20 @@ class Cache:
     def holds(self, first: int) -> bool:
         return first in self._pins or self._free.holds(first) or self._host.holds(first)
 
-    def acquire(self, runs: Runs, prompt_tokens: int, output_tokens: int) -> tuple[int, int] | None:
+    def look_up(self, runs: Runs) -> int:
+        """The blocks that the host has of a prompt that still waits. They count as just used."""
+        found = 0
+        for first, count in runs:
+            found += (held := min(count, self._host.reach(first, 0)))
+            if held < count:
+                break
+        for first, count in reversed(first_blocks(runs, found)):
+            self._host.put(first, 0, count)
+        return found
+
+    def acquire(
+        self, runs: Runs, prompt_tokens: int, output_tokens: int, locked_blocks: int = 0
+    ) -> tuple[int, int] | None:
         """Make room for a request. Returns the tokens found on the GPU and on the host, or None if full."""
         size = self.tiers.block_tokens
         private_blocks = self._private_blocks(runs, prompt_tokens + output_tokens)
@@ -132,7 +145,9 @@ class Cache:
             if self.tiers.lazy:
                 self._store(*evicted)
         usable = (prompt_tokens - 1) // size  # the last token is always computed
-        reached = min((gpu_hit + host_hit) // self._chunk_blocks * self._chunk_blocks, usable)
+        reached = min(
+            max(gpu_hit + host_hit, locked_blocks) // self._chunk_blocks * self._chunk_blocks, usable
+        )
         gpu_hit = min(gpu_hit, usable)
         return gpu_hit * size, max(0, reached - gpu_hit) * size
 

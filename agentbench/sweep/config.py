@@ -16,7 +16,7 @@ from agentbench.core.scenario import Scenario
 from agentbench.sweep.args import argument_words
 from agentbench.sweep.budget import Runners, budget_gb
 from agentbench.sweep.grid import Grid
-from agentbench.sweep.planned import Planned, located
+from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows, with_keys
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
@@ -194,6 +194,12 @@ def _row_points(
         locate = partial(row.locate, variant=variant)
         levels = [level for level in (row.entry.server, row.row.server, overrides) if level]
         server = merge_servers(levels)
+        stated = Stated(
+            profile=_beside(row, server.profile),
+            model_config=_beside(row, server.model_config),
+            gpu_tokens=server.gpu_kv_tokens,
+            host_tokens=server.host_kv_tokens,
+        )
         for conc in concs:
             point = structs.replace(
                 _bare_point(row, conc),
@@ -221,7 +227,13 @@ def _row_points(
                 has_recipe=bool(row.entry.server or row.row.server),
                 load_s=server.load_estimate,
                 warmup_s=server.warmup_estimate,
+                stated=stated,
             )
+
+
+def _beside(row: ConfigRow, name: str | None) -> str | None:
+    """A file beside the config, or else a name that is looked up elsewhere."""
+    return str(path) if name and (path := row.file.path.parent / user_path(name)).is_file() else name
 
 
 def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
@@ -292,9 +304,7 @@ def _scenario(row: ConfigRow, choices: Choices) -> Scenario:
     group, folder = row.group, row.file.path.parent
     # The name of one of the two kinds only picks rows.
     name = None if (choices.scenario or "").lower() in (AGENTIC, FIXED) else choices.scenario
-    if not name and group.scenario:
-        beside = folder / user_path(group.scenario)
-        name = str(beside) if beside.is_file() else group.scenario
+    name = name or _beside(row, group.scenario)
     duration_s = group.duration if choices.duration_s is None else choices.duration_s
     if isinstance(group, AgenticGroup):
         traces = source_beside(group.traces, folder) if choices.traces is None else choices.traces

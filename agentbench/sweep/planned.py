@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentbench.core.errors import InputError, Keys, Placed, Refusal
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 
 Locate = Callable[[Keys], str]  # `file:line: `, or nothing for a point from flags
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stated:
+    """What the user knows of a point's machine. It shapes predictions and warnings, and no launch."""
+
+    profile: str | None = None
+    model_config: str | None = None
+    gpu_tokens: int | None = None  # for each engine
+    host_tokens: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +31,7 @@ class Planned:
     has_recipe: bool = True  # False for an entry of InferenceX's, whose recipe is a script elsewhere
     load_s: float | None = None  # the config's own estimates
     warmup_s: float | None = None
+    stated: Stated = field(default_factory=Stated)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from agentbench.core.scenario import PositiveSeconds, Seconds
 
 _Ranks = Annotated[int, Meta(ge=1, le=1024)]
 _Count = Annotated[int, Meta(ge=1, le=10**7)]
+_Tokens = Annotated[int, Meta(ge=1, le=10**12)]
 _Gigabytes = Annotated[float, Meta(ge=0.001, le=1e6)]
 _Text = Annotated[str, Meta(min_length=1)]
 
@@ -32,6 +33,10 @@ class ServerKeys(_Keys, kw_only=True):
     expect_log: list[str] | str | None = None
     load_estimate: Seconds | None = None
     warmup_estimate: Seconds | None = None
+    profile: _Text | None = None
+    model_config: _Text | None = None
+    gpu_kv_tokens: _Tokens | None = None
+    host_kv_tokens: _Tokens | None = None
 
 
 class BackendKeys(_Keys, kw_only=True):

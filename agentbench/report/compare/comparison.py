@@ -9,6 +9,7 @@ from agentbench.report.compare.differences import Difference, find_differences
 from agentbench.report.compare.objections import invalid_points, objections, unknown_budgets
 from agentbench.report.compare.ratios import SMALLEST_WIN, Pair, compare_sides
 from agentbench.report.text import listed
+from agentbench.results.expected import MOST_REQUESTS
 
 _NAMED_IN_ANSWER = 3
 _LOST_SHARE = 0.01
@@ -131,6 +132,8 @@ def _cautions(contests: list[Contest], pairs: list[Pair]) -> Iterator[str]:
                 f"{side.arm.name} at {side.results[0].point.conc} did not complete {lost:,} of {total:,} "
                 "requests. Latencies leave those out, which flatters it."
             )
+    if any((r.summary["expected_cache"] or {}).get("partial") for side in sides for r in side.results):
+        yield f"Of a point with more, only the first {MOST_REQUESTS:,} requests are behind its expected shares."
     attached = dict.fromkeys(s.arm.name for s in sides if "argument" not in s.results[0].settings)
     if attached:
         yield f"The arguments and variables of an attached server are unknown ({listed(attached)})."

@@ -26,13 +26,23 @@ def marks(pair: Pair) -> list[str]:
     return list(dict.fromkeys(mark for result in pair.results for mark in result.marks))
 
 
-def shares(side: Side) -> dict[str, float | None]:
-    found = {name: [result.summary["cache"][name] for result in side.results] for name in SHARES}
+def shares(side: Side, group: str = "cache") -> dict[str, float | None]:
+    """The mean over its repeats."""
+    names = SHARES if group == "cache" else (*SHARES, "delivered_share")
+    found = {name: [(result.summary[group] or {}).get(name) for result in side.results] for name in names}
     return {name: None if None in values else fmean(values) for name, values in found.items()}
 
 
-def shares_text(side: Side) -> str:
-    return " / ".join(percent(share, 0) for share in shares(side).values())
+def _cache_rows(pair: Pair) -> list[list[str]]:
+    def row(title: str, group: str, *names: str) -> list[str]:
+        found = (shares(side, group) for side in (pair.baseline, pair.arm))
+        return [title, *(" / ".join(percent(one[name], 0) for name in names) for one in found), "", "", ""]
+
+    expected = (
+        row("  expected of its caches", "expected_cache", *SHARES),
+        row("host reuse delivered", "expected_cache", "delivered_share"),
+    )
+    return [row("GPU / host / computed", "cache", *SHARES), *(one for one in expected if "%" in "".join(one))]
 
 
 def value_text(metric: str, value: float | None) -> str:
@@ -82,6 +92,8 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
             "paired_share": pair.shared_share if pair.paired else None,
             "baseline_cache": shares(pair.baseline),
             "arm_cache": shares(pair.arm),
+            "baseline_expected_cache": shares(pair.baseline, "expected_cache"),
+            "arm_expected_cache": shares(pair.arm, "expected_cache"),
             "simulated": any(result.simulated for result in pair.results),
             "valid": all(result.valid for result in pair.results),
             "forced": bool(comparison.forced),
@@ -100,7 +112,7 @@ def tables(comparison: Comparison) -> list[str]:
         for r in pair.telling:
             values = (value_text(r.metric, value) for value in (r.baseline_value, r.arm_value))
             rows.append([r.metric, *values, ratio_text(r.ratio), interval_text(r), r.verdict])
-        rows.append(["GPU / host / computed", shares_text(pair.baseline), shares_text(pair.arm), "", "", ""])
+        rows += _cache_rows(pair)
         lines += ("", f"Concurrency {pair.conc}: {arm} against {baseline} ({basis(pair)})")
         lines += (f"  {row}" for row in columns(rows, left=1))
     return lines

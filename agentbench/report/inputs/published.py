@@ -252,5 +252,6 @@ def _summary(said: _Aggregate, ours: Ours, point: Point) -> dict[str, Any]:
             "ideal_share": metrics.cache.theoretical_cache_hit_rate,
         },
         "acceptance": {name: ours.acceptance.get(name) for name in ("golden", "configured", "measured")},
+        "expected_cache": None,
         "window_s": throughput.duration_seconds,
     }

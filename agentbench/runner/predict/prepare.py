@@ -1,0 +1,207 @@
+"""From a config's points to trials that the virtual clock can run."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+
+from msgspec import structs
+
+from agentbench.core.errors import InputError, Refusal
+from agentbench.core.point import Point
+from agentbench.core.records import TraceSet
+from agentbench.core.tiers import Tiers
+from agentbench.report.compare.arms import grouped
+from agentbench.report.text import listed, percent, tokens_text
+from agentbench.runner.predict.calibrate import COSTS
+from agentbench.runner.predict.evidence import Calibration, calibrate
+from agentbench.runner.predict.virtual import Trial
+from agentbench.runner.sizing import Sizes, Witness, geometry, host_bytes_a_token, size_point
+from agentbench.serving.arguments import argument_count, turns_caching_off
+from agentbench.serving.capacity import engine_gpus
+from agentbench.simulator.engine import Setup
+from agentbench.simulator.profile import Profile, load_profile
+from agentbench.sweep.planned import Planned, Stated, located
+from agentbench.workload.corpus import as_replayed, load_traces, select_traces
+
+MAX_POINTS = 500
+_GENERIC = "node"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Asked:
+    """The command line's own sources, which go over the config's."""
+
+    stated: Stated
+    block_tokens: int | None
+    server: Witness | None
+    calibrate: str | None
+    seed: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Case:
+    point: Point
+    sizes: Sizes
+    selection: TraceSet
+    trial: Trial
+
+
+def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], list[str]]:
+    """Also notes on what the prediction rests on."""
+    planned, notes = _chosen(planned, asked)
+    profiles, loaded = cache(load_profile), cache(load_traces)
+    selected = cache(lambda scenario, limit: select_traces(loaded(scenario, asked.seed), scenario, limit))
+    calibrated = cache(lambda name: calibrate(asked.calibrate or "", profiles(name)))
+    cases = []
+    for one in planned:
+        point, name = one.point, one.stated.profile
+        with located(one.locate, "server", "profile"):
+            named = profiles(name) if name else None
+        timing, witnesses = named or profiles(_GENERIC), [asked.server] if asked.server else []
+        if asked.calibrate:
+            calibration = calibrated(name or _GENERIC)
+            timing = calibration.fit.profile
+            witnesses += (witness for witness in calibration.witnesses if witness.serves(point) or not named)
+            notes += _calibration_notes(calibration, point)
+        elif not named:
+            notes.append(
+                "Times come from the generic profile `node`, not from this model, and the shares move with "
+                "them. Give --profile or --calibrate."
+            )
+        notes += {
+            f"Capacities come from {w.name} of {w.account.model}, not {point.model}."
+            for w in witnesses
+            if not w.serves(point)
+        }
+        if asked.server and not asked.server.is_laid_out_as(point):
+            notes.append(
+                "Some rows have another geometry than the server, so its capacities do not hold for them."
+            )
+        # A config that names its profile has vouched for the model's shape, and needs no network.
+        sizes = size_point(one, named, witnesses, download=not name or bool(asked.stated.profile))
+        with located(one.locate):
+            setup = _setup(point, sizes, _tiers(point, sizes), timing, witnesses)
+            traces, selection = selected(one.scenario, setup.max_model_len)
+            scenario = as_replayed(one.scenario, traces, point.conc)
+        if point.speculation and not point.speculation.acceptance_length:
+            notes.append("Drafts that are really verified have no known acceptance, so none is counted.")
+        trial = Trial(
+            traces=traces,
+            scenario=scenario,
+            conc=point.conc,
+            seed=asked.seed,
+            setup=setup,
+            engines=point.engines,
+        )
+        cases.append(Case(point=point, sizes=sizes, selection=selection, trial=trial))
+    return cases, list(dict.fromkeys(notes))
+
+
+def _chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[str]]:
+    given = {name: value for name, value in asdict(asked.stated).items() if value}
+    kept, notes = [], []
+    for one in planned:
+        point = one.point
+        if one.reason or turns_caching_off(point.engine_args):
+            notes.append(f"Not predicted: {one.reason or f'{point.name} has no prefix caching.'}")
+            continue
+        server = structs.replace(
+            point.server, kv_block_tokens=asked.block_tokens or point.server.kv_block_tokens
+        )
+        kept.append(
+            replace(one, point=structs.replace(point, server=server), stated=replace(one.stated, **given))
+        )
+    if not kept:
+        raise InputError(notes[0])
+    if len(kept) > MAX_POINTS:
+        raise InputError(f"{len(kept):,} points are above the limit of {MAX_POINTS}. Choose with --key.")
+    # One count cannot be true of two geometries, and would hide the very difference that is asked about.
+    for flag, count, shape in (
+        ("gpu-kv-tokens", lambda one: one.stated.gpu_tokens, lambda p: (p.model, geometry(p))),
+        (
+            "host-kv-tokens",
+            lambda one: one.point.dram_gb and one.stated.host_tokens,
+            lambda p: (p.model, geometry(p), p.dram_gb),
+        ),
+    ):
+        for tokens, same in grouped(kept, count).items():
+            if tokens and len({shape(one.point) for one in same}) > 1:
+                raise InputError(
+                    f"{flag} {tokens:,} is given for rows that differ in model, geometry or budget. State it "
+                    "under `server` on each row, or choose rows with --key, --tp and --dcp."
+                )
+    return kept, notes
+
+
+def _tiers(point: Point, sizes: Sizes) -> Tiers:
+    if tiers := sizes.tiers(point):
+        if tiers.gpu_tokens < tiers.block_tokens:
+            raise Refusal("The GPU's cache is smaller than one block. Correct its size.", "server")
+        return tiers
+    unknown = {
+        "--gpu-kv-tokens": sizes.gpu,
+        "--host-kv-tokens": sizes.host,
+        "--kv-block-size": sizes.block_tokens,
+    }
+    seen = f"The KV of {point.model} cannot be worked out, since {sizes.no_kv_reason}."
+    if sizes.kv:
+        host = (
+            f"The host tier holds {tokens_text(sizes.host[0])} tokens, but the"
+            if sizes.host and sizes.host[0]
+            else "The"
+        )
+        seen = f"{host} size of the GPU's cache is unknown."
+    file = ", or --model-config" if not (sizes.kv or sizes.shape) and sizes.block_tokens else ""
+    raise Refusal(
+        f"{seen} Give {listed(flag for flag, found in unknown.items() if not found)}, "
+        f"as vLLM logs at start-up{file}; "
+        "or take them from a server with --url, or from a run with --calibrate.",
+        "model",
+    )
+
+
+def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses: list[Witness]) -> Setup:
+    def argument(flag: str) -> int | None:
+        return argument_count(point.engine_args, flag)
+
+    gpus, speculation = engine_gpus(point), point.speculation
+    heads = sizes.kv.heads if sizes.kv else timing.kv_heads
+    token_bytes = sizes.kv.token_bytes if sizes.kv else timing.kv_bytes_per_token
+    if not sizes.kv and tiers.host_tokens:  # it only times the loads
+        token_bytes = host_bytes_a_token(point, tiers) / gpus * timing.shards(gpus, point.dcp or 1)
+    limits = (
+        argument("--max-model-len"),
+        *(w.account.max_model_len for w in witnesses),
+        sizes.shape and sizes.shape.max_tokens,
+    )
+    profile = structs.replace(
+        timing,
+        kv_bytes_per_token=token_bytes,
+        kv_heads=heads,
+        max_model_len=next((limit for limit in limits if isinstance(limit, int)), timing.max_model_len),
+        max_num_seqs=argument("--max-num-seqs") or timing.max_num_seqs,
+        max_batched_tokens=argument("--max-num-batched-tokens") or timing.max_batched_tokens,
+    )
+    return Setup(
+        profile=profile,
+        tp=gpus,
+        dcp=point.dcp or 1,
+        tiers=tiers,
+        draft_tokens=speculation.draft_tokens if speculation else 0,
+        acceptance_length=(speculation and speculation.acceptance_length) or 1.0,
+    )
+
+
+def _calibration_notes(calibration: Calibration, point: Point) -> Iterator[str]:
+    found = calibration.fit
+    costs = ", ".join(f"{name.replace('_', '-')}: {getattr(found.profile, name):.3g}" for name in COSTS)
+    yield (
+        f"Fitted to {calibration.points} {'simulated ' * calibration.simulated}points, "
+        f"for TP {found.profile.tp}: {costs}. Median error: {percent(found.ttft_error, 0)} in TTFT without "
+        f"a queue, {percent(found.tpot_error, 0)} in TPOT."
+    )
+    if found.ttft_error is None or found.tpot_error is None:
+        unfitted = "prefill" if found.ttft_error is None else "decode"
+        yield f"The run has too few requests to fit {unfitted}. Add a point at --conc 1."
+    if not calibration.witnesses[0].serves(point):
+        yield f"Those times are of {calibration.witnesses[0].account.model}, not {point.model}."
