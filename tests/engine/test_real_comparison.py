@@ -40,6 +40,10 @@ def test_no_offload_is_compared_with_lmcache(tmp_path, engine, weka):
     assert "kv_connector: [none: not set; lmcache: LMCacheMPConnector]" in found.said
     assert "version lmcache: [none: not recorded; lmcache: 0.5.7.post1]" in found.said
 
+    for side in ("baseline", "arm"):
+        expected, observed = ttft[f"{side}_expected_cache"], ttft[f"{side}_cache"]
+        assert {name: expected[name] for name in observed} == pytest.approx(observed, abs=0.05)
+
     plain, offloaded = json.loads(cli("export", out, "--format", "inferencex").stdout)[::-1]
     assert plain["server_metrics"]["cache"]["cpu_cache_hit_rate"] == 0
     assert offloaded["kv_cache_pool_tokens"] == 1120

@@ -133,7 +133,7 @@ def _cautions(contests: list[Contest], pairs: list[Pair]) -> Iterator[str]:
                 "requests. Latencies leave those out, which flatters it."
             )
     if any((r.summary["expected_cache"] or {}).get("partial") for side in sides for r in side.results):
-        yield f"Of a point with more, only the first {MOST_REQUESTS:,} requests are behind its expected shares."
+        yield f"Expected shares are of a point's first {MOST_REQUESTS:,} requests, and the observed of all."
     attached = dict.fromkeys(s.arm.name for s in sides if "argument" not in s.results[0].settings)
     if attached:
         yield f"The arguments and variables of an attached server are unknown ({listed(attached)})."

@@ -30,7 +30,10 @@ def shares(side: Side, group: str = "cache") -> dict[str, float | None]:
     """The mean over its repeats."""
     names = SHARES if group == "cache" else (*SHARES, "delivered_share")
     found = {name: [(result.summary[group] or {}).get(name) for result in side.results] for name in names}
-    return {name: None if None in values else fmean(values) for name, values in found.items()}
+    return {
+        name: None if None in values else fmean(value or 0.0 for value in values)
+        for name, values in found.items()
+    }
 
 
 def _cache_rows(pair: Pair) -> list[list[str]]:

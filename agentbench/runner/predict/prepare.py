@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -51,15 +51,19 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
     planned, notes = _chosen(planned, asked)
     profiles, loaded = cache(load_profile), cache(load_traces)
     selected = cache(lambda scenario, limit: select_traces(loaded(scenario, asked.seed), scenario, limit))
-    calibrated = cache(lambda name: calibrate(asked.calibrate or "", profiles(name)))
+    calibrated = cache(partial(calibrate, asked.calibrate or ""))
     cases = []
     for one in planned:
         point, name = one.point, one.stated.profile
         with located(one.locate, "server", "profile"):
             named = profiles(name) if name else None
         timing, witnesses = named or profiles(_GENERIC), [asked.server] if asked.server else []
+        # A config that names its profile has vouched for the model's shape, and needs no network.
+        download = not name or bool(asked.stated.profile)
+        if kv := size_point(one, named, download=download).kv:
+            timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
         if asked.calibrate:
-            calibration = calibrated(name or _GENERIC)
+            calibration = calibrated(timing)
             timing = calibration.fit.profile
             witnesses += (witness for witness in calibration.witnesses if witness.serves(point) or not named)
             notes += _calibration_notes(calibration, point)
@@ -77,8 +81,7 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
             notes.append(
                 "Some rows have another geometry than the server, so its capacities do not hold for them."
             )
-        # A config that names its profile has vouched for the model's shape, and needs no network.
-        sizes = size_point(one, named, witnesses, download=not name or bool(asked.stated.profile))
+        sizes = size_point(one, named, witnesses, download=download)
         with located(one.locate):
             setup = _setup(point, sizes, _tiers(point, sizes), timing, witnesses)
             traces, selection = selected(one.scenario, setup.max_model_len)
@@ -165,8 +168,7 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
         return argument_count(point.engine_args, flag)
 
     gpus, speculation = engine_gpus(point), point.speculation
-    heads = sizes.kv.heads if sizes.kv else timing.kv_heads
-    token_bytes = sizes.kv.token_bytes if sizes.kv else timing.kv_bytes_per_token
+    token_bytes = timing.kv_bytes_per_token
     if not sizes.kv and tiers.host_tokens:  # it only times the loads
         token_bytes = host_bytes_a_token(point, tiers) / gpus * timing.shards(gpus, point.dcp or 1)
     limits = (
@@ -177,7 +179,6 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
     profile = structs.replace(
         timing,
         kv_bytes_per_token=token_bytes,
-        kv_heads=heads,
         max_model_len=next((limit for limit in limits if isinstance(limit, int)), timing.max_model_len),
         max_num_seqs=argument("--max-num-seqs") or timing.max_num_seqs,
         max_batched_tokens=argument("--max-num-batched-tokens") or timing.max_batched_tokens,
