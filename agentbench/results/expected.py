@@ -122,19 +122,18 @@ def _hits(requests: list[Request], prompts: list[Runs], cache: Cache) -> Iterato
     That keeps the order of admission, on which the hits depend.
     """
     running: list[tuple[float, int, int]] = []
-    locked: dict[int, int] = {}
     unseen = deque(sorted(range(len(requests)), key=lambda number: requests[number].start_s))
     earlier_s = 0.0
     for number, (request, runs) in enumerate(zip(requests, prompts, strict=True)):
-        if cache.tiers.looks_ahead and number not in locked:
+        if cache.tiers.looks_ahead and number not in cache.locked:
             while unseen and requests[unseen[0]].start_s <= max(request.start_s, earlier_s):
                 waiting = unseen.popleft()
-                locked[waiting] = cache.look_up(prompts[waiting])
+                cache.look_up(waiting, prompts[waiting])
         prompt, output, earlier_s = request.input_tokens or 0, request.output_tokens or 1, _first_s(request)
         hits = None
         while hits is None:
             if not running or running[0][0] > earlier_s:
-                hits = cache.acquire(runs, prompt, output, locked.get(number, 0))
+                hits = cache.acquire(runs, prompt, output, number)
             # A real engine does not reserve whole outputs, and so may hold one request more.
             if hits is None and running:
                 _, ended, tokens = heappop(running)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agentbench.core.errors import InputError
 from agentbench.core.point import BYTES_PER_GB, Point, model_name
 from agentbench.core.records import Account, hit_unit_tokens
 from agentbench.core.tiers import Tiers
@@ -63,6 +64,10 @@ def size_point(
     """`profile` only where the user has named it for this model."""
     point, stated = one.point, one.stated
     shape = read_shape(stated.model_config or point.server.model_path or point.model, download=download)
+    if stated.model_config and not shape:
+        raise InputError(
+            f"{stated.model_config}: cannot be read as a model's config.json. Check its path and JSON."
+        )
     kv, source = kv_of(shape, point) if shape else "its config.json is not at hand", "config.json"
     if not shape and named_hybrid(point.model, point.model_prefix):
         kv = "it has recurrent layers"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from agentbench.core.blocks import Runs, count_blocks, first_blocks
@@ -94,6 +95,7 @@ class Cache:
         self.gpu_blocks = tiers.gpu_tokens // tiers.block_tokens
         self.host_blocks = tiers.usable_host_tokens // tiers.block_tokens
         self.used_blocks = 0  # by running requests
+        self.locked: dict[Hashable, Runs] = {}  # host hits, by the waiting request
         self._chunk_blocks = math.lcm(tiers.chunk_tokens, tiers.block_tokens) // tiers.block_tokens
         self._leftovers = itertools.count(-1, -1)  # names for strands that nothing will ask for
         self._pins: dict[int, list[int]] = {}  # for each strand, how much of it each request uses
@@ -103,19 +105,17 @@ class Cache:
     def holds(self, first: int) -> bool:
         return first in self._pins or self._free.holds(first) or self._host.holds(first)
 
-    def look_up(self, runs: Runs) -> int:
-        """The blocks that the host has of a prompt that still waits. They count as just used."""
+    def look_up(self, request: Hashable, runs: Runs) -> None:
+        """Settles what the host will give a request that still waits, and keeps that from eviction."""
         found = 0
         for first, count in runs:
             found += (held := min(count, self._host.reach(first, 0)))
             if held < count:
                 break
-        for first, count in reversed(first_blocks(runs, found)):
-            self._host.put(first, 0, count)
-        return found
+        self.locked[request] = first_blocks(runs, found)
 
     def acquire(
-        self, runs: Runs, prompt_tokens: int, output_tokens: int, locked_blocks: int = 0
+        self, runs: Runs, prompt_tokens: int, output_tokens: int, request: Hashable = None
     ) -> tuple[int, int] | None:
         """Make room for a request. Returns the tokens found on the GPU and on the host, or None if full."""
         size = self.tiers.block_tokens
@@ -145,9 +145,8 @@ class Cache:
             if self.tiers.lazy:
                 self._store(*evicted)
         usable = (prompt_tokens - 1) // size  # the last token is always computed
-        reached = min(
-            max(gpu_hit + host_hit, locked_blocks) // self._chunk_blocks * self._chunk_blocks, usable
-        )
+        reached = count_blocks(self.locked.pop(request)) if request in self.locked else gpu_hit + host_hit
+        reached = min(reached // self._chunk_blocks * self._chunk_blocks, usable)
         gpu_hit = min(gpu_hit, usable)
         return gpu_hit * size, max(0, reached - gpu_hit) * size
 
@@ -192,6 +191,9 @@ class Cache:
 
     def _evict_from_host(self) -> None:
         if self._host.blocks > self.host_blocks:
+            for runs in self.locked.values():
+                for first, count in reversed(runs):
+                    self._host.put(first, count, count)
             self._host.shrink_to(
                 min(self.host_blocks, int(self._host.blocks * (1 - self.tiers.evicted_share)))
             )

@@ -45,7 +45,6 @@ class Job:
     gpu_tokens: int = 0
     host_tokens: int = 0
     to_compute_tokens: int = 0
-    locked_blocks: int | None = None  # on the host, once it has been looked up
     first_token_s: float | None = None
     end_s: float | None = None
     first_step: int = 0
@@ -188,10 +187,10 @@ class Engine:
         if not self.waiting or self.running >= profile.max_num_seqs:
             return False
         job = self.waiting[0]
-        if setup.tiers.looks_ahead and job.locked_blocks is None:
+        if setup.tiers.looks_ahead and job not in self.cache.locked:
             for waiting in self.waiting:
-                waiting.locked_blocks = self.cache.look_up(waiting.blocks)
-        hits = self.cache.acquire(job.blocks, job.prompt_tokens, job.output_tokens, job.locked_blocks or 0)
+                self.cache.look_up(waiting, waiting.blocks)
+        hits = self.cache.acquire(job.blocks, job.prompt_tokens, job.output_tokens, job)
         if hits is None:
             return False
         self.waiting.popleft()
