@@ -37,7 +37,7 @@ def test_a_cache_loses_the_end_of_its_oldest_prompt_first(tmp_path):
     assert clean["hit_rates"] == [0, 1 / 8, 2 / 8, 3 / 8]
     file.write_bytes(b"\xef\xbb\xbf\r\n" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
     assert describe(file, *sizes) == clean
-    assert "000 is not one" in refusal("traces", file, "--capacity-tokens", "3,000,000")
+    assert "is unclear" in refusal("traces", file, "--capacity-tokens", "3,000,000")
 
 
 def test_conversations_that_are_live_together_push_each_other_out(tmp_path):

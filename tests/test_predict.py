@@ -99,6 +99,31 @@ def test_the_sizes_of_an_irregular_model_are_never_guessed(tmp_path, more, cause
     assert coarse["cache"]["gpu_share"] < fine["cache"]["gpu_share"] - 0.1
 
 
+def test_a_profile_stands_in_for_a_missing_config_json_only_where_it_can(tmp_path):
+    def capacity(model="acme/r1", args=None, **server):
+        config = write_config(
+            tmp_path,
+            {"tp": 4, **SIMPLE},
+            model=model,
+            server={"profile": "dsr1-b200", "args": args or {}, **server},
+        )
+        return plan(config)[0]["capacity"]["gpu_tokens"]
+
+    assert capacity(args={"kv-cache-dtype": "fp8"}) == pytest.approx(1_901_888, abs=32)
+    assert capacity() == pytest.approx(1_901_888 / 2, abs=32)
+    assert capacity(args={"kv-cache-memory-bytes": "20G"}) == 20 * 2**30 // 70_272
+    assert capacity("deepseek-ai/DeepSeek-V4-Pro") is None
+    assert "cannot be read as a model's" in refusal("predict", "dsr1-b200-tp4", "--model-config", "none.json")
+
+
+def test_a_checkpoint_that_quantizes_its_kv_must_have_the_dtype_stated(tmp_path):
+    config = config_of(tmp_path, GQA, SIMPLE)
+    (tmp_path / "model" / "hf_quant_config.json").write_text(
+        '{"quantization": {"kv_cache_quant_algo": "FP8"}}'
+    )
+    assert "checkpoint chooses the KV dtype" in refusal("predict", config, "--gpu-kv-tokens", 5000)
+
+
 def test_an_unknown_or_ambiguous_gpu_size_is_asked_for(tmp_path):
     config = config_of(tmp_path, GQA, SIMPLE, {"tp": 2, **SIMPLE})
     assert "holds 10,000 tokens, but the size of the GPU's cache is unknown" in refusal("predict", config)

@@ -107,7 +107,8 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     engine = _whole_point(run, ENGINE)
     new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
     if missed_share < _NEEDED_SHARE or new_tokens < (account.gpu_kv_tokens or 0):
-        return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.")
+        remedy = "This point says nothing of the backend's hits." if run.manifest.open_loop else None
+        return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
     sidecar = _whole_point(run, LMCACHE)

@@ -137,6 +137,8 @@ def token_counts(flag: str, typed: str) -> tuple[int, ...]:
             raise InputError(f"{flag} takes numbers of tokens, such as 3000000 or 3M; {text} is not one.")
         return round(tokens)
 
+    if re.search(r"(^|[, ])[0-9]{1,2},[0-9]{3}(,|$)", typed.strip()):
+        raise InputError(f"{flag} has commas between sizes, so {typed} is unclear. Write 2500000 or 2.5M.")
     return _list(flag, typed, read)
 
 

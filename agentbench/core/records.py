@@ -58,7 +58,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     commands: list[list[str]]
     env: dict[str, str] = {}  # the variables that we set for the servers
     inherited_env: dict[str, str] = {}  # and those of our own that tune an engine
-    profile: dict[str, float | int | bool] | None = None  # the simulator's costs
+    profile: dict[str, float | int | bool | None] | None = None  # the simulator's costs
     traces: TraceSet | None = None  # None until the server has told its context limit
     text_measured: bool | None = None  # whether the server's tokenizer sized the prompt text
     reused_server: bool = False  # whether an earlier point ran on the same launch

@@ -24,7 +24,8 @@ def render(summaries: list[Summary], band_share: float, enough_share: float) -> 
     ]
     rows += (_row(names[arm], summary) for arm, same in arms.items() for summary in same)
     lines = [PREDICTED, one_line(", ".join(title)), "", *columns(rows, left=1)]
-    lines.append(f"Each figure is the mean of {first['seeds']} seeds, with their range in brackets.")
+    if first["seeds"] > 1:
+        lines.append(f"Each figure is the mean of {first['seeds']} seeds, with their range in brackets.")
     for arm, same in arms.items():
         said = (
             *_capacity(same[0]["capacity"]),

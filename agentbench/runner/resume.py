@@ -18,6 +18,7 @@ from agentbench.core.records import Manifest
 from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.service import Site
+from agentbench.simulator.profile import with_defaults
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 
@@ -114,6 +115,6 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
         "point": replace(point, server=server),
         "scenario": replace(manifest.scenario, traces=None),
         "seed": manifest.seed,
-        "simulation": (manifest.simulated, manifest.profile),
+        "simulation": (manifest.simulated, with_defaults(manifest.profile)),
         "environment": manifest.inherited_env,
     }

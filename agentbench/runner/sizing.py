@@ -1,7 +1,7 @@
 """A point's cache sizes before it runs: stated, taken from a server, or worked out. Never guessed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentbench.core.errors import InputError
 from agentbench.core.point import BYTES_PER_GB, Point, model_name
@@ -9,12 +9,31 @@ from agentbench.core.records import Account, hit_unit_tokens
 from agentbench.core.tiers import Tiers
 from agentbench.report.text import tokens_text
 from agentbench.serving.arguments import argument_value
-from agentbench.serving.capacity import Kv, host_tokens, kv_of, rank_token_bytes, tiers_of, usual_block_tokens
-from agentbench.serving.model import Shape, named_hybrid, read_shape
+from agentbench.serving.capacity import (
+    Kv,
+    element_bytes,
+    fixed_gpu_tokens,
+    host_tokens,
+    kv_dtype,
+    kv_of,
+    rank_token_bytes,
+    tiers_of,
+    usual_block_tokens,
+)
+from agentbench.serving.model import Shape, named_irregular, quantizes_kv, read_shape
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.planned import Planned
 
 Found = tuple[int, str]  # tokens, and where the figure is from
+
+_UTILIZATION = "--gpu-memory-utilization"
+_MEMORY_FLAGS = (
+    _UTILIZATION,
+    "--kv-cache-memory-bytes",
+    "--num-gpu-blocks-override",
+    "--kv-cache-dtype",
+    "--dtype",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +44,17 @@ class Witness:
     point: Point
     account: Account
     host_tokens: int | None
+    launched: bool = False  # by us, so that its arguments are known
 
     def serves(self, point: Point) -> bool:
         names = (self.account.model, self.account.weights_name or "")
         return model_name(point.model).lower() in (model_name(name).lower() for name in names)
+
+    def has_memory_of(self, point: Point) -> bool:
+        theirs, ours = self.point.engine_args, point.engine_args
+        return not self.launched or all(
+            argument_value(theirs, f) == argument_value(ours, f) for f in _MEMORY_FLAGS
+        )
 
     def is_laid_out_as(self, point: Point) -> bool:
         return all(
@@ -63,20 +89,18 @@ def size_point(
 ) -> Sizes:
     """`profile` only where the user has named it for this model."""
     point, stated = one.point, one.stated
-    shape = read_shape(stated.model_config or point.server.model_path or point.model, download=download)
-    if stated.model_config and not shape:
-        raise InputError(
-            f"{stated.model_config}: cannot be read as a model's config.json. Check its path and JSON."
-        )
-    kv, source = kv_of(shape, point) if shape else "its config.json is not at hand", "config.json"
-    if not shape and named_hybrid(point.model, point.model_prefix):
-        kv = "it has recurrent layers"
-    elif not shape and profile:
-        kv, source = Kv(profile.kv_bytes_per_token, profile.kv_heads, profile.kv_heads == 1), "the profile"
-    irregular = shape.irregular if shape else named_hybrid(point.model, point.model_prefix)
+    shape, kv = _model(one, profile, download)
     known = kv if isinstance(kv, Kv) else None
+    irregular = shape.irregular if shape else named_irregular(point.model, point.model_prefix)
+    witnesses = [witness for witness in witnesses if witness.has_memory_of(point)]
     alike = [witness for witness in witnesses if witness.is_laid_out_as(point)]
     same_backend = [witness for witness in alike if witness.point.offload == point.offload]
+
+    block: int | None = usual_block_tokens(point, profile.block_tokens if profile else None)
+    if told := next((w.account for w in alike if w.account.block_tokens), None):
+        block = hit_unit_tokens(point, told) if irregular else (told.block_tokens or 1) * (point.dcp or 1)
+    elif irregular and not point.server.kv_block_tokens:
+        block = None
 
     gpus: list[tuple[int | None, str]] = [(stated.gpu_tokens, "stated")]
     gpus += ((witness.account.gpu_kv_tokens, witness.name) for witness in (*same_backend, *alike))
@@ -87,33 +111,21 @@ def size_point(
         if w.host_tokens
     )
     if known:
-        token_bytes, fixed = (
-            rank_token_bytes(known, point),
-            argument_value(point.engine_args, "--kv-cache-memory-bytes"),
-        )
+        token_bytes = rank_token_bytes(known, point)
+        gpus.insert(1, fixed_gpu_tokens(known, point, block or 1))
         gpus += (
-            [(int(int(fixed) / token_bytes), "kv-cache-memory-bytes")] if fixed and fixed.isdecimal() else []
-        )
-        gpus += (
-            (
-                int(w.account.gpu_kv_tokens * rank_token_bytes(known, w.point) / token_bytes),
-                f"{w.name}, rescaled",
-            )
+            (int(tokens * rank_token_bytes(known, w.point) / token_bytes), f"{w.name}, rescaled")
             for w in witnesses
-            if w.account.gpu_kv_tokens and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn)
+            if (tokens := w.account.gpu_kv_tokens)
+            and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn)
         )
-        gpus += [(int(profile.gpu_kv_bytes(point.gpus or 1) / token_bytes), "the profile")] if profile else []
+        if profile:
+            unheeded = ", whatever gpu-memory-utilization is" * bool(
+                argument_value(point.engine_args, _UTILIZATION)
+            )
+            gpus.append((int(profile.gpu_kv_bytes(point.gpus or 1) / token_bytes), f"the profile{unheeded}"))
+        source = "config.json" if shape else "the profile"
         hosts.append((host_tokens(known, point), f"{known.token_bytes:,.0f} bytes a token, by {source}"))
-
-    block: int | None = usual_block_tokens(point, profile.block_tokens if profile else None)
-    if told := next((w for w in alike if w.account.block_tokens), None):
-        block = (
-            hit_unit_tokens(point, told.account)
-            if irregular
-            else (told.account.block_tokens or 1) * (point.dcp or 1)
-        )
-    elif irregular and not point.server.kv_block_tokens:
-        block = None
     return Sizes(
         gpu=_first(gpus),
         host=_first(hosts) if point.dram_gb else (0, "none"),
@@ -123,6 +135,23 @@ def size_point(
         no_kv_reason="" if known else str(kv),
         shape=shape,
     )
+
+
+def _model(one: Planned, profile: Profile | None, download: bool) -> tuple[Shape | None, Kv | str]:
+    """Its KV, or else why that is unknown."""
+    point, given = one.point, one.stated.model_config
+    model = given or point.server.model_path or point.model
+    if shape := read_shape(model, download=download):
+        quantized = kv_dtype(point) == "auto" and quantizes_kv(model, download=download)
+        return shape, kv_of(replace(shape, quantized_kv=shape.quantized_kv or quantized), point)
+    if given:
+        raise InputError(f"{given}: cannot be read as a model's config.json. Check its path and its JSON.")
+    if named_irregular(point.model, point.model_prefix):
+        return None, "not all its layers keep KV for every token"
+    if not profile or not (size := element_bytes(point)):
+        return None, "its config.json is not at hand"
+    token_bytes = profile.kv_bytes_per_token * size / (profile.kv_element_bytes or size)
+    return None, Kv(token_bytes, profile.kv_heads, profile.kv_heads == 1)
 
 
 def _first(found: list[tuple[int | None, str]]) -> Found | None:
@@ -146,9 +175,9 @@ def shadow_warning(point: Point, sizes: Sizes) -> str | None:
         return None
     before = " before it evicts" if tiers.watermark < 1 else ""
     least_gb = host_gb(point, tiers, tiers.gpu_tokens / tiers.watermark)
-    lazy = ", use lazy offload" if point.offload == "vllm-simple" else ""
+    lazy = ", or use lazy offload" if point.offload == "vllm-simple" else ""
     return (
         f"The {point.offload} tier holds {tokens_text(tiers.usable_host_tokens)} tokens{before}, below "
         f"the GPU's {tokens_text(tiers.gpu_tokens)}. It repeats what the GPU holds, so it can serve next to "
-        f"nothing. Give it well over {least_gb:,.4g} GB{lazy}, or raise DCP."
+        f"nothing. Give it well over {least_gb:,.4g} GB{lazy}."
     )

@@ -1,10 +1,11 @@
 """How many tokens a point's memory holds: from the model's shape, the geometry and the backend."""
 
+import re
 from dataclasses import dataclass
 
 from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.tiers import Tiers, shards
-from agentbench.serving.arguments import argument_value
+from agentbench.serving.arguments import argument_count, argument_value
 from agentbench.serving.backends import block_tokens, chunk_tokens
 from agentbench.serving.model import Shape
 
@@ -28,17 +29,36 @@ def kv_of(shape: Shape, point: Point) -> Kv | str:
     heads = 1 if shape.mla else shape.kv_heads or shape.heads
     if not (shape.layers and shape.layer_elements and heads):
         return "its config.json lacks the layers or the heads"
-    dtype = (argument_value(point.engine_args, "--kv-cache-dtype") or "auto").lower()
-    if dtype == "auto":
-        if shape.quantized_kv:
-            return "its checkpoint chooses the KV dtype, which kv-cache-dtype would state"
-        # vLLM runs a float32 checkpoint in 16 bits unless told otherwise.
-        dtype = (argument_value(point.engine_args, "--dtype") or "auto").lower().replace("auto", "half")
-    if dtype not in _ELEMENT_BYTES:
-        return f"the size of {dtype} KV is not known"
+    if shape.quantized_kv and kv_dtype(point) == "auto":
+        return "its checkpoint chooses the KV dtype, which kv-cache-dtype would state"
+    if not (size := element_bytes(point)):
+        return f"the size of {kv_dtype(point)} KV is not known"
     drafts_itself = point.speculation and (point.speculation.method or "").endswith("mtp")
     layers = shape.layers + (shape.draft_layers if drafts_itself else 0)
-    return Kv(layers * shape.layer_elements * _ELEMENT_BYTES[dtype], heads, shape.mla)
+    return Kv(layers * shape.layer_elements * size, heads, shape.mla)
+
+
+def kv_dtype(point: Point) -> str:
+    return (argument_value(point.engine_args, "--kv-cache-dtype") or "auto").lower()
+
+
+def element_bytes(point: Point) -> int | None:
+    if kv_dtype(point) != "auto":
+        return _ELEMENT_BYTES.get(kv_dtype(point))
+    # vLLM runs a float32 checkpoint in 16 bits unless told otherwise.
+    return _ELEMENT_BYTES.get((argument_value(point.engine_args, "--dtype") or "").lower(), 2)
+
+
+def fixed_gpu_tokens(kv: Kv, point: Point, block_tokens: int) -> tuple[int | None, str]:
+    """Where an argument sets the cache's size, and which."""
+    if blocks := argument_count(point.engine_args, "--num-gpu-blocks-override"):
+        return blocks * block_tokens, "num-gpu-blocks-override"
+    typed = argument_value(point.engine_args, "--kv-cache-memory-bytes") or ""
+    if not (found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)([kmgtKMGT]?)", typed)):
+        return None, ""
+    # As vLLM reads it: 1k is 1,000, and 1K is 1,024.
+    unit = (1024 if found[2].isupper() else 1000) ** " kmgt".index(found[2].lower())
+    return int(float(found[1]) * unit / rank_token_bytes(kv, point)), "kv-cache-memory-bytes"
 
 
 def engine_gpus(point: Point) -> int:

@@ -12,7 +12,13 @@ from agentbench.core.files import user_path
 
 # Their recurrent layers make vLLM choose the block size at start-up, whatever --block-size says.
 _HYBRID_NAME = re.compile(r"kimi-?k3|kimi-linear|qwen3\.5|qwen3-next", re.IGNORECASE)
-_HYBRID_KEY = re.compile(r"mamba|ssm_|linear_attn|linear_conv|hybrid_override|full_attention_interval")
+# Known to be irregular, for where no config.json is at hand.
+_IRREGULAR_NAME = re.compile(
+    r"deepseek-v(4|3\.2)|dsv4|glm-?5|gpt-?oss|gemma|llama-?4|nemotron", re.IGNORECASE
+)
+_HYBRID_KEY = re.compile(
+    r"attn_type_list|mamba|ssm_|linear_attn|linear_conv|hybrid_override|full_attention_interval"
+)
 _LOCAL_LAYER = re.compile(r"sliding|chunked")
 _SPARSE_KEY = re.compile(r"index_head_dim|index_topk|compress_ratios|sparse_attention")
 _OTHER_HEADS_KEY = re.compile(r"multi_query|kv_heads|head_kv|attention_groups")
@@ -37,11 +43,25 @@ def named_hybrid(*names: str | None) -> bool:
     return any(name and _HYBRID_NAME.search(name) for name in names)
 
 
+def named_irregular(*names: str | None) -> bool:
+    return named_hybrid(*names) or any(name and _IRREGULAR_NAME.search(name) for name in names)
+
+
+@cache
+def quantizes_kv(model: str, *, download: bool) -> bool:
+    """ModelOpt says so in a file of its own, which vLLM follows unless the dtype is given."""
+    try:
+        text = _model_file(model, "hf_quant_config.json", download).read_text(encoding="utf-8-sig")
+        return bool(json.loads(text)["quantization"]["kv_cache_quant_algo"])
+    except Exception:  # most models have no such file
+        return False
+
+
 @cache
 def read_shape(model: str, *, download: bool) -> Shape | None:
     """Of a name, a folder or the file itself. None if it is not to be had, as inside a container."""
     try:
-        config = json.loads(_config_path(model, download).read_text(encoding="utf-8-sig"))
+        config = json.loads(_model_file(model, "config.json", download).read_text(encoding="utf-8-sig"))
         quantization = config.get("quantization_config") or {}
         config = config.get("text_config") or config
         layers = f"{config.get('layer_types')} {config.get('layers_block_type')}"
@@ -53,6 +73,7 @@ def read_shape(model: str, *, download: bool) -> Shape | None:
             "a sliding window": sliding or config.get("attention_chunk_size") or _LOCAL_LAYER.search(layers),
             "sparse or compressed attention": compressed or any(map(_SPARSE_KEY.search, config)),
             "layers that share their KV": config.get("num_kv_shared_layers"),
+            "layers of different shapes": config.get("block_configs"),
         }
         return Shape(
             mla=bool(config.get("kv_lora_rank")) or compressed,
@@ -82,15 +103,15 @@ def _layer_elements(config: dict[str, Any]) -> int | None:
     return key and kv_heads and kv_heads * (key + (_count(config.get("v_head_dim")) or key))
 
 
-def _config_path(model: str, download: bool) -> Path:
+def _model_file(model: str, name: str, download: bool) -> Path:
     if (path := user_path(model)).is_file():
-        return path
+        return path if name == "config.json" else path.with_name(name)
     if path.is_dir() or not download:
-        return path / "config.json"
+        return path / name
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(model, "config.json"))
+    return Path(hf_hub_download(model, name))
 
 
 def _count(value: Any) -> int | None:

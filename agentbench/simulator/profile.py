@@ -1,6 +1,6 @@
 """A simulated machine's sizes and costs. The fields are the keys of a profile file."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -31,6 +31,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     context_token_s: _Cost  # for each token of KV that a step reads, with one shard
     host_link_gb_s: _Positive  # to each GPU
     intake_token_s: _Cost = 0.0  # before a request reaches the engine: uploading and tokenising
+    kv_element_bytes: Annotated[int, Meta(ge=1, le=4)] | None = None  # lets the KV follow a point's dtype
     weights_gb: Annotated[float, Meta(ge=0, le=1e12)] = 0.0  # what more GPUs share, and so free for KV
 
     def shards(self, tp: int, dcp: int) -> int:
@@ -52,6 +53,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             host_tokens=int((point.dram_gb or 0) * BYTES_PER_GB / tp / token_bytes),
             lazy=point.lazy_offload,
         )
+
+
+def with_defaults(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A run's record of its profile, with the keys that were added since."""
+    usual = {f.encode_name: f.default for f in msgspec.structs.fields(Profile) if not f.required}
+    return stored and usual | stored
 
 
 def load_profile(name_or_path: str) -> Profile:

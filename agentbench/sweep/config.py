@@ -198,7 +198,7 @@ def _row_points(
             profile=_beside(row, server.profile),
             model_config=_beside(row, server.model_config),
             gpu_tokens=server.gpu_kv_tokens,
-            host_tokens=server.host_kv_tokens,
+            host_tokens=None if choices.grid.dram_gb else server.host_kv_tokens,  # of the config's budget
         )
         for conc in concs:
             point = structs.replace(

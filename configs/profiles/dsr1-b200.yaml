@@ -5,6 +5,7 @@ dram-gb: 644.245
 gpu-kv-gb: 66.825             # 1,901,888 tokens
 weights-gb: 396               # which gives the 3.31M tokens seen at TP 8
 kv-bytes-per-token: 35136     # 61 layers of 576 bytes
+kv-element-bytes: 1
 kv-heads: 1
 block-tokens: 32
 max-model-len: 163840

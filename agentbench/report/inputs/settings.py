@@ -13,6 +13,7 @@ from agentbench.core.records import Manifest
 from agentbench.report.inputs.result import Settings
 from agentbench.results.folder import Run
 from agentbench.serving.arguments import split_argument
+from agentbench.simulator.profile import with_defaults
 
 # They change with every launch, and no figure with them.
 _ADDRESS = re.compile(r"(--(http-|rpc-|metrics-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
@@ -26,7 +27,7 @@ def settings_of(run: Run) -> Settings:
     judging = {name: value for name, value in scenario.items() if _NOT_WORKLOAD.fullmatch(name)}
     settings: Settings = {
         "version": texts({name: version for name, version in manifest.versions.items() if version}),
-        "label": labels_of(point) | texts({"scenario": judging, "profile": manifest.profile}),
+        "label": labels_of(point) | texts({"scenario": judging, "profile": with_defaults(manifest.profile)}),
         "workload": workload_of(manifest),
     }
     if manifest.commands or point.engine_args:

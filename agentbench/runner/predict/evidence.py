@@ -30,7 +30,7 @@ async def ask_server(url: str) -> Witness:
     if not account.gpu_kv_tokens:
         raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")
     (point,) = attached_points(Grid(), account, Scenario(), None, False)
-    return Witness(_name("the server", account), point, account, account.host_kv_tokens)
+    return Witness(_name("server", account), point, account, account.host_kv_tokens)
 
 
 def calibrate(typed: str, profile: Profile) -> Calibration:
@@ -45,7 +45,11 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
                     run, summary["acceptance"]["measured"] or summary["acceptance"]["configured"], profile
                 ),
                 Witness(
-                    _name("the run", run.account), run.manifest.point, run.account, recorded_host_tokens(run)
+                    _name("run", run.account),
+                    run.manifest.point,
+                    run.account,
+                    recorded_host_tokens(run),
+                    bool(run.manifest.commands) and not run.account.simulated,
                 ),
             )
             if summary["valid"] and run.account
@@ -66,4 +70,4 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
 
 
 def _name(kind: str, account: Account) -> str:
-    return f"{kind}{', simulated' * account.simulated}"
+    return f"a simulated {kind}" if account.simulated else f"a {kind} of {account.model}"

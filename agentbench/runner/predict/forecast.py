@@ -22,6 +22,7 @@ from agentbench.runner.sizing import host_gb, shadow_warning
 
 SHARES = ("gpu_share", "host_share", "computed_share")
 _SPREAD = {"cache": SHARES, "ttft_s": ("p50", "p90"), "throughput": ("output_tps", "total_tps")}
+_CUT_SHARE = 0.15
 
 Summary = dict[str, Any]
 
@@ -96,6 +97,9 @@ def _summary(case: Case, seeds: list[Summary]) -> Summary:
         seen = f"For the limit of {selection.max_context_tokens:,} tokens, {share} traces were left out."
         findings.append(finding("traces-left-out", "warning", seen, ""))
     mean = _mean(seeds)
+    if (cut := mean["requests"]["cut"] / max(1, sum(mean["requests"].values()))) > _CUT_SHARE:
+        seen = f"{cut:.0%} of the requests would still be running at the end."
+        findings.append(finding("requests-cut", "warning", seen, "TTFT leaves them out, and so is too low."))
     mean["requests"] = {status: round(count) for status, count in mean["requests"].items()}
     spread = {
         f"{group}.{name}": [min(known), max(known)] if known else None

@@ -58,34 +58,39 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
         with located(one.locate, "server", "profile"):
             named = profiles(name) if name else None
         timing, witnesses = named or profiles(_GENERIC), [asked.server] if asked.server else []
-        # A config that names its profile has vouched for the model's shape, and needs no network.
-        download = not name or bool(asked.stated.profile)
-        if kv := size_point(one, named, download=download).kv:
+        if kv := size_point(one, named, download=True).kv:
             timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
         if asked.calibrate:
             calibration = calibrated(timing)
             timing = calibration.fit.profile
-            witnesses += (witness for witness in calibration.witnesses if witness.serves(point) or not named)
+            witnesses += (
+                w for w in calibration.witnesses if w.serves(point) or (w.account.simulated and not named)
+            )
             notes += _calibration_notes(calibration, point)
         elif not named:
             notes.append(
                 "Times come from the generic profile `node`, not from this model, and the shares move with "
                 "them. Give --profile or --calibrate."
             )
-        notes += {
-            f"Capacities come from {w.name} of {w.account.model}, not {point.model}."
-            for w in witnesses
-            if not w.serves(point)
-        }
         if asked.server and not asked.server.is_laid_out_as(point):
             notes.append(
                 "Some rows have another geometry than the server, so its capacities do not hold for them."
             )
-        sizes = size_point(one, named, witnesses, download=download)
+        sizes = size_point(one, named, witnesses, download=True)
+        if sizes.kv and not sizes.shape:
+            notes.append(
+                f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
+            )
         with located(one.locate):
             setup = _setup(point, sizes, _tiers(point, sizes), timing, witnesses)
             traces, selection = selected(one.scenario, setup.max_model_len)
             scenario = as_replayed(one.scenario, traces, point.conc)
+        if not (scenario.traces or scenario.isl):
+            notes.append("The traces are generated, and the band moves with them. Give yours with --traces.")
+        if point.dram_gb and (point.isl or traces[0].open_loop):
+            notes.append(
+                "No band or DRAM is sought for fixed lengths, or for a trace that sets its own load."
+            )
         if point.speculation and not point.speculation.acceptance_length:
             notes.append("Drafts that are really verified have no known acceptance, so none is counted.")
         trial = Trial(
@@ -124,14 +129,14 @@ def _chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[s
         (
             "host-kv-tokens",
             lambda one: one.point.dram_gb and one.stated.host_tokens,
-            lambda p: (p.model, geometry(p), p.dram_gb),
+            lambda p: (p.model, geometry(p), p.dram_gb, p.offload),
         ),
     ):
         for tokens, same in grouped(kept, count).items():
             if tokens and len({shape(one.point) for one in same}) > 1:
                 raise InputError(
-                    f"{flag} {tokens:,} is given for rows that differ in model, geometry or budget. State it "
-                    "under `server` on each row, or choose rows with --key, --tp and --dcp."
+                    f"{flag} {tokens:,} is given for rows that differ in model, geometry or host tier. State "
+                    "it under `server` on each row, or choose rows with --key, --tp, --dcp and --offload."
                 )
     return kept, notes
 
@@ -194,10 +199,10 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
 
 
 def _calibration_notes(calibration: Calibration, point: Point) -> Iterator[str]:
-    found = calibration.fit
+    found, plural = calibration.fit, "s" * (calibration.points > 1)
     costs = ", ".join(f"{name.replace('_', '-')}: {getattr(found.profile, name):.3g}" for name in COSTS)
     yield (
-        f"Fitted to {calibration.points} {'simulated ' * calibration.simulated}points, "
+        f"Fitted to {calibration.points} {'simulated ' * calibration.simulated}point{plural}, "
         f"for TP {found.profile.tp}: {costs}. Median error: {percent(found.ttft_error, 0)} in TTFT without "
         f"a queue, {percent(found.tpot_error, 0)} in TPOT."
     )
