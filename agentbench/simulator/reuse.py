@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from heapq import heapreplace
 
 from agentbench.core.blocks import Runs, count_blocks
+from agentbench.core.cores import shared_out
 from agentbench.simulator.cache import Lru
 from agentbench.workload.trace import Trace
 
@@ -12,7 +13,10 @@ def hit_rates(traces: list[Trace], capacities_tokens: Sequence[float], conc: int
     """For an LRU of each size, with `conc` traces live at once at their recorded times."""
     calls = [call[2:] for call in sorted(_timed(traces, conc), key=lambda call: call[:2])]
     blocks = sum(count_blocks(runs) for runs, _ in calls)
-    return [_hits(calls, capacity) / blocks if blocks else None for capacity in capacities_tokens]
+    hits = shared_out(
+        lambda n: _hits(calls, capacities_tokens[n]), len(capacities_tokens), worth_it=len(calls) > 5000
+    )
+    return [found / blocks if blocks else None for found in hits]
 
 
 def _timed(traces: list[Trace], conc: int) -> Iterator[tuple[float, int, Runs, int]]:
