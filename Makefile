@@ -3,13 +3,16 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint test-engine test-install benchmark
+.PHONY: demo test test-slow lint test-engine test-install benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+test-slow: $(VENV)/installed-test
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m slow
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check

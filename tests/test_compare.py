@@ -12,6 +12,7 @@ def quiet(seed=0, **shape):
     return make_requests(seed, noise=QUIET, **shape)
 
 
+@pytest.mark.slow
 def test_identical_arms_are_seldom_called_different_and_a_fifth_more_ttft_is_found(tmp_path):
     for number, (arm, ttft) in enumerate({"baseline": 1, "same": 1, "slower": 1.2}.items()):
         for seed in range(1, 101):  # each concurrency stands for one seeded pair

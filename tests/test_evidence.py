@@ -62,6 +62,7 @@ def proofs(result, place=0):
     return [event["proof"] for event in result.lines("events", place) if event["event"] == "proof"]
 
 
+@pytest.mark.slow
 def test_a_tier_that_never_serves_is_found_before_the_window_for_each_backend_and_dcp(tmp_path, engines):
     flags = (
         "--model",

@@ -191,6 +191,7 @@ def test_capacities_come_from_a_live_server(tmp_path, simulator):
     assert one["capacity"]["host_tokens"] == pytest.approx(200e9 / 8 / 35136, rel=0.001)
 
 
+@pytest.mark.slow
 def test_the_shipped_config_gives_the_shares_of_inferencex_s_runs(test_data, weka):
     found = predict("dsr1-b200-tp4", "--traces", weka, "--no-search")
     found = {(one["point"]["conc"], one["point"]["offload"] != "none"): one["cache"] for one in found}

@@ -54,6 +54,7 @@ def fill_the_disk(harness, out):
     ],
     ids=["ctrl-c", "sigterm", "sigkill", "engine", "sidecar", "full-disk"],
 )
+@pytest.mark.slow
 def test_a_sweep_cut_short_loses_nothing_and_resume_finishes_it(tmp_path, engines, cut, status, code):
     groups = [
         {

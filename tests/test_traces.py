@@ -33,6 +33,7 @@ def test_counts_include_subagents(clean):
     assert clean["ideal_hit_rate"] == 21 / 38
 
 
+@pytest.mark.slow
 def test_the_public_traces_give_their_known_values(real):
     assert (real["traces"], real["traces_with_subagents"], real["requests"]) == (393, 12, 26_419)
     assert (real["input_tokens"], real["output_tokens"]) == (3_250_129_412, 11_593_508)
@@ -40,6 +41,7 @@ def test_the_public_traces_give_their_known_values(real):
     assert real["request_input_tokens"]["max"] == 880_502
 
 
+@pytest.mark.slow
 def test_generated_traces_resemble_the_public_ones(real):
     generated = describe()
     for key in ("request_input_tokens", "request_output_tokens", "pause_s", "trace_requests"):
