@@ -15,8 +15,9 @@ import numpy as np
 from msgspec import structs
 from scipy.optimize import minimize
 
+from agentbench.results.counters import SHARES
 from agentbench.runner.predict.calibrate import COSTS
-from agentbench.runner.predict.forecast import SHARES, forecast
+from agentbench.runner.predict.forecast import forecast
 from agentbench.runner.predict.prepare import Asked, prepare_cases
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid

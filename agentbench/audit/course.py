@@ -5,7 +5,7 @@ from itertools import groupby
 
 from agentbench.core.findings import Finding, finding
 from agentbench.core.records import REFUSED, AbortEvent, EndEvent, ExitEvent, WindowEvent
-from agentbench.results.counters import Growth, setbacks, window_samples
+from agentbench.results.counters import RUNNING, WAITING, Growth, setbacks, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
 
@@ -60,7 +60,7 @@ def _stood_still(run: Run) -> Iterator[Finding]:
         return [n for key, n in values.items() if "_tokens_total" in key or "kv_cache_usage" in key]
 
     def busy(values: dict[str, float]) -> bool:
-        return any(Growth({}, values).of(f"vllm:num_requests_{state}") for state in ("running", "waiting"))
+        return any(Growth({}, values).of(gauge) for gauge in (RUNNING, WAITING))
 
     longest_s = 0.0
     for (counts, is_busy), same in groupby(
@@ -90,5 +90,5 @@ def _hung(run: Run) -> Iterator[Finding]:
         # A server that answers nobody ever again is dead. One lost stream does not show that,
         # unless it waits in an idle server: vLLM defers a request for good if LMCache dies in its lookup.
         last = Growth({}, next((s.values for s in reversed(window_samples(run.samples)[:-1])), {}))
-        is_deferring = last.of("vllm:num_requests_waiting") and last.of("vllm:num_requests_running") == 0
+        is_deferring = last.of(WAITING) and last.of(RUNNING) == 0
         yield finding("server-stalled", "error" if len(cut) > 1 or is_deferring else "warning", seen)

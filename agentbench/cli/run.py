@@ -193,10 +193,10 @@ def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
 
 def _report(out: Path, say: Callable[..., None]) -> None:
     """Of all the points in the folder. The records are safe by now, so a failure here is only a warning."""
-    from agentbench.report.compare.shown import wrapped
     from agentbench.report.inputs.load import find_inputs, load
     from agentbench.report.output import write_output
     from agentbench.report.page.page import build_page
+    from agentbench.report.text import wrapped
     from agentbench.results.folder import REPORT
 
     try:

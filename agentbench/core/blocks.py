@@ -38,6 +38,14 @@ def first_blocks(runs: Runs, blocks: int) -> Runs:
     return tuple(kept)
 
 
+def reuse_blocks(runs: Runs, seen: dict[int, int]) -> int:
+    """How many an unlimited cache would serve. They then join `seen`: how much of each strand has passed."""
+    reused = sum(min(count, seen.get(first, 0)) for first, count in runs)
+    for first, count in runs:
+        seen[first] = max(count, seen.get(first, 0))
+    return reused
+
+
 @dataclass(slots=True)
 class _Strand:
     first: int

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from agentbench.audit.compliance import Checked
+from agentbench.core.groups import grouped
 from agentbench.report.text import markdown, printable
 
 _LEVELS = ("error", "unknown", "warning", "ok")
@@ -65,10 +66,7 @@ def as_findings(items: list[Item]) -> list[Item]:
 
 
 def _by_cause(items: list[Item]) -> list[list[Item]]:
-    groups: dict[tuple[str, str, str], list[Item]] = {}
-    for item in items:
-        groups.setdefault((item.level, item.code, item.message), []).append(item)
-    return list(groups.values())
+    return list(grouped(items, lambda item: (item.level, item.code, item.message)).values())
 
 
 def as_text(items: list[Item], lead: list[str]) -> str:

@@ -14,10 +14,11 @@ from agentbench.report.points import PUBLISHED, point_rows, shared_findings, sub
 from agentbench.report.table import SIMULATED
 from agentbench.report.text import markdown, one_line
 from agentbench.results.aggregate import aggregate
+from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
 
 _GROUPS = ("requests", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throughput", "cache", "acceptance")
-_EXPECTED = ("gpu_share", "host_share", "computed_share", "delivered_share")
+_EXPECTED = (*SHARES, "delivered_share")
 
 
 def as_csv(results: list[Result]) -> str:

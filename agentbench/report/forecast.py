@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from agentbench.core.groups import grouped
 from agentbench.core.point import layout
-from agentbench.report.compare.arms import grouped
-from agentbench.report.compare.shown import wrapped
 from agentbench.report.table import Summary, finding_lines
-from agentbench.report.text import ABSENT, columns, number, one_line, percent, tokens_text
+from agentbench.report.text import ABSENT, columns, number, one_line, percent, tokens_text, wrapped
+from agentbench.results.counters import SHARES
 
 PREDICTED = "PREDICTED by the simulator's model: nothing here was measured, and times are rough."
 
@@ -64,7 +64,7 @@ def _row(name: str, summary: Summary) -> list[str]:
     return [
         name,
         str(summary["point"]["conc"]),
-        *map(share, ("gpu_share", "host_share", "computed_share")),
+        *map(share, SHARES),
         *(
             rough(summary[group][key], 1e3)
             for group, key in (("ttft_s", "p50"), ("ttft_s", "p90"), ("tpot_s", "p50"))

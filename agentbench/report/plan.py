@@ -3,15 +3,14 @@
 import shlex
 from typing import Any
 
+from agentbench.core.groups import grouped
 from agentbench.report.text import columns, printable, tokens_text
 
 Item = dict[str, Any]
 
 
 def render(items: list[Item]) -> str:
-    groups: dict[tuple[bool, Any], list[Item]] = {}
-    for item in items:
-        groups.setdefault((item["launch"] is None, item["launch"] or item["reason"]), []).append(item)
+    groups = grouped(items, lambda item: (item["launch"] is None, item["launch"] or item["reason"]))
     lines: list[str] = []
     for (listed_only, name), group in groups.items():
         first = group[0]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from agentbench.report.compare.arms import Arm, grouped
+from agentbench.core.groups import grouped
+from agentbench.report.compare.arms import Arm
 from agentbench.report.inputs.result import Result
 from agentbench.report.text import ABSENT, listed, number, one_line, percent
 

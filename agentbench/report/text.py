@@ -3,9 +3,11 @@
 import contextlib
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 ABSENT = "-"
+_WIDTH = 100
 
 
 def printable(text: str) -> str:
@@ -16,6 +18,11 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """A newline in a name could forge a line of ours."""
     return printable(text).replace("\n", " ")
+
+
+def wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
+    unbroken = textwrap.TextWrapper(_WIDTH, first, rest, break_on_hyphens=False, break_long_words=False)
+    return unbroken.wrap(one_line(text))
 
 
 def markdown(text: str) -> str:

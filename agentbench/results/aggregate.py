@@ -12,8 +12,8 @@ from agentbench.results.columns import Columns, Floats
 from agentbench.results.counters import GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, levels, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures, own_growth, rates, spread
+from agentbench.sweep.rows import AGENTIC, FIXED
 
-AGENTIC = "agentic-coding"
 _DECIMALS = 5
 _OF_ROUTERS = (
     "frontend_cache_hit_rate",
@@ -80,7 +80,7 @@ def _labels(point: Point, simulated: bool) -> dict[str, Any]:
         "precision": point.precision or "",
         "spec_decoding": point.spec_decoding,
         "disagg": False,
-        "scenario_type": "fixed-seq-len" if point.isl else AGENTIC,
+        "scenario_type": FIXED if point.isl else AGENTIC,
         **({"isl": point.isl, "osl": point.osl} if point.isl else {}),
         "is_multinode": False,
         "tp": point.tp,

@@ -7,6 +7,7 @@ from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Sample
 
 PROMPT_TOKENS, GENERATED_TOKENS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 DRAFTS = "vllm:spec_decode_num_drafts_total"
+SHARES = ("gpu_share", "host_share", "computed_share")  # in the order of SOURCES
 KV_USAGE, RUNNING, WAITING = (
     "vllm:kv_cache_usage_perc",
     "vllm:num_requests_running",
@@ -14,7 +15,6 @@ KV_USAGE, RUNNING, WAITING = (
 )
 
 _BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
-_SHARES = dict(zip(("gpu_share", "host_share", "computed_share"), SOURCES, strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Growth:
 
     def cache_shares(self) -> dict[str, float | None]:
         total = self.of(BY_SOURCE)
-        tokens = {share: self.of(BY_SOURCE, source) for share, source in _SHARES.items()}
+        tokens = {share: self.of(BY_SOURCE, source) for share, source in zip(SHARES, SOURCES, strict=True)}
         return {share: n / total if total and n is not None else None for share, n in tokens.items()}
 
     def acceptance_length(self) -> float | None:

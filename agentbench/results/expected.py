@@ -12,7 +12,7 @@ import msgspec
 from agentbench.core.blocks import Runs, count_blocks
 from agentbench.core.records import Request, hit_unit_tokens
 from agentbench.core.tiers import Tiers
-from agentbench.results.counters import Growth, window_samples
+from agentbench.results.counters import SHARES, Growth, window_samples
 from agentbench.results.folder import Run
 from agentbench.serving.capacity import tiers_of
 from agentbench.simulator.cache import Cache
@@ -23,7 +23,6 @@ from agentbench.simulator.profile import Profile
 MOST_REQUESTS = 4000
 # Below this share of the prompt tokens, there was too little for a host tier to deliver.
 _LEAST_ALLOWED_SHARE = 0.02
-_SHARES = ("gpu_share", "host_share", "computed_share")
 
 
 def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any] | None:
@@ -46,13 +45,13 @@ def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any
         observed = Growth(samples[0].values, last.values).cache_shares()
         begun = begun[: bisect_left(begun, last.t_s, key=_first_s)]
     gpu, host, total = _replay(begun, tiers, point.engines)
-    if not total or None in (seen := [observed[name] for name in _SHARES]):
+    if not total or None in (seen := [observed[name] for name in SHARES]):
         return None
     gpu_seen, host_seen, _ = (share or 0.0 for share in seen)
     allowed = (gpu + host) / total - gpu_seen  # for the host, of what the GPU did not serve
     return {
-        **dict(zip(_SHARES, (gpu / total, host / total, 1 - (gpu + host) / total), strict=True)),
-        "observed": dict(zip(_SHARES, seen, strict=True)),
+        **dict(zip(SHARES, (gpu / total, host / total, 1 - (gpu + host) / total), strict=True)),
+        "observed": dict(zip(SHARES, seen, strict=True)),
         "delivered_share": host_seen / allowed
         if min(allowed, host / total) >= _LEAST_ALLOWED_SHARE
         else None,

@@ -17,7 +17,7 @@ from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
 from agentbench.core.records import ENGINE, Proof
 from agentbench.replay.client import open_session
-from agentbench.results.counters import Growth
+from agentbench.results.counters import RUNNING, WAITING, Growth
 from agentbench.runner.job import Target
 from agentbench.runner.plan import launch_key
 from agentbench.serving.endpoint import Endpoint, key_headers
@@ -82,7 +82,7 @@ class Launch:
                 now = Growth(
                     {}, (await scrape(self.endpoints(session)[ENGINE], ENGINE, time.monotonic)).values
                 )
-                running, waiting = now.of("vllm:num_requests_running"), now.of("vllm:num_requests_waiting")
+                running, waiting = now.of(RUNNING), now.of(WAITING)
                 if running is None or not (running or waiting):
                     return running is not None
                 await asyncio.sleep(_IDLE_POLL_S)

@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from agentbench.core.blocks import Runs
-from agentbench.core.point import BYTES_PER_GB
+from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.tiers import Tiers
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.profile import Profile
@@ -35,6 +35,18 @@ class Setup:
     @property
     def max_model_len(self) -> int:
         return min(self.profile.max_model_len, self.gpu_blocks * self.tiers.block_tokens)
+
+
+def engine_setup(point: Point, profile: Profile, tp: int, tiers: Tiers) -> Setup:
+    speculation = point.speculation
+    return Setup(
+        profile=profile,
+        tp=tp,
+        dcp=point.dcp or 1,
+        tiers=tiers,
+        draft_tokens=speculation.draft_tokens if speculation else 0,
+        acceptance_length=(speculation and speculation.acceptance_length) or 1.0,
+    )
 
 
 @dataclass(eq=False, slots=True)

@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from agentbench.core.errors import InputError
 from agentbench.core.point import SIMULATOR_OWNER, Point
-from agentbench.simulator.engine import Job, Setup
+from agentbench.simulator.engine import Job, Setup, engine_setup
 from agentbench.simulator.evidence import EngineCollector, server_info
 from agentbench.simulator.live import LiveEngine
 from agentbench.simulator.profile import Profile
@@ -59,15 +59,7 @@ class _Tokenize(msgspec.Struct):
 
 
 def setup_for(point: Point, profile: Profile) -> Setup:
-    speculation = point.speculation
-    setup = Setup(
-        profile=profile,
-        tp=point.tp or profile.tp,
-        dcp=point.dcp or 1,
-        tiers=profile.tiers(point),
-        draft_tokens=speculation.draft_tokens if speculation else 0,
-        acceptance_length=(speculation and speculation.acceptance_length) or 1.0,
-    )
+    setup = engine_setup(point, profile, point.tp or profile.tp, profile.tiers(point))
     if not setup.gpu_blocks:
         raise InputError("The profile's GPU cache is smaller than one block. Raise gpu-kv-gb.")
     return setup

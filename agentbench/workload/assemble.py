@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from agentbench.core.blocks import BlockIndex, Runs, count_blocks, shared_blocks
+from agentbench.core.blocks import BlockIndex, Runs, count_blocks, reuse_blocks, shared_blocks
 from agentbench.core.scenario import Scenario
 from agentbench.workload.recording import RecordedCall, Recording
 from agentbench.workload.trace import ROOT, Call, Stream, Trace, Turn
@@ -85,14 +85,8 @@ def _group_ends(runs: Runs, size: int) -> list[int]:
 
 
 def _ideal_blocks(tree: list[Branch], order: tuple[Turn, ...]) -> dict[Turn, int]:
-    seen: dict[int, int] = {}  # how much of each strand
-    ideal = {}
-    for number, turn in order:
-        runs = tree[number].calls[turn].blocks
-        ideal[number, turn] = sum(min(count, seen.get(first, 0)) for first, count in runs)
-        for first, count in runs:
-            seen[first] = max(count, seen.get(first, 0))
-    return ideal
+    seen: dict[int, int] = {}
+    return {(number, turn): reuse_blocks(tree[number].calls[turn].blocks, seen) for number, turn in order}
 
 
 def _layout(branch: Branch, block_tokens: int) -> tuple[list[int], list[int]]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.blocks import BlockIndex, Runs, count_blocks, first_blocks
+from agentbench.core.blocks import BlockIndex, Runs, count_blocks, first_blocks, reuse_blocks
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
 from agentbench.workload.trace import Call, Stream, Trace
@@ -52,13 +52,12 @@ def read_mooncake(file: Path, scenario: Scenario) -> Trace:
             input_tokens=max(1, input_tokens * block_tokens // recorded_tokens),
             output_tokens=scenario.output_tokens or round(output_tokens / scenario.shrink_tokens),
             blocks=whole,
-            ideal_blocks=sum(min(count, seen.get(first, 0)) for first, count in whole),
+            ideal_blocks=reuse_blocks(whole, seen),
             kept_blocks=0,
             lead_blocks=0,
             waits=(),
             listed_blocks=runs if count_blocks(runs) > count_blocks(whole) else None,
         )
-        seen |= {first: max(count, seen.get(first, 0)) for first, count in whole}
         streams.append(Stream(f"request:{number + 1}", (call,), None))
     return open_loop_trace(streams[: scenario.max_turns], block_tokens)
 

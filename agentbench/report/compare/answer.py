@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from agentbench.report.compare.arms import Contest, Side, grouped
+from agentbench.core.groups import grouped
+from agentbench.report.compare.arms import Contest, Side
 from agentbench.report.compare.ratios import PER_GPU, Pair, Verdict
 from agentbench.report.text import listed
 

@@ -1,16 +1,15 @@
 """Which results are one arm, what each arm is called, and which are held against which."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from agentbench.core.errors import InputError, choices_hint
+from agentbench.core.groups import grouped
 from agentbench.core.point import layout, model_name
 from agentbench.report.inputs.result import Result
 from agentbench.report.text import one_line
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 Label = Callable[[Result], Any]
 
 
@@ -101,13 +100,6 @@ class Contest:
             return max(self.baselines, key=lambda b: len(b.arm.labels.items() & side.arm.labels.items()))
 
         return [(nearest(side), side) for side in self.sides if self.baselines and side not in self.baselines]
-
-
-def grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for thing in things:
-        groups.setdefault(key(thing), []).append(thing)
-    return groups
 
 
 def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from agentbench.core.groups import grouped
 from agentbench.report.compare.answer import answer
-from agentbench.report.compare.arms import Arm, Contest, Side, find_contests, grouped
+from agentbench.report.compare.arms import Arm, Contest, Side, find_contests
 from agentbench.report.compare.differences import Difference, find_differences
 from agentbench.report.compare.objections import invalid_points, objections, unknown_budgets
 from agentbench.report.compare.ratios import SMALLEST_WIN, Pair, compare_sides

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from agentbench.report.compare.arms import Contest, grouped
+from agentbench.core.groups import grouped
+from agentbench.report.compare.arms import Contest
 from agentbench.report.inputs.result import Kind, Result
 
 _ABSENT: dict[Kind, str] = {"server": "not told", "version": "not recorded", "label": "not stated"}

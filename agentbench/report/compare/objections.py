@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from agentbench.core.groups import grouped
 from agentbench.core.point import model_name, same_length
-from agentbench.report.compare.arms import Contest, Side, grouped
+from agentbench.report.compare.arms import Contest, Side
 from agentbench.report.compare.ratios import workload_differences
 from agentbench.report.inputs.result import Result
 from agentbench.report.text import listed, one_line

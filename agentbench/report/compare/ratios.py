@@ -9,7 +9,15 @@ from typing import Literal
 import numpy as np
 
 from agentbench.report.compare.arms import Side
-from agentbench.report.compare.resample import STRETCHES, Estimate, Series, estimate, percentiles, total
+from agentbench.report.compare.resample import (
+    STRETCHES,
+    Estimate,
+    Series,
+    effective_count,
+    estimate,
+    percentiles,
+    total,
+)
 from agentbench.report.inputs.result import Records, Result
 from agentbench.results.columns import Ids
 
@@ -97,7 +105,7 @@ def compare_sides(baseline: Side, arm: Side) -> Pair:
     share, paired, conversations = None, False, None
     if not published:
         share, rows = _shared_calls(records)
-        paired = len(rows[0]) >= _FEWEST_CALLS[50] and same_workload(results)
+        paired = len(rows[0]) >= _FEWEST_CALLS[50] and not workload_differences(results)
         rows = rows if paired else [np.arange(len(one.calls.call)) for one in records]
         ids = _conversations(records, rows)
         conversations = min(int(np.count_nonzero(np.bincount(one))) for one in ids)
@@ -119,17 +127,13 @@ def compare_sides(baseline: Side, arm: Side) -> Pair:
     return Pair(results[0].point.conc, baseline, arm, share, paired, conversations, ratios)
 
 
-def same_workload(results: list[Result]) -> bool:
-    return not workload_differences(results)
-
-
-def workload_differences(results: list[Result]) -> dict[str, list[str]]:
-    """Among those that state each setting."""
-    values: dict[str, dict[str, None]] = {}
+def workload_differences(results: list[Result]) -> list[str]:
+    """The settings that differ among the results that state them."""
+    values: dict[str, set[str]] = {}
     for result in results:
         for name, value in result.settings["workload"].items():
-            values.setdefault(name, {})[value] = None
-    return {name: list(found) for name, found in values.items() if len(found) > 1}
+            values.setdefault(name, set()).add(value)
+    return [name for name, found in values.items() if len(found) > 1]
 
 
 def _shared_calls(records: list[Records]) -> tuple[float | None, list[Ids]]:
@@ -179,8 +183,7 @@ def _latencies(
 
 
 def _conversations_worth(series: Series) -> float:
-    sizes = np.bincount(series.conversation)
-    return float(sizes.sum() ** 2 / (sizes**2).sum())
+    return effective_count(np.bincount(series.conversation))
 
 
 def _call_margin(baseline: Series, arm: Series, paired: bool) -> float:

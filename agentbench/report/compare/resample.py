@@ -82,8 +82,7 @@ def estimate(baseline: list[Series], arm: list[Series], statistic: Statistic) ->
     def spread(ids: list[Ids]) -> tuple[Floats, float]:
         """The variance of the ratio's logarithm, and its degrees of freedom."""
         clusters, sizes = _clusters(ids)
-        # One long conversation among short ones is nearly the only evidence.
-        freedom = sizes.sum() ** 2 / (sizes**2).sum() - 1
+        freedom = effective_count(sizes) - 1
         if not freedom:
             return np.zeros(logs.shape[1]), 1.0
         with np.errstate(divide="ignore", invalid="ignore"):  # a draw may miss all the calls of a run
@@ -113,6 +112,11 @@ def estimate(baseline: list[Series], arm: list[Series], statistic: Statistic) ->
         half = np.maximum(half, _half_width(np.asarray(between), len(runs) - 2))
     found = np.exp([logs[:split].mean(axis=0), logs[split:].mean(axis=0), half])
     return [Estimate(*map(float, column)) for column in found.T]
+
+
+def effective_count(sizes: Ids) -> float:
+    """Of clusters with these sizes: one long conversation among short ones is nearly the only evidence."""
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def _half_width(variance: Floats, freedom: Floats | float) -> Floats:

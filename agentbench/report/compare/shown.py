@@ -1,6 +1,5 @@
 """A comparison for a terminal or a program, and the verdict of --fail-on-regression."""
 
-import textwrap
 from statistics import fmean
 from typing import Any
 
@@ -10,14 +9,13 @@ from agentbench.report.compare.differences import Difference
 from agentbench.report.compare.objections import who_has
 from agentbench.report.compare.ratios import SMALLEST_WIN, Pair, Ratio
 from agentbench.report.table import SIMULATED
-from agentbench.report.text import ABSENT, columns, listed, number, one_line, percent
+from agentbench.report.text import ABSENT, columns, listed, number, one_line, percent, wrapped
+from agentbench.results.counters import SHARES
 
-SHARES = ("gpu_share", "host_share", "computed_share")
 LEGEND = (
     "Each ratio is arm / baseline, with its 95% interval. Latencies are over the calls that both reached. "
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )
-_WIDTH = 100
 # So far past the limit, an undecided metric is too much to wave through as noise.
 _FAR_PAST_SHARE = 0.25
 
@@ -108,7 +106,7 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
 
 def tables(comparison: Comparison) -> list[str]:
     simulated = any(result.simulated for pair in comparison.pairs for result in pair.results)
-    lines = [SIMULATED] * simulated + textwrap.wrap(LEGEND, _WIDTH)
+    lines = [SIMULATED] * simulated + wrapped(LEGEND)
     for pair in comparison.pairs:
         baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
         rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]
@@ -135,11 +133,6 @@ def remarks(comparison: Comparison) -> list[str]:
         lines += ("", f"{title}:") if said else ()
         lines += (line for note in said for line in wrapped(note, "  - ", "    "))
     return [*lines, "", *(line for sentence in comparison.answer for line in wrapped(sentence))]
-
-
-def wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
-    unbroken = textwrap.TextWrapper(_WIDTH, first, rest, break_on_hyphens=False, break_long_words=False)
-    return unbroken.wrap(one_line(text))
 
 
 def gate(comparison: Comparison, limit_share: float) -> tuple[int, list[str]]:

@@ -11,8 +11,8 @@ from agentbench.core.findings import Finding
 from agentbench.core.point import MAX_CONC, Point, Speculation, Worker
 from agentbench.report.inputs.result import Result
 from agentbench.report.inputs.settings import labels_of, texts
-from agentbench.results.aggregate import AGENTIC
 from agentbench.results.metrics import STATISTICS, THROUGHPUT
+from agentbench.sweep.rows import AGENTIC
 
 MAX_BYTES, MAX_POINTS = 64 * 2**20, 5000
 # All that a published result tells of its workload: its traces were replayed at their own size.

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from statistics import geometric_mean
 
-from agentbench.report.compare.arms import Arm, grouped
+from agentbench.core.groups import grouped
+from agentbench.report.compare.arms import Arm
 from agentbench.report.compare.ratios import PER_GPU
 from agentbench.report.compare.shown import value_text
 from agentbench.report.inputs.result import Result

@@ -7,8 +7,9 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from agentbench.core.groups import grouped
 from agentbench.core.records import Manifest
-from agentbench.report.compare.arms import Arm, grouped
+from agentbench.report.compare.arms import Arm
 from agentbench.report.inputs.result import Result
 from agentbench.report.points import named
 from agentbench.report.text import one_line, printable

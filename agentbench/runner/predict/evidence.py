@@ -19,9 +19,7 @@ from agentbench.sweep.grid import Grid, attached_points
 @dataclass(frozen=True, slots=True)
 class Calibration:
     fit: Fit
-    witnesses: list[Witness]
-    points: int
-    simulated: bool
+    witnesses: list[Witness]  # one for each point
 
 
 async def ask_server(url: str) -> Witness:
@@ -64,9 +62,7 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
             f"--calibrate fits one model, and {typed} has {', '.join(models)}. Give one's points."
         )
     first, rest = (joined([rows[kind] for rows, _ in valid]) for kind in (0, 1))
-    return Calibration(
-        fit(profile, first, rest), witnesses, len(valid), any(w.account.simulated for w in witnesses)
-    )
+    return Calibration(fit(profile, first, rest), witnesses)
 
 
 def _name(kind: str, account: Account) -> str:

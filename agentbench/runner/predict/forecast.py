@@ -11,8 +11,9 @@ from msgspec import structs
 
 from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
+from agentbench.core.groups import grouped
 from agentbench.core.records import FORMAT, ClientEvent, Event, Manifest, WindowEvent
-from agentbench.report.compare.arms import grouped
+from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
 from agentbench.runner.predict.band import find_band, needed_host_tokens
@@ -20,7 +21,6 @@ from agentbench.runner.predict.prepare import Case
 from agentbench.runner.predict.virtual import replay
 from agentbench.runner.sizing import host_gb, shadow_warning
 
-SHARES = ("gpu_share", "host_share", "computed_share")
 _SPREAD = {"cache": SHARES, "ttft_s": ("p50", "p90"), "throughput": ("output_tps", "total_tps")}
 _CUT_SHARE = 0.15
 

@@ -7,10 +7,10 @@ from functools import cache, partial
 from msgspec import structs
 
 from agentbench.core.errors import InputError, Refusal
+from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.core.records import TraceSet
 from agentbench.core.tiers import Tiers
-from agentbench.report.compare.arms import grouped
 from agentbench.report.text import listed, percent, tokens_text
 from agentbench.runner.predict.calibrate import COSTS
 from agentbench.runner.predict.evidence import Calibration, calibrate
@@ -18,7 +18,7 @@ from agentbench.runner.predict.virtual import Trial
 from agentbench.runner.sizing import Sizes, Witness, geometry, host_bytes_a_token, size_point
 from agentbench.serving.arguments import argument_count, turns_caching_off
 from agentbench.serving.capacity import engine_gpus
-from agentbench.simulator.engine import Setup
+from agentbench.simulator.engine import Setup, engine_setup
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
@@ -172,8 +172,7 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
     def argument(flag: str) -> int | None:
         return argument_count(point.engine_args, flag)
 
-    gpus, speculation = engine_gpus(point), point.speculation
-    token_bytes = timing.kv_bytes_per_token
+    gpus, token_bytes = engine_gpus(point), timing.kv_bytes_per_token
     if not sizes.kv and tiers.host_tokens:  # it only times the loads
         token_bytes = host_bytes_a_token(point, tiers) / gpus * timing.shards(gpus, point.dcp or 1)
     limits = (
@@ -188,21 +187,15 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
         max_num_seqs=argument("--max-num-seqs") or timing.max_num_seqs,
         max_batched_tokens=argument("--max-num-batched-tokens") or timing.max_batched_tokens,
     )
-    return Setup(
-        profile=profile,
-        tp=gpus,
-        dcp=point.dcp or 1,
-        tiers=tiers,
-        draft_tokens=speculation.draft_tokens if speculation else 0,
-        acceptance_length=(speculation and speculation.acceptance_length) or 1.0,
-    )
+    return engine_setup(point, profile, gpus, tiers)
 
 
 def _calibration_notes(calibration: Calibration, point: Point) -> Iterator[str]:
-    found, plural = calibration.fit, "s" * (calibration.points > 1)
+    found, points = calibration.fit, len(calibration.witnesses)
+    simulated = any(witness.account.simulated for witness in calibration.witnesses)
     costs = ", ".join(f"{name.replace('_', '-')}: {getattr(found.profile, name):.3g}" for name in COSTS)
     yield (
-        f"Fitted to {calibration.points} {'simulated ' * calibration.simulated}point{plural}, "
+        f"Fitted to {points} {'simulated ' * simulated}point{'s' * (points > 1)}, "
         f"for TP {found.profile.tp}: {costs}. Median error: {percent(found.ttft_error, 0)} in TTFT without "
         f"a queue, {percent(found.tpot_error, 0)} in TPOT."
     )
