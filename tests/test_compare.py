@@ -235,6 +235,15 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
     assert "only lmcache before has concurrency 32" in lacking.said
 
 
+def test_the_gate_does_not_pass_an_arm_that_lacks_a_concurrency_which_two_others_have(tmp_path):
+    for offload in ("none", "lmcache", "vllm-simple"):
+        for conc in (8, 32):
+            write_point(tmp_path, offload, conc, quiet())
+    assert "Passed" in compare(tmp_path, "--fail-on-regression", 10).said
+    shutil.rmtree(next(tmp_path.glob("lmcache*_32_1")))
+    assert "lmcache lacks concurrency 32" in compare(tmp_path, "--fail-on-regression", 10, status=3).said
+
+
 def test_the_gate_passes_no_run_that_has_lost_an_arm_or_its_metrics_and_sees_past_a_new_arm(releases):
     before, after = releases
     write_point(after, "vllm-simple", requests=quiet(ttft=0.1))

@@ -3,6 +3,7 @@
 from statistics import fmean
 from typing import Any
 
+from agentbench.core.groups import grouped
 from agentbench.report.compare.arms import Side
 from agentbench.report.compare.comparison import Comparison
 from agentbench.report.compare.differences import Difference
@@ -162,6 +163,13 @@ def gate(comparison: Comparison, limit_share: float) -> tuple[int, list[str]]:
         for side in contest.baselines
         if comparison.twins or side.arm in baselines
     )
+    # A third arm keeps a concurrency matched, though one of the others has no point there.
+    for baseline, pairs in grouped(comparison.pairs, lambda pair: pair.baseline.arm).items():
+        unjudged += (
+            f"  {arm.name} lacks concurrency {conc}, which {baseline.name} has"
+            for arm in dict.fromkeys(pair.arm.arm for pair in pairs)
+            for conc in sorted({pair.conc for pair in pairs} - {one.point.conc for one in arm.results})
+        )
     if unjudged:
         return 3, [f"Undecided: a regression of more than {limit} cannot be ruled out.", *unjudged]
     noise = ["These are past it, but within the noise:", *said(False)] if past else []
