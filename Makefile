@@ -3,7 +3,7 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-engine test-install benchmark
+.PHONY: demo test test-slow lint test-cluster test-engine test-install benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
@@ -20,7 +20,10 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-engine: $(VENV)/installed-test
+test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-router $(VENV)/installed-eval
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m cluster
+
+test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \
 	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest -m engine
 

@@ -197,6 +197,44 @@ def conversation(name, turns, *, first_blocks=8, pause_s=0.01, out=8):
     return trace(name, [call(i * pause_s, range(first_blocks + 2 * i), out) for i in range(turns)])
 
 
+def workers(prefill, decode, tp=1):
+    """The keys of a multinode row, with None for the `tp` that write_config gives a row."""
+    return {
+        "tp": None,
+        "prefill": {"num-worker": prefill, "tp": tp},
+        "decode": {"num-worker": decode, "tp": tp},
+    }
+
+
+def write_task(folder, answers, **changes):
+    """An lm-eval task. It takes the first word of a reply that is the answer to any of the questions."""
+    data = folder / "questions.jsonl"
+    data.write_text("".join(json.dumps({"q": q, "a": a}) + "\n" for q, a in answers.items()))
+    pick = {"function": "regex", "regex_pattern": f"({'|'.join(sorted(set(answers.values())))})"}
+    keys = {
+        "task": "local",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(data)}, "cache_dir": str(folder / "cache")},
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "{{q}}",
+        "doc_to_target": "{{a}}",
+        "generation_kwargs": {"until": ["</s>"], "temperature": 0},
+        "filter_list": [{"name": "word", "filter": [pick, {"function": "take_first"}]}],
+        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+    }
+    (folder / "task.yaml").write_text(yaml.safe_dump(keys | changes))
+    return folder / "task.yaml"
+
+
+def evaluate(*arguments, **settings):
+    """The exit status, and the one point's result."""
+    done = cli("eval", *arguments, "--json", **settings)
+    assert done.stdout, done.stderr
+    (result,) = json.loads(done.stdout)
+    return done.returncode, result
+
+
 def wait_for(condition, timeout_s=30):
     deadline_s = time.monotonic() + timeout_s
     while not (found := condition()):

@@ -13,10 +13,10 @@ import agentbench
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
 from agentbench.replay.client import open_session
-from agentbench.serving.commands import vllm_environment
 from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.engines import vllm
 from agentbench.serving.processes import Process, wait_until_healthy
-from agentbench.serving.service import Service
+from agentbench.serving.service import Service, Site
 
 MODEL = "deepseek-ai/DeepSeek-V4-Pro"
 
@@ -58,7 +58,7 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
 
 def test_dev_mode_is_off_beyond_loopback():
     modes = [
-        vllm_environment(Point(model="m", scenario="s", conc=1), host)["VLLM_SERVER_DEV_MODE"]
+        vllm.environment(Point(model="m", scenario="s", conc=1), Site(host))["VLLM_SERVER_DEV_MODE"]
         for host in ("::1", "0.0.0.0", "node7")
     ]
     assert modes == ["1", "0", "0"]
@@ -110,7 +110,7 @@ def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
         process = Process(service, tmp_path)
         try:
             async with open_session({}) as session:
-                await wait_until_healthy([process], Endpoint(session, url), timeout_s=0.3)
+                await wait_until_healthy(process, [process], Endpoint(session, url), timeout_s=0.3)
         finally:
             await process.stop()
 

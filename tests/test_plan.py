@@ -34,9 +34,7 @@ def test_a_point_that_cannot_be_launched_says_why(amd):
     reasons = " ".join(item["reason"] or "" for item in amd)
     assert all(bool(item["commands"]) != bool(item["reason"]) for item in amd)
     for words in (
-        "not sglang",
-        "not atom",
-        "on one node",
+        "for a script of InferenceX's",
         "amd-master.yaml:637: The row has spec-decoding mtp",
     ):
         assert words in reasons

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point, same_length
-from agentbench.core.records import Account
-from agentbench.results.counters import DRAFTS, GENERATED_TOKENS, Growth
+from agentbench.core.records import DRAFTS, GENERATED_TOKENS, Account
+from agentbench.results.counters import Growth
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures, configured_length, own_growth
 

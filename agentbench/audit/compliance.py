@@ -7,8 +7,8 @@ from itertools import product
 from agentbench.audit.acceptance import is_near
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.point import same_length
-from agentbench.core.records import Account
-from agentbench.results.counters import DRAFTS, UNKNOWN, Growth
+from agentbench.core.records import DRAFTS, Account
+from agentbench.results.counters import UNKNOWN, Growth
 from agentbench.sweep.golden import Curve, load_curves, open_curves
 from agentbench.sweep.speculation import Drafting
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from agentbench.core.findings import Finding, finding
-from agentbench.core.records import REFUSED, AbortEvent, EndEvent, ExitEvent, WindowEvent
-from agentbench.results.counters import RUNNING, WAITING, Growth, setbacks, window_samples
+from agentbench.core.records import REFUSED, RUNNING, WAITING, AbortEvent, EndEvent, ExitEvent, WindowEvent
+from agentbench.results.counters import Growth, setbacks, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
 
@@ -35,7 +35,7 @@ def check_course(run: Run, _: Figures) -> Iterator[Finding]:
 def check_survival(run: Run, _: Figures) -> Iterator[Finding]:
     """Of a server whose process we cannot see."""
     failures = any(request.status == "failed" for request in run.measured)
-    times = setbacks(run.samples)
+    times = setbacks(run.pooled)
     # Counters that go back again and again, with no failure, are those of replicas behind one address.
     if times == 1 or (times and failures):
         yield finding("process-died", "error", "The server's counters began again: it was restarted.")
@@ -62,9 +62,11 @@ def _stood_still(run: Run) -> Iterator[Finding]:
     def busy(values: dict[str, float]) -> bool:
         return any(Growth({}, values).of(gauge) for gauge in (RUNNING, WAITING))
 
+    if run.account and run.account.engine:  # SGLang and ATOM count a request only when it has ended
+        return
     longest_s = 0.0
     for (counts, is_busy), same in groupby(
-        window_samples(run.samples), lambda s: (work(s.values), busy(s.values))
+        window_samples(run.pooled), lambda s: (work(s.values), busy(s.values))
     ):
         times_s = [sample.t_s for sample in same]
         longest_s = max(longest_s, times_s[-1] - times_s[0] if counts and is_busy else 0.0)
@@ -89,6 +91,6 @@ def _hung(run: Run) -> Iterator[Finding]:
         )
         # A server that answers nobody ever again is dead. One lost stream does not show that,
         # unless it waits in an idle server: vLLM defers a request for good if LMCache dies in its lookup.
-        last = Growth({}, next((s.values for s in reversed(window_samples(run.samples)[:-1])), {}))
+        last = Growth({}, next((s.values for s in reversed(window_samples(run.pooled)[:-1])), {}))
         is_deferring = last.of(WAITING) and last.of(RUNNING) == 0
         yield finding("server-stalled", "error" if len(cut) > 1 or is_deferring else "warning", seen)

@@ -19,13 +19,12 @@ from agentbench.core.point import model_name
 from agentbench.core.records import Account
 from agentbench.serving.account import read_config
 from agentbench.serving.arguments import spells
+from agentbench.serving.engines import atom, sglang
 
-SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS = (
-    f"SGLANG_SIMULATE_ACC_{n}" for n in ("LEN", "METHOD", "TOKEN_MODE")
-)
+SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS = sglang.LENGTH, sglang.METHOD, sglang.TOKEN_MODE
 TRT_FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
 VARIABLES = (SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS, TRT_FORCED)
-_ATOM_LENGTH, _ATOM_RATE = "--spec-decode-acceptance-length", "--spec-decode-acceptance-rate"
+_ATOM_LENGTH, _ATOM_RATE = atom.LENGTH, atom.RATE
 
 _VLLM_SHORTCUTS = {
     "--spec-method": "method",

@@ -8,29 +8,40 @@ from typing import Any
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point, same_length
 from agentbench.core.records import Account
+from agentbench.core.workers import DECODE, PREFILL
 
 # Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
 _DRAM_TOLERANCE = 0.01
 
 
-def check_labels(point: Point, account: Account, optional: Container[str] = ()) -> Iterator[Finding]:
-    """An `optional` label needs the server's word only if the point has it."""
+def check_labels(
+    point: Point, account: Account, optional: Container[str] = (), role: str | None = None
+) -> Iterator[Finding]:
+    """An `optional` label needs the server's word only if the point has it.
+
+    A point's offload is that of prefill, and its drafting that of decode.
+    """
     unconfirmed = []
-    for name, label, said in _pairs(point, account):
+    for name, label, said in (
+        *_geometry(point, account),
+        *(_offload(point, account) if role != DECODE else ()),
+        *(_drafting(point, account) if role != PREFILL else ()),
+    ):
         if said is None:
             unconfirmed += [name] if label is not None or name not in optional else []
         elif label is not None and not agree(name, label, said):
             seen = f"The point has {name} {_show(label)}, but the server runs with {_show(said)}."
             yield finding("label-contradicted", "error", seen)
-    if account.prefix_caching is False and point.offload in (None, "none"):
+    if account.prefix_caching is False and point.offload in (None, "none") and role != DECODE:
         yield finding("prefix-caching-off", "warning", "The server runs without prefix caching.")
     if unconfirmed:
         remedy = "Only its sidecar or store knows that." if unconfirmed == ["host GB"] else None
+        remedy = "This engine has no route for that." if account.engine else remedy
         seen = f"The server does not tell: {', '.join(unconfirmed)}."
         yield finding("label-unconfirmed", "unknown", seen, remedy)
 
 
-def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
+def _geometry(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     yield "TP", point.tp, account.tp_label
     yield "DCP", point.dcp, account.dcp
     # A launched point always has these, and an attached one has them from the server.
@@ -40,6 +51,9 @@ def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     if (point.tp or 1) > 1 and None not in (point.ep, account.expert_parallel, account.dp):
         yield "expert parallelism", point.ep != 1, account.expert_parallel
         yield "data-parallel attention", point.dp_attn, account.dp != 1
+
+
+def _offload(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     yield "offload", point.offload, account.offload
     if point.offload != "none":
         if point.dram_gb or account.offload in (None, point.offload):
@@ -49,6 +63,8 @@ def _pairs(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
         if point.offload:
             yield "prefix caching", True, account.prefix_caching
 
+
+def _drafting(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
     speculation = point.speculation
     no_drafts = 0 if point.spec_decoding == "none" else None
     yield "draft tokens", speculation.draft_tokens if speculation else no_drafts, account.draft_tokens

@@ -132,4 +132,9 @@ def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
         theirs = figures["tokens"][f"server_{kind}"]
         if theirs is not None and not low <= theirs <= high:
             seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
-            yield finding("other-traffic" if theirs > high else "counters-differ", "warning", seen)
+            manifest = run.manifest
+            roleless = manifest.metrics_urls and not (manifest.commands or manifest.point.disaggregated)
+            remedy = (
+                "If the workers are disaggregated, write prefill=URL and decode=URL." if roleless else None
+            )
+            yield finding("other-traffic" if theirs > high else "counters-differ", "warning", seen, remedy)

@@ -4,24 +4,26 @@ from collections.abc import Iterator
 
 from agentbench.core.blocks import count_blocks, shared_blocks
 from agentbench.core.findings import Finding, finding
+from agentbench.core.point import HICACHE
 from agentbench.core.records import (
     BY_SOURCE,
     COMPUTED,
-    ENGINE,
+    GENERATED_TOKENS,
     HOST_HIT,
     LMCACHE,
     DegradedEvent,
     Proof,
     ProofEvent,
+    Sample,
     WindowEvent,
     hit_unit_tokens,
 )
-from agentbench.results.counters import GENERATED_TOKENS, Growth, window_samples
+from agentbench.results.counters import Growth, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
 from agentbench.simulator.cache import Lru
 
-IN_PROCESS = ("vllm-simple", "vllm-native")  # they cannot die without the engine
+IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
 # A host hit in this last share of the window shows that a sidecar lived to the end.
 LATE_SHARE = 0.02
 _NEAR_ZERO_SHARE = 0.01
@@ -77,7 +79,7 @@ def _may_have_died(run: Run) -> bool:
         return False
     (window,) = run.events_of(WindowEvent)
     late_s = window.end_s - LATE_SHARE * (window.end_s - window.t_s)
-    samples = window_samples(run.samples)
+    samples = window_samples(run.pooled)
     earlier = [sample for sample in samples if sample.t_s < late_s]
     return not (earlier and Growth(earlier[-1].values, samples[-1].values).of(BY_SOURCE, HOST_HIT))
 
@@ -104,14 +106,14 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     counted = figures["tokens"]["server_input"] or sum(r.planned_input_tokens for r in run.completed)
     missed_share = reusable / counted - cache["gpu_share"] - cache["host_share"]
     # An LRU evicts this point's blocks only once the point has itself brought in more than it holds.
-    engine = _whole_point(run, ENGINE)
+    engine = _whole_point(run.pooled)
     new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
     if missed_share < _NEEDED_SHARE or new_tokens < (account.gpu_kv_tokens or 0):
         remedy = "This point says nothing of the backend's hits." if run.manifest.open_loop else None
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
-    sidecar = _whole_point(run, LMCACHE)
+    sidecar = _whole_point([sample for sample in run.samples if sample.source == LMCACHE])
     # Its counter of evictions appears with the first.
     never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
         "lmcache_mp_l1_evicted_chunks_total"
@@ -151,7 +153,7 @@ def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> fl
     return served
 
 
-def _whole_point(run: Run, source: str) -> Growth:
+def _whole_point(samples: list[Sample]) -> Growth:
     """With its primers and warm-up."""
-    read = [sample.values for sample in run.samples if sample.source == source and sample.values] or [{}]
+    read = [sample.values for sample in samples if sample.values] or [{}]
     return Growth(read[0], read[-1])

@@ -6,7 +6,6 @@ import msgspec
 
 from agentbench.audit.acceptance import check_acceptance, witnessed
 from agentbench.audit.course import check_course, check_progress, check_survival
-from agentbench.audit.labels import check_labels
 from agentbench.audit.measurement import (
     check_client,
     check_counters,
@@ -15,7 +14,8 @@ from agentbench.audit.measurement import (
     check_workload,
 )
 from agentbench.audit.offload import check_offload, host_proven
-from agentbench.core.records import FORMAT
+from agentbench.audit.workers import check_transfer, check_workers
+from agentbench.core.records import FORMAT, WorkerEvent
 from agentbench.results.expected import expected_reuse
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
@@ -26,6 +26,7 @@ _RULES = (
     check_progress,
     check_acceptance,
     check_offload,
+    check_transfer,
     check_requests,
     check_text,
     check_workload,
@@ -37,7 +38,8 @@ _LEVELS = ("error", "warning", "unknown")
 
 def summarize(run: Run) -> dict[str, Any]:
     measured, point = figures(run), run.manifest.point
-    findings = list(check_labels(point, account)) if (account := witnessed(run)) else []
+    workers = {event.name: event.account for event in run.events_of(WorkerEvent)}
+    findings = list(check_workers(point, workers, account)) if (account := witnessed(run)) else []
     findings += (found for rule in _RULES for found in rule(run, measured))
     findings.sort(key=lambda found: _LEVELS.index(found.level))
     return {

@@ -7,6 +7,7 @@ import typer
 
 from agentbench.cli.check import check
 from agentbench.cli.compare import compare
+from agentbench.cli.eval import evaluate
 from agentbench.cli.export import export
 from agentbench.cli.golden import golden
 from agentbench.cli.plan import plan
@@ -25,8 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, plan, predict, check, compare, report, export, golden, traces, sim):
-    app.command()(command)
+for command in (run, evaluate, plan, predict, check, compare, report, export, golden, traces, sim):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -49,7 +50,7 @@ def _agentbench(
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     ours, for_engine = sys.argv[1:], []
-    if ours[:1] in (["run"], ["plan"]) and "--" in ours:
+    if ours[:1] in (["run"], ["plan"], ["eval"]) and "--" in ours:
         ours, for_engine = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
     try:
         app(ours, prog_name="agentbench", obj=for_engine)

@@ -1,19 +1,24 @@
 """Flags that several commands share, and reading their values as people type them."""
 
 import re
+import time
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from agentbench.core.errors import InputError, choice
+from agentbench.core.files import user_path
 
 if TYPE_CHECKING:
+    from agentbench.runner.prepare import Proving
     from agentbench.sweep.config import Choices
 
 MAX_RANKS, MAX_DRAFT_TOKENS = 1024, 64
 DEFAULT_SEED = 42
+_MAX_PROOF_S = 86_400
 _DRAM_RANGE_GB = (0.001, 1e6)
 
 T = TypeVar("T")
@@ -56,7 +61,7 @@ Runners = Annotated[Path | None, Option(metavar="FILE", help="Default: runners.y
 Conc = Annotated[str | None, Option(metavar="N,...", help="Conversations that are live at once.")]
 Dcp = Annotated[str | None, Option(metavar="N,...", help="Decode-context-parallel sizes.")]
 Offload = Annotated[
-    str | None, Option(metavar="NAME,...", help="none, vllm-simple, vllm-native, lmcache, mooncake.")
+    str | None, Option(metavar="NAME,...", help="none, vllm-simple, vllm-native, lmcache, mooncake, hicache.")
 ]
 Traces = Annotated[
     str | None, Option(metavar="PATH|hf://REPO", help="WEKA or Mooncake traces. Default: generated ones.")
@@ -67,6 +72,16 @@ FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for ev
 Host = Annotated[
     str | None, Option(metavar="ADDRESS", help="Where a launched server listens. Default: 127.0.0.1.")
 ]
+Url = Annotated[str | None, Option("--url", metavar="URL", help="Attach to this server or router.")]
+MetricsUrl = Annotated[
+    list[str] | None,
+    Option(metavar="[ROLE=]URL", help="Once for each worker behind --url. ROLE is prefill or decode."),
+]
+ResetCache = Annotated[
+    bool, Option("--reset-cache", help="Let probes empty an attached server's GPU cache: much quicker.")
+]
+Slurm = Annotated[bool, Option("--slurm", help="Submit each launch as a Slurm job.")]
+Out = Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")
 ]
@@ -75,7 +90,7 @@ Baseline = Annotated[
 ]
 AsRepeats = Annotated[bool, Option("--as-repeats", help="Pool equal points of different RUNs.")]
 Force = Annotated[bool, Option("--force", help="Compare even what is not alike, and mark it so.")]
-CONFIG_HELP = "A config file, or a shipped one: kimik3-mi355x, dsv4-b200, dsr1-b200-tp4, one-gpu, cpu."
+CONFIG_HELP = "A config file, or a shipped one such as kimik3-mi355x, dsv4-b200, one-gpu or cpu."
 
 
 def read_choices(given: dict[str, Any]) -> "Choices":
@@ -124,6 +139,33 @@ def read_choices(given: dict[str, Any]) -> "Choices":
         traces=get("traces"),
         duration_s=get("duration"),
     )
+
+
+def refuse_strays(
+    given: dict[str, Any], only_with: dict[str, tuple[str, ...]], way: str, engine_args: list[str]
+) -> None:
+    """Flags that would do nothing in this way of getting a server."""
+    for name, ways in only_with.items():
+        if given[name] and way not in ways:
+            raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
+    if engine_args and way not in ("CONFIG", "--model"):
+        raise InputError(
+            "Arguments after `--` are for an engine that agentbench launches from a CONFIG or --model."
+        )
+
+
+def read_proving(given: dict[str, Any]) -> "Proving":
+    from agentbench.runner.prepare import Proving
+
+    if given["proof_budget"] is not None and not 0 <= given["proof_budget"] <= _MAX_PROOF_S:
+        raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
+    return Proving(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
+
+
+def out_folder(typed: str | None) -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
+    return user_path(typed) if typed else next(folder for folder in folders if not folder.exists())
 
 
 def token_counts(flag: str, typed: str) -> tuple[int, ...]:

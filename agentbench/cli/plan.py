@@ -38,13 +38,13 @@ def plan(
     """List a config's points, their launch commands and their GPU-hours. Runs nothing."""
     from agentbench.report.plan import render
     from agentbench.runner.plan import check_launches, describe_plan, in_order, shadow_warnings
-    from agentbench.serving.commands import vllm_services
+    from agentbench.serving.deployment import services_for
     from agentbench.sweep.config import expand_config
 
     planned, notes = expand_config(config, options.read_choices(context.params))
     planned, unchecked = check_launches(planned, context.obj, download=False)
     items = describe_plan(
-        in_order(planned, repeats, vllm_services), host or LOOPBACK, fresh_server=fresh_server
+        in_order(planned, repeats, services_for), host or LOOPBACK, fresh_server=fresh_server
     )
     print(json_text(items) if as_json else render(items), flush=True)
     tell(*notes, *unchecked, *shadow_warnings(planned))

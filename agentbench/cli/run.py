@@ -1,10 +1,9 @@
 """agentbench run"""
 
 import sys
-import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,13 +19,15 @@ if TYPE_CHECKING:
     from agentbench.runner.job import Sweep
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import Outcome
+    from agentbench.sweep.config import Choices
 
-_MAX_PROOF_S = 86_400
-# Flags that would do nothing in the other ways of getting a server.
 _ONLY_WITH = {
     "key": ("CONFIG",),
     "runners": ("CONFIG",),
+    "slurm": ("CONFIG",),
     "url": ("--url",),
+    "metrics_url": ("--url",),
+    "session_header": ("--url",),
     "reset_cache": ("--url",),
     "model": ("--url", "--model"),
     "chunk_size": ("--model",),
@@ -41,7 +42,11 @@ _ONLY_WITH = {
 def run(
     context: typer.Context,
     config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help=options.CONFIG_HELP)] = None,
-    url: Annotated[str | None, Option("--url", metavar="URL", help="Attach to this server.")] = None,
+    url: options.Url = None,
+    metrics_url: options.MetricsUrl = None,
+    session_header: Annotated[
+        str | None, Option(metavar="NAME", help="One more header that carries each conversation's id.")
+    ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Launch `vllm serve` with this model.")] = None,
     key: options.Key = None,
     runners: options.Runners = None,
@@ -79,73 +84,82 @@ def run(
         float | None,
         Option(metavar="SECONDS", help="Time for proving the host tier. 0 turns that off. Default: 300."),
     ] = None,
-    reset_cache: Annotated[
-        bool,
-        Option("--reset-cache", help="Let the proof empty an attached server's GPU cache: much quicker."),
-    ] = False,
+    reset_cache: options.ResetCache = False,
+    slurm: options.Slurm = False,
     profile: options.Profile = None,
     host: options.Host = None,
-    out: Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")] = None,
+    out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
 
-    With a CONFIG or --model it launches vLLM, and arguments after `--` go to the engine; with a CONFIG,
+    With a CONFIG or --model it launches servers, and arguments after `--` go to the engine; with a CONFIG,
     the geometry flags pick its rows. With --url it attaches to a server, and they are claims for that
     server to confirm. With none of these it uses the simulator.
     """
     import uvloop
 
-    from agentbench.core.files import user_path
     from agentbench.runner import resume as folders
-    from agentbench.runner.prepare import Proving, prepare
+    from agentbench.runner.plan import in_order
+    from agentbench.runner.prepare import prepare
+    from agentbench.runner.slurm import jobs, queue
+    from agentbench.runner.slurm.sweep import run_on_slurm
     from agentbench.runner.sweep import run_points
+    from agentbench.sweep.config import runners_for
 
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
-    if proof_budget is not None and not 0 <= proof_budget <= _MAX_PROOF_S:
-        raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
-    sweep = _sweep(context.params, context.obj)
+    choices, proving = options.read_choices(context.params), options.read_proving(context.params)
+    sweep, folder = _sweep(context.params, choices, context.obj), options.out_folder(out)
+    if slurm:
+        jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
-    proving = Proving(budget_s=proof_budget, reset_attached=reset_cache)
-    job = prepare(sweep, repeats, seed, user_path(out) if out else _new_folder(), proving, _invocation())
+    sweep = replace(sweep, planned=in_order(sweep.planned, repeats, sweep.target.services))
+    job = prepare(sweep, seed, folder, proving, _invocation())
     with folders.claim(job.out):
-        done, notes = folders.resume(job) if resume else ({}, [])
-        if not resume:
-            folders.refuse_overwriting(job)
-        tell(*notes)
-        outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
+        if (live := queue.live_tickets(job.out)) and not (slurm and resume):
+            raise InputError(
+                f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
+            )
+        if slurm and config:
+            outcome = run_on_slurm(
+                job,
+                runners_for(config, choices),
+                live,
+                resuming=resume,
+                fresh_server=fresh_server,
+                fail_fast=fail_fast,
+            )
+        else:
+            done = folders.clear_way(job, resuming=resume)
+            outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
     _finish(job, outcome, as_json)
 
 
-def _sweep(given: dict[str, Any], engine_args: list[str]) -> "Sweep":
+def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) -> "Sweep":
     import uvloop
 
     from agentbench.runner import job
+    from agentbench.runner.attach import attach
     from agentbench.sweep.config import expand_config
     from agentbench.sweep.scenarios import load_scenario
 
-    choices = options.read_choices(given)
     config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
     way = "CONFIG" if config else "--url" if url else "--model" if model else "the simulator"
-    for name, ways in _ONLY_WITH.items():
-        if given[name] and way not in ways:
-            raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
-    if engine_args and way not in ("CONFIG", "--model"):
-        raise InputError(
-            "Arguments after `--` are for a vLLM that agentbench launches from a CONFIG or --model."
-        )
-
+    options.refuse_strays(given, _ONLY_WITH, way, engine_args)
     if config:
         planned, notes = expand_config(config, choices)
         tell(*notes)
-        return job.launch(planned, host, engine_args, resuming=given["resume"])
+        return job.launch(planned, host, engine_args, resuming=given["resume"], submitting=given["slurm"])
     grid, drafting = choices.grid, choices.drafting
     scenario_for = partial(
         load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
     )
     if url:
-        return uvloop.run(job.attach(url, model, grid, drafting, scenario_for))
+        urls, header = given["metrics_url"] or (), given["session_header"]
+        return uvloop.run(
+            attach(url, model, grid, drafting, scenario_for, metrics_urls=urls, session_header=header)
+        )
     if model:
         return job.launch(
             job.from_flags(model, grid, drafting, scenario_for), host, engine_args, resuming=given["resume"]
@@ -163,12 +177,6 @@ def _invocation() -> list[str]:
         if before != "--out" and word.partition("=")[0] not in ("--out", "--resume", "--json")
     ]
     return ours + words[end:]
-
-
-def _new_folder() -> Path:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
 
 
 def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:

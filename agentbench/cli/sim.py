@@ -6,7 +6,7 @@ from typer import Context, Option
 
 from agentbench.cli import options
 from agentbench.core.addresses import LOOPBACK
-from agentbench.core.errors import InputError
+from agentbench.core.errors import InputError, choice
 
 
 def sim(
@@ -20,6 +20,7 @@ def sim(
     offload: Annotated[str, Option(metavar="NAME", help="A backend, or none.")] = "vllm-simple",
     dram_gb: options.DramGb = None,
     lazy_offload: options.LazyOffload = False,
+    role: Annotated[str | None, Option(metavar="prefill|decode", help="Be a worker for vllm-router.")] = None,
     draft_tokens: options.DraftTokens = None,
     spec_method: options.SpecMethod = None,
     draft_model: options.DraftModel = None,
@@ -33,6 +34,7 @@ def sim(
     import uvloop
 
     from agentbench.core.scenario import Scenario
+    from agentbench.core.workers import ROLES
     from agentbench.runner.sim import serve
     from agentbench.simulator.points import simulated_points
     from agentbench.simulator.profile import load_profile
@@ -41,4 +43,4 @@ def sim(
     point, *others = simulated_points(costs, model, choices.grid, choices.drafting, Scenario())
     if others:
         raise InputError("One server has one --dcp and one --offload. To sweep them, use `agentbench run`.")
-    uvloop.run(serve(point, costs, host, port))
+    uvloop.run(serve(point, costs, host, port, role and choice(role, ROLES, "--role")))

@@ -31,7 +31,7 @@ def local_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def base_url(typed: str) -> str:
+def base_url(typed: str, flag: str = "--url") -> str:
     """Without /v1, since /metrics and /tokenize lie beside it."""
     typed = typed.strip()
     try:
@@ -41,8 +41,10 @@ def base_url(typed: str) -> str:
         usable = False
     # Neither message repeats the URL, which may hold a password.
     if not usable:
-        raise InputError("--url is not an HTTP address. Give one such as http://localhost:8000.")
+        raise InputError(f"{flag} is not an HTTP address. Give one such as http://localhost:8000.")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError("--url takes no user, password or query. Put an API key in OPENAI_API_KEY.")
-    path = re.sub(r"/v1(/chat/completions|/completions|/models)?$", "", parts.path.rstrip("/"), flags=re.I)
+        raise InputError(f"{flag} takes no user, password or query. Put an API key in OPENAI_API_KEY.")
+    path = re.sub(
+        r"/(v1(/chat/completions|/completions|/models)?|metrics)$", "", parts.path.rstrip("/"), flags=re.I
+    )
     return f"{parts.scheme}://{parts.netloc}{path}"

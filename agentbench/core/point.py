@@ -21,6 +21,10 @@ CONNECTORS = {
     "mooncake": "MooncakeStoreConnector",
 }
 BACKENDS = {connector: name for name, connector in CONNECTORS.items()}
+HICACHE = "hicache"  # SGLang's
+
+# The engines that we launch.
+ENGINES = VLLM, SGLANG, ATOM, SIMULATOR = "vllm", "sglang", "atom", "simulator"
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,13 +57,26 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Worker(msgspec.Struct, frozen=True):
+    """All the workers of one role."""
+
     count: int
-    tp: int
-    pp: int
-    ep: int
-    dp_attn: bool
-    dcp: int
-    pcp: int
+    tp: int | None
+    pp: int | None
+    ep: int | None
+    dp_attn: bool | None
+    dcp: int | None
+    pcp: int | None
+    args: tuple[str, ...] = ()  # before the point's own
+    env: dict[str, str] = {}  # in place of the point's own
+
+    @property
+    def gpus(self) -> int | None:
+        """Of each."""
+        return self.tp and self.tp * (self.pp or 1) * (self.pcp or 1)
+
+    @property
+    def layout(self) -> str | None:
+        return layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp) if self.tp else None
 
 
 class Point(msgspec.Struct, frozen=True, kw_only=True):
@@ -97,11 +114,25 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     precision: str | None = None
     image: str | None = None
     runner: str | None = None
+    node_gpus: int | None = None  # what workers are packed by. None: they all share one machine
+    transfer: str | None = None  # what moves KV from prefill to decode
+    router: str | None = None
+    router_args: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> str:
+        return engine_of(self.framework or VLLM)
+
+    @property
+    def disaggregated(self) -> bool:
+        """Without decode workers, InferenceX's prefill workers do both jobs."""
+        return bool(self.workers and self.workers[1].count)
 
     @property
     def gpus(self) -> int | None:
         if self.workers:
-            return sum(worker.count * worker.tp * worker.pp * worker.pcp for worker in self.workers)
+            each = [worker.count * (worker.gpus or 0) for worker in self.workers if worker.count]
+            return sum(each) if all(each) else None
         return self.tp and self.tp * (self.pp or 1) * (self.pcp or 1)
 
     @property
@@ -120,7 +151,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
             self.workers and f"{self.workers[0].count}p{self.workers[1].count}d",
             self.tp and layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp),
             self.dcp and f"dcp{self.dcp}",
-            *(f"decode-{layout(w.tp, w.ep, w.dp_attn, w.pp, w.pcp)}-dcp{w.dcp}" for w in self.workers[1:]),
+            *(f"decode-{w.layout}{f'-dcp{w.dcp}' if w.dcp else ''}" for w in self.workers[1:] if w.tp),
             self.offload and self.offload[:40],
             self.lazy_offload and "lazy",
             f"k{speculation.draft_tokens}"
@@ -138,7 +169,11 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         names = (
             "name key model scenario isl osl conc gpus tp pp ep dp_attn dcp pcp offload lazy_offload dram_gb"
         )
-        speculation = self.speculation
+        speculation, sizes = self.speculation, ("count", "tp", "pp", "ep", "dp_attn", "dcp", "pcp")
+        workers = {
+            role: {size: getattr(worker, size) for size in sizes}
+            for role, worker in zip(("prefill", "decode"), self.workers, strict=False)
+        }
         return {
             **{name: getattr(self, name) for name in names.split()},
             "spec_decoding": self.spec_decoding,
@@ -146,7 +181,12 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
             "acceptance_length": speculation.acceptance_length if speculation else None,
             "variant": self.variant,
             "repeat": self.repeat,
+            **({"workers": workers} if workers else {}),
         }
+
+
+def engine_of(framework: str) -> str:
+    return framework.strip().lower().removesuffix("-disagg")
 
 
 def layout(tp: int, ep: int | None, dp_attn: bool | None, pp: int | None, pcp: int | None) -> str:

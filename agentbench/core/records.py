@@ -16,9 +16,15 @@ from agentbench.core.scenario import Scenario
 FORMAT = 1
 
 # The names of the processes, their logs and their samples.
-ENGINE, LMCACHE, MOONCAKE = "engine", "lmcache", "mooncake"
+ENGINE, LMCACHE, MOONCAKE, ROUTER = "engine", "lmcache", "mooncake", "router"
 # A sample's error when nothing listens.
 REFUSED = "connection refused"
+# Figures are made from vLLM's series. Other engines' are stored as they come, and translated when read.
+PROMPT_TOKENS, GENERATED_TOKENS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
+DRAFTS, ACCEPTED = "vllm:spec_decode_num_drafts_total", "vllm:spec_decode_num_accepted_tokens_total"
+BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
+KV_USAGE = "vllm:kv_cache_usage_perc"
+RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 # Not prefix_cache_hits over queries: a request that waits is counted there each time it is looked at.
 BY_SOURCE = "vllm:prompt_tokens_by_source_total"
 SOURCES = GPU_HIT, HOST_HIT, COMPUTED = tuple(
@@ -66,6 +72,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     host_kv_tokens: int | None = None  # for each engine, from the model's shape, before any watermark
     position: int = 0  # in the order of its sweep
     invocation: list[str] = []  # the arguments of the agentbench command that made it
+    metrics_urls: dict[str, str] = {}  # of the workers behind a router, by name
+    session_header: str | None = None
+    slurm_job: str | None = None
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -137,6 +146,8 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     host_kv_tokens: int | None = None  # for each engine, like gpu_kv_tokens
     verification: str | None = None  # vLLM's rejection_sample_method
     varying_drafts: bool | None = None  # whether the draft length changes at run time
+    engine: str | None = None  # only if it is SGLang or ATOM
+    role: str | None = None  # prefill, decode, or either: it transfers KV and does not say which way
 
     @property
     def tp_label(self) -> int | None:
@@ -174,6 +185,13 @@ class _Event(msgspec.Struct, frozen=True, tag_field="event"):
 
 
 class ServerEvent(_Event, frozen=True, tag="server"):
+    account: Account
+
+
+class WorkerEvent(_Event, frozen=True, tag="worker"):
+    """One of several behind a router. The server event then has prefill's account, with decode's drafting."""
+
+    name: str
     account: Account
 
 
@@ -221,5 +239,13 @@ class EndEvent(_Event, frozen=True, tag="end"):
 
 
 Event = (
-    ServerEvent | ProofEvent | DegradedEvent | WindowEvent | ClientEvent | ExitEvent | AbortEvent | EndEvent
+    ServerEvent
+    | WorkerEvent
+    | ProofEvent
+    | DegradedEvent
+    | WindowEvent
+    | ClientEvent
+    | ExitEvent
+    | AbortEvent
+    | EndEvent
 )

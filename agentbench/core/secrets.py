@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from agentbench.core.point import Point
 
@@ -33,17 +34,12 @@ def point_secrets(points: Iterable[Point]) -> tuple[str, ...]:
     words: list[str] = []
     for point in points:
         extras = point.speculation.extras if point.speculation else {}
-        settings = json.dumps((point.server.env, point.connector_extras, point.store, extras))
+        variables = [point.server.env, *(worker.env for worker in point.workers)]
+        settings = json.dumps((variables, point.connector_extras, point.store, extras))
+        lists = (point.engine_args, point.sidecar_args, point.router_args, point.server.command_prefix)
         # A bare `--` ends the values of the flag before it.
-        words += (
-            *point.engine_args,
-            "--",
-            *point.sidecar_args,
-            "--",
-            *point.server.command_prefix,
-            "--",
-            settings,
-        )
+        for arguments in (*lists, *(worker.args for worker in point.workers), [settings]):
+            words += (*arguments, "--")
     return find_secrets(words)
 
 
@@ -63,7 +59,12 @@ def mask_values(value: Any, secrets: Sequence[str]) -> Any:
 
 
 def mask_point(point: Point, secrets: Sequence[str]) -> Point:
-    point = msgspec.structs.replace(point, engine_args=tuple(mask_arguments(point.engine_args, secrets)))
+    point = replace(
+        point,
+        engine_args=tuple(mask_arguments(point.engine_args, secrets)),
+        router_args=tuple(mask_arguments(point.router_args, secrets)),
+        workers=tuple(replace(w, args=tuple(mask_arguments(w.args, secrets))) for w in point.workers),
+    )
     return msgspec.convert(mask_values(msgspec.to_builtins(point), secrets), Point)
 
 

@@ -19,6 +19,7 @@ from agentbench.workload.trace import Trace
 
 _ERROR_BODY_BYTES = 65_536
 _ERROR_CHARACTERS = 500
+_SESSION_HEADERS = ("X-Correlation-ID", "X-Session-Affinity", "X-Session-ID")
 
 
 def open_session(headers: dict[str, str]) -> aiohttp.ClientSession:
@@ -32,6 +33,12 @@ def open_session(headers: dict[str, str]) -> aiohttp.ClientSession:
     )
 
 
+def session_headers(session: str, own_name: str | None) -> dict[str, str]:
+    """By which a router keeps a conversation with one worker."""
+    own = [own_name] if own_name and own_name.lower() not in map(str.lower, _SESSION_HEADERS) else []
+    return dict.fromkeys((*_SESSION_HEADERS, *own), session)
+
+
 @dataclass(slots=True, kw_only=True)
 class Client:
     session: aiohttp.ClientSession
@@ -42,6 +49,7 @@ class Client:
     nonce: str
     secrets: tuple[str, ...]
     engines: int
+    session_header: str | None = None
     clock: Callable[[], float]
     on_record: Callable[[Request], None]
     _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
@@ -111,9 +119,7 @@ class Client:
         return {
             **rank,
             "X-Request-ID": str(uuid.uuid4()),
-            "X-Correlation-ID": session,
-            "X-Session-Affinity": session,
-            "X-Session-ID": session,
+            **session_headers(session, self.session_header),
         }
 
     def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:

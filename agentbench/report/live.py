@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TextIO
 
-from agentbench.core.records import ENGINE, Request, Sample
+from agentbench.core.records import Request, Sample
 from agentbench.report.text import number, percent, printable
 from agentbench.results.columns import Floats, columns_of
 from agentbench.results.counters import UNKNOWN, Growth
@@ -35,9 +35,13 @@ class Progress:
     output_tokens: int | None = None
     growth: Growth = UNKNOWN
 
+    def say(self, phase: str) -> None:
+        self.phase = lambda: phase
+
     def see(self, record: Request | Sample) -> None:
+        """A sample is one of the pool's."""
         if isinstance(record, Sample):
-            if record.source == ENGINE and record.values and (record.mark == "open" or self.growth.before):
+            if record.mark == "open" or self.growth.before:
                 self.growth = Growth(self.growth.before or record.values, record.values)
         elif record.phase == "measure" and record.status in ("ok", "short"):
             self.done += 1

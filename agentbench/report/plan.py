@@ -17,7 +17,7 @@ def render(items: list[Item]) -> str:
         lines.append(f"Not launched: {name}" if listed_only else f"Launch {name}")
         lines += (f"  {row}" for row in columns([_row(item) for item in group], left=3))
         lines += (f"  {file}: {text}" for file, text in first["files"].items())
-        if first["env"]:
+        if first["env"] and "workers" not in first["point"]:  # whose commands hold their own
             lines.append(f"  $ export {shlex.join(f'{key}={value}' for key, value in first['env'].items())}")
         lines += (*(f"  $ {shlex.join(command)}" for command in first["commands"]), "")
 

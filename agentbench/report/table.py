@@ -14,6 +14,13 @@ _FINDING_WIDTH = 100
 
 
 def _layout(point: Summary) -> str | None:
+    if workers := point.get("workers"):
+        prefill, decode = (f"{w['count']}{{}} {_layout(w) or ''}".strip() for w in workers.values())
+        return (
+            f"{prefill.format('P')} + {decode.format('D')}"
+            if workers["decode"]["count"]
+            else prefill.format("x")
+        )
     return point["tp"] and layout(point["tp"], point["ep"], point["dp_attn"], point["pp"], point["pcp"])
 
 

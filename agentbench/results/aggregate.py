@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from agentbench.core.point import Point
-from agentbench.core.records import BY_SOURCE, SOURCES
+from agentbench.core.point import Point, Worker
+from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES
 from agentbench.core.scenario import MAX_SECONDS
+from agentbench.core.workers import ROLES
 from agentbench.results.columns import Columns, Floats
-from agentbench.results.counters import GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, levels, window_samples
+from agentbench.results.counters import levels, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures, own_growth, rates, spread
 from agentbench.sweep.rows import AGENTIC, FIXED
@@ -79,10 +80,10 @@ def _labels(point: Point, simulated: bool) -> dict[str, Any]:
         "framework": point.framework or "",
         "precision": point.precision or "",
         "spec_decoding": point.spec_decoding,
-        "disagg": False,
+        "disagg": point.disaggregated,
         "scenario_type": FIXED if point.isl else AGENTIC,
         **({"isl": point.isl, "osl": point.osl} if point.isl else {}),
-        "is_multinode": False,
+        "is_multinode": bool(point.workers),
         "tp": point.tp,
         "ep": point.ep,
         "pp": point.pp,
@@ -92,6 +93,25 @@ def _labels(point: Point, simulated: bool) -> dict[str, Any]:
         "kv_offloading": "dram" if offloads else point.offload,
         "kv_offload_backend": {"name": point.offload, **version} if offloads else None,
         "allocated_cpu_dram_gb": point.dram_gb if point.offload != "none" else 0,
+        **(_workers(point) if point.workers else {}),
+    }
+
+
+def _workers(point: Point) -> dict[str, Any]:
+    """InferenceX adds the roles' `tp`, and gives a role without workers none."""
+    found: dict[str, Any] = {}
+    for role, worker in zip(ROLES, point.workers, strict=True):
+        worker = worker if worker.count else Worker(0, 0, 1, 0, False, 1, 1)
+        sizes = {"num_workers": worker.count, "tp": worker.tp, "pp": worker.pp, "ep": worker.ep}
+        sizes |= {"dcp_size": worker.dcp, "pcp_size": worker.pcp}
+        found |= {f"{role}_{name}": size for name, size in sizes.items()}
+        found[f"{role}_dp_attention"] = None if worker.dp_attn is None else str(worker.dp_attn).lower()
+        found[f"num_{role}_gpu"] = worker.gpus and worker.count * worker.gpus
+    used = [worker for worker in point.workers if worker.count]
+    return found | {
+        "tp": sum(worker.tp or 0 for worker in used) if point.gpus else None,
+        "ep": max(worker.ep or 0 for worker in used) or None,
+        "dp_attention": str(any(worker.dp_attn for worker in used)).lower() if point.gpus else None,
     }
 
 
@@ -154,7 +174,7 @@ def _throughput(run: Run) -> dict[str, Any]:
 def _server(run: Run, shares: dict[str, float | None], pool_tokens: int | None) -> dict[str, Any]:
     growth, gpu, host = own_growth(run), shares["gpu_share"], shares["host_share"]
     by_source = [growth.of(BY_SOURCE, source) for source in SOURCES]
-    used = [level for sample in window_samples(run.samples) for level in levels(sample, KV_USAGE)]
+    used = [level for sample in window_samples(run.pooled) for level in levels(sample, KV_USAGE)]
     lookups = (f"{tier}prefix_cache_{kind}" for tier in ("", "external_") for kind in ("hits", "queries"))
     moved = [f"{kind}_{way}" for kind in ("bytes", "time") for way in ("gpu_to_cpu", "cpu_to_gpu")]
     moved += (f"bandwidth_{way}_bytes_per_second" for way in ("gpu_to_cpu", "cpu_to_gpu"))

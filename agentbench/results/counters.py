@@ -3,18 +3,10 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Sample
+from agentbench.core.records import ACCEPTED, BY_POSITION, BY_SOURCE, DRAFTS, SOURCES, Sample
+from agentbench.serving.engines.common import DERIVED, series
 
-PROMPT_TOKENS, GENERATED_TOKENS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
-DRAFTS = "vllm:spec_decode_num_drafts_total"
 SHARES = ("gpu_share", "host_share", "computed_share")  # in the order of SOURCES
-KV_USAGE, RUNNING, WAITING = (
-    "vllm:kv_cache_usage_perc",
-    "vllm:num_requests_running",
-    "vllm:num_requests_waiting",
-)
-
-_BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +24,17 @@ class Growth:
     def cache_shares(self) -> dict[str, float | None]:
         total = self.of(BY_SOURCE)
         tokens = {share: self.of(BY_SOURCE, source) for share, source in zip(SHARES, SOURCES, strict=True)}
+        if any(n and n < 0 for n in tokens.values()):  # the series that it was derived from disagree
+            total = None
         return {share: n / total if total and n is not None else None for share, n in tokens.items()}
 
     def acceptance_length(self) -> float | None:
-        drafts, accepted = self.of(DRAFTS), self.of("vllm:spec_decode_num_accepted_tokens_total")
+        drafts, accepted = self.of(DRAFTS), self.of(ACCEPTED)
         return 1 + accepted / drafts if drafts and accepted is not None else None
 
     def accepted_by_position(self) -> list[float]:
         counts: list[float] = []
-        while (count := self.of(_BY_POSITION, f'position="{len(counts)}"')) is not None:
+        while (count := self.of(BY_POSITION, f'position="{len(counts)}"')) is not None:
             counts.append(count)
         return counts
 
@@ -50,7 +44,7 @@ UNKNOWN = Growth({}, {})
 
 def levels(sample: Sample, name: str) -> list[float]:
     """A gauge, for each engine."""
-    return [value for key, value in sample.values.items() if key.partition("{")[0] == name]
+    return series(sample.values, name)
 
 
 def window_growth(samples: list[Sample]) -> Growth:
@@ -71,16 +65,16 @@ def setbacks(samples: list[Sample]) -> int:
 def _went_back(earlier: dict[str, float], later: dict[str, float]) -> bool:
     for key in earlier.keys() & later.keys():
         change = later[key] - earlier[key]
-        if change < 0 and key.partition("{")[0].endswith("_total"):
+        if change < 0 and key.partition("{")[0].endswith("_total") and DERIVED not in key:
             return True
-        if key == "process_start_time_seconds" and change:
+        if key.startswith("process_start_time_seconds") and change:
             return True
     return False
 
 
 def window_samples(samples: list[Sample]) -> list[Sample]:
-    read = [sample for sample in samples if sample.source == ENGINE and sample.values]
-    marks = [sample.mark for sample in read]
+    """Of a run's pooled samples."""
+    marks = [sample.mark for sample in samples]
     if "open" not in marks:
         return []
-    return read[marks.index("open") : marks.index("drained") + 1 if "drained" in marks else None]
+    return samples[marks.index("open") : marks.index("drained") + 1 if "drained" in marks else None]

@@ -35,7 +35,7 @@ def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any
     before = sum(request.phase != "measure" for request in begun)
     if partial := len(begun) - before > MOST_REQUESTS:
         # The counters are read once a second, so the stretch ends at a reading.
-        samples = window_samples(run.samples)
+        samples = window_samples(run.pooled)
         last = samples[
             min(
                 len(samples) - 1,
@@ -74,7 +74,7 @@ def _tiers(run: Run) -> Tiers | None:
     if not (account and account.gpu_kv_tokens and account.block_tokens and account.prefix_caching):
         return None
     host_tokens = 0 if point.offload == "none" else recorded_host_tokens(run)
-    if host_tokens is None or point.isl:
+    if host_tokens is None or point.isl or point.workers or account.engine:  # the model is of one vLLM
         return None
     unit = hit_unit_tokens(point, account)
     # LMCache's chunk is its own. Any other unit above the block is the engine's, and binds both tiers.

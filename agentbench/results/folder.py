@@ -12,7 +12,9 @@ import msgspec
 
 from agentbench.core.errors import InputError
 from agentbench.core.records import FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
+from agentbench.core.workers import slots
 from agentbench.results.columns import Columns, columns_of
+from agentbench.results.pool import Pool
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
@@ -36,6 +38,13 @@ class Run:
     @cached_property
     def account(self) -> Account | None:
         return next((event.account for event in self.events_of(ServerEvent)), None)
+
+    @cached_property
+    def pooled(self) -> list[Sample]:
+        """The engine's samples, or those of all workers together."""
+        return list(
+            filter(None, map(Pool(slot.name for slot in slots(self.manifest.point)).add, self.samples))
+        )
 
     @cached_property
     def measured(self) -> list[Request]:

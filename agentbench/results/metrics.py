@@ -5,10 +5,19 @@ from typing import Any, get_args
 import numpy as np
 
 from agentbench.core.point import Point
-from agentbench.core.records import Account, ClientEvent, Status, WindowEvent
+from agentbench.core.records import (
+    GENERATED_TOKENS,
+    PROMPT_TOKENS,
+    SOURCES,
+    Account,
+    ClientEvent,
+    Status,
+    WindowEvent,
+)
 from agentbench.results.columns import Columns, Floats, floats
-from agentbench.results.counters import GENERATED_TOKENS, PROMPT_TOKENS, UNKNOWN, Growth, window_growth
+from agentbench.results.counters import UNKNOWN, Growth, window_growth
 from agentbench.results.folder import Run
+from agentbench.results.pool import AT_DECODE
 
 Figures = dict[str, Any]
 
@@ -23,7 +32,7 @@ _UNCOUNTED_MARGIN = 1.5
 
 def figures(run: Run) -> Figures:
     """summary.json, but for its verdict."""
-    point, growth = run.manifest.point, window_growth(run.samples)
+    point, growth = run.manifest.point, window_growth(run.pooled)
     sent, done = run.measured_columns, run.completed_columns
     tokens = {
         "input": _total(sent.input_tokens),
@@ -52,12 +61,19 @@ def figures(run: Run) -> Figures:
         "client": _client(run.events_of(ClientEvent)),
         "window_s": round(window[1] - window[0], 6) if window else None,
         "tokens": tokens,
+        **({"transfer": _transfer(growth)} if point.disaggregated else {}),
     }
+
+
+def _transfer(growth: Growth) -> dict[str, int | None]:
+    """Where decode's prompt tokens came from."""
+    names = ("cached_tokens", "received_tokens", "computed_tokens")
+    return {name: _total(floats([growth.of(AT_DECODE, s)])) for name, s in zip(names, SOURCES, strict=True)}
 
 
 def own_growth(run: Run) -> Growth:
     """The window's counters, unless they describe other people's requests too."""
-    growth, names = window_growth(run.samples), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
+    growth, names = window_growth(run.pooled), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
     shared = any(
         (growth.of(names[kind]) or 0) > (1 + _FOREIGN_SHARE) * high
         for kind, (_, high) in token_bounds(run).items()

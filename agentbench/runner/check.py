@@ -26,7 +26,7 @@ from agentbench.audit.stored import check_folder
 from agentbench.core.errors import InputError, Placed
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.findings import Finding, finding
-from agentbench.core.point import Speculation
+from agentbench.core.point import ENGINES, Speculation
 from agentbench.core.records import ENGINE, Account
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import open_session
@@ -35,6 +35,7 @@ from agentbench.results.folder import MANIFEST, RECORDS, SUMMARY, point_folders
 from agentbench.runner.plan import check_launches
 from agentbench.serving.account import read_account
 from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.engines import translated
 from agentbench.serving.scrape import scrape
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid, attached_points
@@ -120,7 +121,7 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
         return Verdict((finding("config-refused", "error", str(cause)),))
     if one.reason:
         seen = f"The row has spec-decoding {point.spec_decoding}"
-        if one.has_recipe and point.framework == "vllm" and not point.workers:
+        if one.has_recipe and point.engine in ENGINES:
             remedy = "Add a speculative block with draft-tokens."
             return Verdict((finding("config-refused", "error", f"{seen}, but nothing says how.", remedy),))
         return Verdict(
@@ -149,7 +150,7 @@ async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) 
     async with open_session({}) as session:
         engine = Endpoint(session, url, key_headers(None))
         account = await read_account(engine, model)
-        growth = Growth({}, (await scrape(engine, ENGINE, time.monotonic)).values)
+        growth = Growth({}, translated((await scrape(engine, ENGINE, time.monotonic)).values))
     asked = rules.asked
     likely = [asked.acceptance_length, *(length for _, length in golden_values(account, asked))]
     account = with_counters(account, growth, list(filter(None, likely)))

@@ -1,26 +1,27 @@
 """A sweep: its points, and one of the three ways to get a server for them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from agentbench.core.addresses import base_url
 from agentbench.core.errors import InputError, Refusal
-from agentbench.core.point import Point
+from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import Scenario
-from agentbench.replay.client import open_session
+from agentbench.core.workers import node_count
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
-from agentbench.serving.account import read_account
-from agentbench.serving.commands import simulator_services, vllm_services
-from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.allocation import allocated_nodes
+from agentbench.serving.deployment import free_site, services_for
+from agentbench.serving.endpoint import key_headers
+from agentbench.serving.engines import simulator
 from agentbench.serving.machine import Machine, check_versions, host_shortage, read_machine
-from agentbench.serving.processes import find_program, free_site
+from agentbench.serving.processes import resolved
+from agentbench.serving.service import Allocation
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
-from agentbench.sweep.grid import Grid, attached_points, launched_points
+from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.planned import Planned, located
-from agentbench.sweep.speculation import Drafting, for_attached, for_launch
+from agentbench.sweep.speculation import Drafting, for_launch
 
 ScenarioFor = Callable[[str], Scenario]  # given the name of the default
 
@@ -30,12 +31,19 @@ class Target:
     """Either `url`, or `host` and `services`."""
 
     url: str = ""
+    metrics_urls: dict[str, str] = field(default_factory=dict)  # of the workers behind it, by name
+    session_header: str | None = None
     host: str = ""
     services: Services = lambda *_: []
     simulated: bool = False
     profile: Profile | None = None
     max_model_len: int | None = None  # where it is known before a launch
     machine: Callable[[Point], Machine | None] = lambda _: None  # as it was when the sweep began
+    allocation: Allocation = field(default_factory=Allocation)
+    submitted_with: frozenset[str] | None = None  # in a job: which tuning variables its submitter had
+
+    def simulates(self, point: Point) -> bool:
+        return self.simulated or point.engine == SIMULATOR
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,47 +53,56 @@ class Sweep:
     notes: tuple[str, ...] = ()
 
 
-async def attach(
-    url: str, model: str | None, grid: Grid, asked: Drafting, scenario_for: ScenarioFor
-) -> Sweep:
-    url = base_url(url)
-    async with open_session({}) as session:
-        account = await read_account(Endpoint(session, url, key_headers(None)), model)
-    scenario = scenario_for("demo" if account.simulated else "agentic-coding")
-    speculation = for_attached(asked, account, verified=bool(scenario.isl))
-    points = attached_points(grid, account, scenario, speculation, asked.draft_tokens == 0)
-    target = Target(url=url, simulated=account.simulated, max_model_len=account.max_model_len)
-    return Sweep([Planned(point=point, scenario=scenario) for point in points], target)
-
-
 def from_flags(model: str, grid: Grid, asked: Drafting, scenario_for: ScenarioFor) -> list[Planned]:
     scenario = scenario_for("agentic-coding")
     points = launched_points(grid, model, scenario, for_launch(asked, model, verified=bool(scenario.isl)))
     return [Planned(point=point, scenario=scenario) for point in points]
 
 
-def launch(planned: list[Planned], host: str, more_args: list[str], *, resuming: bool) -> Sweep:
+def launch(
+    planned: list[Planned],
+    host: str,
+    more_args: list[str],
+    *,
+    resuming: bool = False,
+    submitting: bool = False,
+    container: tuple[str, ...] = (),
+) -> Sweep:
     """Whatever would stop a later point stops us now, before the first has cost anything."""
     planned, notes = check_launches(planned, more_args, download=True)
     if reasons := [one.reason for one in planned if one.reason]:
         others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
         raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
     notes += shadow_warnings(planned)
-    site = free_site(host)
+    if is_spread := any(node_count(one.point) > 1 for one in planned):
+        notes.append(
+            "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
+        )
+    if submitting:  # each job looks at its own nodes
+        return Sweep(planned, Target(host=host, services=services_for), tuple(notes))
+    allocation = Allocation(allocated_nodes() if is_spread or container else (), container)
+    site = replace(free_site(host), allocation=allocation)
     machines: dict[str, Machine | None] = {}
 
     def machine_for(point: Point) -> Machine | None:
-        place = repr((point.server.command_prefix, point.server.env))
+        """That of its first worker."""
+        if point.engine == SIMULATOR:
+            return None
+        placed = next(service.point for service in services_for(point, site) if service.point)
+        place = repr((placed.server.command_prefix, placed.server.env, placed.engine))
         if place not in machines:
-            machines[place] = read_machine(point)
+            machines[place] = read_machine(placed)
         return machines[place]
 
     for one in planned:
         point = one.point
         with located(one.locate):
-            key_headers(point)
-            for service in reversed(vllm_services(point, site)):
-                find_program(service.command[0], point.server.env)
+            if (needed := node_count(point)) > max(1, len(allocation.nodes)):
+                have = f"this job has {len(allocation.nodes)}" if allocation.nodes else "this is one machine"
+                raise InputError(f"The row needs {needed} nodes, and {have}. Add --slurm.")
+            for service in reversed(services_for(point, site)):
+                key_headers(service.point)
+                resolved(service)
             check_versions(point, machine := machine_for(point))
             # On resuming, the budget has fitted before, and the engine that was cut off may still hold it.
             if machine and not resuming and (shortage := host_shortage(point, machine)):
@@ -96,7 +113,8 @@ def launch(planned: list[Planned], host: str, more_args: list[str], *, resuming:
         )
     if any(machine and machine.gpus is None for machine in machines.values()):
         notes.append("nvidia-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers.")
-    return Sweep(planned, Target(host=host, services=vllm_services, machine=machine_for), tuple(notes))
+    target = Target(host=host, services=services_for, machine=machine_for, allocation=allocation)
+    return Sweep(planned, target, tuple(notes))
 
 
 def simulate(
@@ -109,7 +127,7 @@ def simulate(
     free_site(host)
     target = Target(
         host=host,
-        services=partial(simulator_services, profile=profile_name),
+        services=partial(simulator.services, profile=profile_name),
         simulated=True,
         profile=profile,
         max_model_len=min(setup_for(point, profile).max_model_len for point in points),

@@ -14,16 +14,24 @@ import aiohttp
 
 from agentbench.core.addresses import local_url
 from agentbench.core.errors import LaunchError
+from agentbench.core.groups import grouped
 from agentbench.core.point import Point
-from agentbench.core.records import ENGINE, Proof
+from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, Account, Proof
+from agentbench.core.workers import DECODE, Slot, slots
 from agentbench.replay.client import open_session
-from agentbench.results.counters import RUNNING, WAITING, Growth
+from agentbench.results.counters import Growth
+from agentbench.results.pool import Pool
 from agentbench.runner.job import Target
-from agentbench.runner.plan import launch_key
+from agentbench.serving.account import read_account
+from agentbench.serving.deployment import free_site
 from agentbench.serving.endpoint import Endpoint, key_headers
 from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, read_machine
-from agentbench.serving.processes import Process, free_site, wait_until_healthy
+from agentbench.serving.prober import Prober
+from agentbench.serving.processes import Process, wait_until_healthy
 from agentbench.serving.scrape import scrape
+from agentbench.serving.service import sidecar_name
+from agentbench.serving.tokens import measure_pieces
+from agentbench.workload.text import TextPool, pieces, rough_count
 
 MEMORY_WAIT_S, IDLE_WAIT_S = 900.0, 30.0
 _MEMORY_POLL_S, _IDLE_POLL_S = 2.0, 0.2
@@ -31,37 +39,39 @@ _MEMORY_POLL_S, _IDLE_POLL_S = 2.0, 0.2
 
 class Launch:
     def __init__(self, target: Target, point: Point, folder: Path) -> None:
-        self.key = launch_key(point, target.services)
         self.services = []
         if target.host:
-            self.services = target.services(point, replace(free_site(target.host), folder=folder.absolute()))
-        self.urls = {s.name: local_url(s.host, s.port) for s in self.services} or {ENGINE: target.url}
+            site = free_site(target.host, point, target.allocation)
+            self.services = target.services(point, replace(site, folder=folder.absolute()))
+        attached = (
+            {ROUTER: target.url, **target.metrics_urls} if target.metrics_urls else {ENGINE: target.url}
+        )
+        self.urls = {s.name: local_url(s.host, s.port) for s in self.services if s.health_path} or attached
+        self.front = ROUTER if ROUTER in self.urls else ENGINE  # which takes the requests
+        self.slots = slots(point)
+        self.logs = {slot.name: folder / f"{slot.name}.log" for slot in self.slots if self.services}
         self.started = False
         self.proof: Proof | None = None
-        self.log = folder / f"{ENGINE}.log" if self.services else None
         self._target, self._point, self._folder = target, point, folder
         self._processes: list[Process] = []
 
     def endpoints(self, session: aiohttp.ClientSession) -> dict[str, Endpoint]:
-        headers = key_headers(self._point if self.services else None)
-        return {
-            name: Endpoint(session, url, headers if name == ENGINE else {}) for name, url in self.urls.items()
-        }
+        keys = {slot.name: key_headers(slot.point if self.services else None) for slot in self.slots}
+        keys[ROUTER] = keys[self.slots[0].name]
+        return {name: Endpoint(session, url, keys.get(name, {})) for name, url in self.urls.items()}
 
     async def start(self, session: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
-        server = self._point.server
-        if self.services and not self._target.simulated:
-            await wait_for_memory(self._point, self._target.machine(self._point), say)
+        server, endpoints = self._point.server, self.endpoints(session)
         for service in self.services:
-            say(f"starting {service.name}")
-            self._processes.append(Process(service, self._folder))
-            await wait_until_healthy(
-                self._processes,
-                self.endpoints(session)[service.name],
-                server.ready_timeout_s,
-                # A container's processes are its runtime's children, not ours.
-                own_child=not server.command_prefix,
-            )
+            if service.point and not self._target.simulates(self._point):
+                await wait_for_memory(service.point, self._target.machine(self._point), say)
+        for stage in grouped(self.services, lambda service: service.stage).values():
+            say(f"starting {', '.join(service.name for service in stage)}")
+            for service in stage:
+                self._processes.append(Process(service, self._folder))
+            for process in self._processes[-len(stage) :]:
+                if endpoint := endpoints.get(process.service.name):
+                    await wait_until_healthy(process, self._processes, endpoint, server.ready_timeout_s)
         if server.expect_log:
             await asyncio.sleep(_IDLE_POLL_S)  # the guard writes the log a moment behind
             log = "\n".join(process.log.read_text(errors="replace") for process in self._processes)
@@ -69,6 +79,48 @@ class Launch:
                 if not re.search(pattern, log, re.MULTILINE):
                     raise self._processes[-1].failure(f"started, but no log has `{pattern}` (expect-log)")
         self.started = True
+
+    async def accounts(self, endpoints: dict[str, Endpoint]) -> dict[str, Account]:
+        """Each worker's."""
+        # A server that we start may have another name for its model (--served-model-name).
+        wanted = None if self.services else self._point.model
+        return {
+            name: await read_account(
+                endpoints[name], wanted, endpoints.get(sidecar_name(name, LMCACHE)), self.logs.get(name)
+            )
+            for name in (slot.name for slot in self.slots)
+        }
+
+    async def text_pool(self, endpoints: dict[str, Endpoint], model: str) -> tuple[TextPool, bool]:
+        """And whether the server's tokenizer sized it. A router may not pass /tokenize on."""
+        for name in dict.fromkeys((self.slots[0].name, self.front)):
+            if counts := await measure_pieces(endpoints[name], model):
+                return TextPool(counts), True
+        return TextPool({piece: rough_count(piece) for piece in pieces()}), False
+
+    def probers(
+        self, endpoints: dict[str, Endpoint], accounts: dict[str, Account], pool: TextPool, nonce: str
+    ) -> dict[str, Prober]:
+        """For each worker with a host tier, if it can be asked alone."""
+
+        def prober(slot: Slot) -> Prober:
+            own, header = endpoints[slot.name], self._target.session_header
+            asked = own if len(self.slots) > 1 else endpoints[self.front]
+            return Prober(
+                asked, slot.point, accounts[slot.name], pool, nonce, metrics=own, session_header=header
+            )
+
+        # The others' prefill workers wait for a decode worker to fetch what they have computed.
+        answers_alone = not self._point.disaggregated or not any(a.engine for a in accounts.values())
+        if self._point.offload in (None, "none") or not answers_alone:
+            return {}
+        return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}
+
+    async def counters(self, endpoints: dict[str, Endpoint]) -> dict[str, float]:
+        """Of all workers together, or else none."""
+        pool = Pool(names := [slot.name for slot in self.slots])
+        *_, pooled = [pool.add(await scrape(endpoints[name], name, time.monotonic)) for name in names]
+        return pooled.values if pooled else {}
 
     def deaths(self) -> dict[str, int]:
         statuses = {process.service.name: process.died_with() for process in self._processes}
@@ -78,10 +130,9 @@ class Launch:
         """A cut request may run on in the server, and would take its time from the next point."""
         deadline_s = time.monotonic() + IDLE_WAIT_S
         async with open_session({}) as session:
+            endpoints = self.endpoints(session)
             while not (self.deaths() or interrupted.is_set()) and time.monotonic() < deadline_s:
-                now = Growth(
-                    {}, (await scrape(self.endpoints(session)[ENGINE], ENGINE, time.monotonic)).values
-                )
+                now = Growth({}, await self.counters(endpoints))
                 running, waiting = now.of(RUNNING), now.of(WAITING)
                 if running is None or not (running or waiting):
                     return running is not None
@@ -90,7 +141,11 @@ class Launch:
 
     async def stop(self) -> dict[str, int]:
         """Each one's exit status. It may be asked again."""
-        return {process.service.name: await process.stop() for process in reversed(self._processes)}
+        statuses: dict[str, int] = {}
+        for stage in reversed(grouped(self._processes, lambda process: process.service.stage).values()):
+            ended = await asyncio.gather(*(process.stop() for process in stage))
+            statuses |= zip((process.service.name for process in stage), ended, strict=True)
+        return statuses
 
     def copy_logs(self, folder: Path) -> None:
         """The live logs are in the first point's folder. Each later one gets them as they then stand."""

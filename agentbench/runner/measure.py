@@ -6,7 +6,7 @@ import gc
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from agentbench.core.records import BY_SOURCE, ENGINE, HOST_HIT, Request, Sample, WindowEvent
+from agentbench.core.records import BY_SOURCE, HOST_HIT, Account, Request, Sample, WindowEvent
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import Client, open_session
 from agentbench.replay.driver import Driver
@@ -15,19 +15,24 @@ from agentbench.replay.scheduler import Scheduler
 from agentbench.report.live import Progress
 from agentbench.results.counters import Growth
 from agentbench.results.folder import Recorder
+from agentbench.results.pool import Pool
 from agentbench.runner.sampler import Sampler
 from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.engines import counter_delay_s
 from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
 
 async def measure(
-    endpoints: dict[str, Endpoint],
+    front: Endpoint,
+    sampled: dict[str, Endpoint],
     recorder: Recorder,
     progress: Progress,
     *,
-    model: str,
+    account: Account,
+    workers: list[str],
     engines: int,
+    session_header: str | None,
     traces: list[Trace],
     pool: TextPool,
     scenario: Scenario,
@@ -40,14 +45,18 @@ async def measure(
     clock = progress.clock
     host_tokens: dict[float, float] = {}  # each count of them, and when it was first seen
 
-    def record(entry: Request | Sample) -> None:
-        recorder.add(entry)
-        progress.see(entry)
-        if (
-            isinstance(entry, Sample)
-            and (count := Growth({}, entry.values).of(BY_SOURCE, HOST_HIT)) is not None
-        ):
-            host_tokens.setdefault(count, entry.t_s)
+    samples = Pool(workers)
+
+    def record(request: Request) -> None:
+        recorder.add(request)
+        progress.see(request)
+
+    def record_sample(sample: Sample) -> None:
+        recorder.add(sample)
+        if pooled := samples.add(sample):
+            progress.see(pooled)
+            if (count := Growth({}, pooled.values).of(BY_SOURCE, HOST_HIT)) is not None:
+                host_tokens.setdefault(count, pooled.t_s)
 
     def phase() -> str:
         if scheduler.window_end_s is None:
@@ -58,12 +67,13 @@ async def measure(
         pool.blocks(block_tokens)
     scheduler = Scheduler(traces, scenario, conc, seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
-    sampler = Sampler(endpoints, clock, record)
-    async with open_session(endpoints[ENGINE].headers) as session, _beside(sampler.keep_sampling()):
+    sampler = Sampler(sampled, clock, record_sample, counter_delay_s(account.engine))
+    async with open_session(front.headers) as session, _beside(sampler.keep_sampling()):
         client = Client(
             session=session,
-            url=endpoints[ENGINE].url,
-            model=model,
+            url=front.url,
+            model=account.model,
+            session_header=session_header,
             engines=engines,
             pool=pool,
             seed=seed,

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain, product
 from typing import Any
 
 from msgspec import structs
 
 from agentbench.core.errors import Incomplete
-from agentbench.core.point import Point
+from agentbench.core.point import VLLM, Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
+from agentbench.core.workers import slots
 from agentbench.runner.sizing import Sizes, shadow_warning, size_point
 from agentbench.serving.arguments import check_additions
-from agentbench.serving.commands import vllm_services
+from agentbench.serving.deployment import check_deployment, services_for
 from agentbench.serving.model import read_shape
-from agentbench.serving.rules import check_model, check_point, needs_shape
+from agentbench.serving.rules import check_model, needs_shape
 from agentbench.serving.service import Service, Site
 from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
@@ -34,14 +36,16 @@ def check_launches(
         if not one.reason:
             with located(one.locate):
                 try:
-                    check_additions(one.point.engine_args, more_args)
+                    for slot in slots(one.point):
+                        check_additions(slot.point.engine_args, more_args)
                     point = structs.replace(one.point, engine_args=(*one.point.engine_args, *more_args))
-                    point = check_point(point)
+                    point = check_deployment(point)
                     model = point.server.model_path or point.model
-                    shape = read_shape(model, download=download) if needs_shape(point) else None
-                    if not shape and needs_shape(point):
-                        unread[model] = True
-                    check_model(point, shape)
+                    for own in (slot.point for slot in slots(point) if point.engine == VLLM):
+                        shape = read_shape(model, download=download) if needs_shape(own) else None
+                        if not shape and needs_shape(own):
+                            unread[model] = True
+                        check_model(own, shape)
                     one = replace(one, point=point)
                 except Incomplete as error:
                     if one.has_recipe:
@@ -57,17 +61,20 @@ def check_launches(
 def shadow_warnings(planned: list[Planned]) -> list[str]:
     """One for each row whose host tier can serve nothing, as far as its sizes are known."""
     found = (
-        (one, shadow_warning(one.point, _sizes(one)))
+        (one, shadow_warning(slots(one.point)[0].point, sizes))
         for one in planned
-        if one.point.dram_gb and not one.reason
+        if one.point.dram_gb and (sizes := _sizes(one))
     )
     return list(dict.fromkeys(f"warning: {one.locate(())}{said}" for one, said in found if said))
 
 
-def _sizes(one: Planned) -> Sizes:
+def _sizes(one: Planned) -> Sizes | None:
+    """Of its first worker. Only vLLM's way of laying KV out is known."""
+    if one.reason or one.point.engine != VLLM:
+        return None
     with located(one.locate, "server", "profile"):
         profile = _load_profile(one.stated.profile) if one.stated.profile else None
-    return size_point(one, profile, download=False)
+    return size_point(replace(one, point=slots(one.point)[0].point), profile, download=False)
 
 
 _load_profile = cache(load_profile)
@@ -83,12 +90,22 @@ def in_order(planned: list[Planned], repeats: int, services: Services) -> list[P
     launches: dict[Any, list[Planned]] = {}
     for number, one in enumerate(planned):
         launches.setdefault(number if one.reason else launch_key(one.point, services), []).append(one)
+    ordered = product(range(1, repeats + 1), chain(*launches.values()))
     return [
-        replace(one, point=structs.replace(one.point, repeat=repeat))
-        for repeat in range(1, repeats + 1)
-        for launch in launches.values()
-        for one in launch
+        replace(one, point=structs.replace(one.point, repeat=repeat), position=position)
+        for position, (repeat, one) in enumerate(ordered)
     ]
+
+
+def estimate_s(one: Planned, *, loads: bool) -> dict[str, float]:
+    scenario = one.scenario
+    warms = scenario.warmup_requests or scenario.start_range[1]
+    usual_warmup_s = _FIXED_WARMUP_S if scenario.isl else _AGENTIC_WARMUP_S
+    return {
+        "load": 0.0 if not loads else _LOAD_S if one.load_s is None else one.load_s,
+        "warmup": 0.0 if not warms else usual_warmup_s if one.warmup_s is None else one.warmup_s,
+        "measure": scenario.duration_s + scenario.grace_s,
+    }
 
 
 def describe_plan(ordered: list[Planned], host: str, *, fresh_server: bool) -> list[dict[str, Any]]:
@@ -96,25 +113,21 @@ def describe_plan(ordered: list[Planned], host: str, *, fresh_server: bool) -> l
     items: list[dict[str, Any]] = []
     last_key, launch, secrets = None, 0, point_secrets(one.point for one in ordered)
     for one in ordered:
-        point, scenario = one.point, one.scenario
-        services = [] if one.reason else vllm_services(point, Site(host))
-        key = None if one.reason else launch_key(point, vllm_services)
+        point = one.point
+        services = [] if one.reason else services_for(point, Site(host))
+        key = None if one.reason else launch_key(point, services_for)
         loads = fresh_server or key is None or key != last_key
         last_key, launch = key, launch + (loads and not one.reason)
-        warms = scenario.warmup_requests or scenario.start_range[1]
-        usual_warmup_s = _FIXED_WARMUP_S if scenario.isl else _AGENTIC_WARMUP_S
-        seconds = {
-            "load": 0.0 if not loads else _LOAD_S if one.load_s is None else one.load_s,
-            "warmup": 0.0 if not warms else usual_warmup_s if one.warmup_s is None else one.warmup_s,
-            "measure": scenario.duration_s + scenario.grace_s,
-        }
-        sizes = None if one.reason else _sizes(one)
+        seconds = estimate_s(one, loads=loads)
+        sizes = _sizes(one)
         items.append(
             {
                 "point": point.labels(),
                 "commands": [mask_arguments(service.command, secrets) for service in services],
                 "env": mask_values(services[-1].env, secrets) if services else {},
-                "files": mask_values(services[-1].files, secrets) if services else {},
+                "files": mask_values(
+                    {name: text for s in services for name, text in s.files.items()}, secrets
+                ),
                 "launch": None if one.reason else launch,
                 "reason": one.reason,
                 "capacity": {

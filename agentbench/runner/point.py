@@ -7,12 +7,13 @@ import time
 from msgspec.structs import replace
 
 from agentbench.audit.acceptance import check_golden
-from agentbench.audit.labels import check_labels
 from agentbench.audit.offload import IN_PROCESS, LATE_SHARE
+from agentbench.audit.workers import check_workers
 from agentbench.core.errors import InputError, LaunchError
+from agentbench.core.point import VLLM
 from agentbench.core.records import (
     ENGINE,
-    LMCACHE,
+    ROUTER,
     AbortEvent,
     AbortReason,
     Account,
@@ -22,6 +23,7 @@ from agentbench.core.records import (
     Proof,
     ProofEvent,
     ServerEvent,
+    WorkerEvent,
 )
 from agentbench.core.secrets import mask
 from agentbench.replay.client import open_session
@@ -32,14 +34,13 @@ from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.runner.sizing import size_point
-from agentbench.serving.account import read_account
 from agentbench.serving.endpoint import Endpoint
 from agentbench.serving.log import lost_sidecar
-from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, Prover
-from agentbench.serving.tokens import measure_pieces
+from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, prove
+from agentbench.serving.witness import combined
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
-from agentbench.workload.text import TextPool, pieces, rough_count
+from agentbench.workload.text import TextPool
 
 _WATCH_S = 0.2
 
@@ -51,10 +52,10 @@ class PointRun:
         began_s = time.perf_counter()
         self._progress = Progress(title, lambda: time.perf_counter() - began_s)
         self._manifest = manifest_for(
-            job, planned, launch.services, launch.urls[ENGINE], reused=launch.started
+            job, planned, launch.services, launch.urls[launch.front], reused=launch.started
         )
         self._recorder = Recorder(job.out / planned.point.name, self._manifest)
-        self._log_bytes = launch.log.stat().st_size if launch.log and launch.started else 0
+        self._log_bytes = {log: log.stat().st_size if launch.started else 0 for log in launch.logs.values()}
 
     async def run(self, interrupted: asyncio.Event, *, keep_server: bool) -> str | None:
         """Returns why there was no usable server, if so. Raises OSError if a record was not written."""
@@ -98,44 +99,47 @@ class PointRun:
         job, point, launch = self._job, self._point, self._launch
         async with open_session({}) as session:
             if not launch.started:
-                await launch.start(session, self._say)
-            self._say("reading the server")
+                await launch.start(session, self._progress.say)
+            self._progress.say("reading the server")
             endpoints = launch.endpoints(session)
-            # A server that we start may have another name for its model (--served-model-name).
-            wanted = None if launch.services else point.model
-            account = await read_account(endpoints[ENGINE], wanted, endpoints.get(LMCACHE), launch.log)
-            self._recorder.add(ServerEvent(self._now_s(), account))
-            known = (*check_labels(point, account), *check_golden(point, account))
+            accounts = await launch.accounts(endpoints)
+            self._recorder.add(ServerEvent(self._now_s(), account := combined(accounts)))
+            for name in accounts if point.workers else ():
+                self._recorder.add(WorkerEvent(self._now_s(), name, accounts[name]))
+            known = (*check_workers(point, accounts, account), *check_golden(point, account))
             if any(found.level == "error" for found in known):
                 raise Abort("label", "The point could not be valid, so it was stopped before its window.")
 
             traces, selection = select_traces(
                 job.traces[self._scenario], self._scenario, account.max_model_len
             )
-            counts = await measure_pieces(endpoints[ENGINE], account.model)
+            pool, text_measured = await launch.text_pool(endpoints, account.model)
             versions = self._manifest.versions | {ENGINE: account.version}
             manifest = replace(
                 self._manifest,
                 traces=selection,
-                text_measured=bool(counts),
+                text_measured=text_measured,
                 versions=versions,
                 host_kv_tokens=self._host_tokens(account),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
-            pool = TextPool(counts or {piece: rough_count(piece) for piece in pieces()})
-            launch.proof = launch.proof or await self._prove(endpoints[ENGINE], account, pool, "opening")
+            launch.proof = launch.proof or await self._prove(endpoints, accounts, pool, "opening")
             if launch.proof:
                 self._recorder.add(ProofEvent(self._now_s(), launch.proof))
                 if launch.proof.served is False:
                     raise Abort(
                         "proof", "Its host tier failed the proof, so it was stopped before its window."
                     )
+            engines = point.engines if launch.services else account.engines or 1
             host_idle_s = await measure(
-                endpoints,
+                endpoints[launch.front],
+                {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER},
                 self._recorder,
                 self._progress,
-                model=account.model,
-                engines=point.engines if launch.services else account.engines or 1,
+                account=account,
+                workers=list(accounts),
+                engines=1 if len(accounts) > 1 else engines,  # a router chooses among them
+                session_header=job.target.session_header,
                 traces=traces,
                 pool=pool,
                 scenario=self._scenario,
@@ -153,33 +157,39 @@ class PointRun:
                 and launch.proof
                 and (launch.proof.served or host_idle_s is not None)
             ):
-                closing = await self._prove(endpoints[ENGINE], account, pool, "closing")
+                closing = await self._prove(endpoints, accounts, pool, "closing")
                 assert closing
                 self._recorder.add(ProofEvent(self._now_s(), closing, closing=True))
                 launch.proof = closing if closing.served else None
 
     def _host_tokens(self, account: Account) -> int | None:
         """Most backends do not tell, and the model's config.json is at hand only here and now."""
-        if account.simulated or account.host_kv_tokens or not (self._launch.services and self._point.dram_gb):
+        is_ours = self._launch.services and self._point.engine == VLLM and not self._point.workers
+        if account.simulated or account.host_kv_tokens or not (is_ours and self._point.dram_gb):
             return None
         found = size_point(self._planned, None, download=True).host
         return found[0] if found else None
 
-    async def _prove(self, engine: Endpoint, account: Account, pool: TextPool, name: str) -> Proof | None:
-        proving = self._job.proving
-        if self._point.offload in (None, "none") or proving.budget_s == 0:
+    async def _prove(
+        self, endpoints: dict[str, Endpoint], accounts: dict[str, Account], pool: TextPool, name: str
+    ) -> Proof | None:
+        """Of several workers' proofs, the worst."""
+        proving, proofs = self._job.proving, []
+        probers = self._launch.probers(endpoints, accounts, pool, f"{self._manifest.nonce}-{name}")
+        if not probers or proving.budget_s == 0:
             return None
-        self._say("proving the host tier")
-        return await Prover(engine, self._point, account, pool, f"{self._manifest.nonce}-{name}").prove(
-            proving.budget_s or (SIMULATED_BUDGET_S if account.simulated else BUDGET_S),
-            may_reset=bool(self._launch.services) or proving.reset_attached,
-            secrets=self._job.secrets,
-        )
+        self._progress.say("proving the host tier")
+        may_reset = bool(self._launch.services) or proving.reset_attached
+        for worker, prober in probers.items():
+            budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.account.simulated else BUDGET_S)
+            proof = await prove(prober, budget_s, may_reset=may_reset, secrets=self._job.secrets)
+            proofs.append(proof if worker == ENGINE else replace(proof, detail=f"{worker}: {proof.detail}"))
+        return min(proofs, key=lambda proof: (False, None, True).index(proof.served))
 
     async def _end(self, *, stop: bool) -> None:
-        self._say("stopping")
-        if self._launch.log and self._launch.started and self._point.offload == "lmcache":
-            times, still = lost_sidecar(self._launch.log, self._log_bytes)
+        self._progress.say("stopping")
+        for log in self._log_bytes if self._launch.started and self._point.offload == "lmcache" else ():
+            times, still = lost_sidecar(log, self._log_bytes[log])
             if times:
                 self._recorder.add(DegradedEvent(self._now_s(), recovered=not still))
         statuses = await self._launch.stop() if stop or self._launch.deaths() else {}
@@ -192,9 +202,6 @@ class PointRun:
         self._recorder.close()
         if error := self._recorder.error:
             raise OSError(error.errno, error.strerror, str(self._recorder.folder))
-
-    def _say(self, phase: str) -> None:
-        self._progress.phase = lambda: phase
 
     def _abort(self, reason: AbortReason, message: str) -> str:
         message = mask(message, self._job.secrets)

@@ -1,6 +1,7 @@
 """The last steps before a sweep runs: loading its traces, and saying what each point will be."""
 
 import contextlib
+import os
 import platform
 import resource
 import secrets
@@ -11,18 +12,18 @@ from pathlib import Path
 
 import msgspec
 
+from agentbench.core.addresses import local_url
 from agentbench.core.errors import InputError
 from agentbench.core.point import MAX_CONC
-from agentbench.core.records import FORMAT, Manifest
+from agentbench.core.records import FORMAT, ROUTER, Manifest
 from agentbench.core.scenario import Scenario
 from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
+from agentbench.core.workers import slots
 from agentbench.report.text import tell
 from agentbench.runner.job import Sweep, Target
-from agentbench.runner.plan import in_order
 from agentbench.serving.arguments import argument_count
-from agentbench.serving.commands import inherited_variables
 from agentbench.serving.machine import backend_package
-from agentbench.serving.service import Service
+from agentbench.serving.service import Service, inherited_variables
 from agentbench.sweep.planned import Planned, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.trace import Trace
@@ -48,7 +49,8 @@ class Job:
     secrets: tuple[str, ...] = field(repr=False)
 
 
-def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving, invocation: list[str]) -> Job:
+def prepare(sweep: Sweep, seed: int, out: Path, proving: Proving, invocation: list[str]) -> Job:
+    """The points run in the order that they have."""
     _allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}
     fitted, planned = set(), []
@@ -64,13 +66,15 @@ def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving, 
         planned.append(replace(one, scenario=scenario))
         if loaded[0].open_loop:
             _allow_connections(1, in_flight=len(loaded[0].order))
-        limit = sweep.target.max_model_len or argument_count(one.point.engine_args, "--max-model-len")
+        limit = sweep.target.max_model_len or argument_count(
+            slots(one.point)[0].point.engine_args, "--max-model-len"
+        )
         if (scenario, limit) not in fitted:
             with located(one.locate, "server", "args", "max-model-len"):
                 select_traces(loaded, scenario, limit)
             fitted.add((scenario, limit))
     return Job(
-        planned=in_order(planned, repeats, sweep.target.services),
+        planned=planned,
         target=sweep.target,
         traces=traces,
         seed=seed,
@@ -84,12 +88,17 @@ def prepare(sweep: Sweep, repeats: int, seed: int, out: Path, proving: Proving, 
 def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, *, reused: bool) -> Manifest:
     point, target = planned.point, job.target
     installed = machine.versions if (machine := target.machine(point)) else {}
-    used = {name: installed[name] for name in ("vllm", backend_package(point)) if name in installed}
-    real_launch = services and not target.simulated
-    inherited = inherited_variables(services[-1].env) if real_launch else {}
+    used = {name: installed[name] for name in (point.engine, backend_package(point)) if name in installed}
+    env = services[-1].env if services else {}
+    inherited = inherited_variables(env) if services and not target.simulates(point) else {}
+    # What a cluster adds inside a job is kept apart, or --resume would take it for a change.
+    if target.submitted_with is not None:
+        env = {name: value for name, value in inherited.items() if name not in target.submitted_with} | env
+        inherited = {name: value for name, value in inherited.items() if name in target.submitted_with}
+    routed = any(service.name == ROUTER for service in services)
     return Manifest(
         format=FORMAT,
-        simulated=target.simulated,
+        simulated=target.simulates(point),
         started_at=datetime.now(UTC).isoformat(timespec="seconds"),
         point=mask_point(point, job.secrets),
         scenario=planned.scenario,
@@ -98,13 +107,17 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         url=url,
         versions={"agentbench": version("agentbench"), "python": platform.python_version(), **used},
         commands=[mask_arguments(service.command, job.secrets) for service in services],
-        env=mask_values(services[-1].env, job.secrets) if services else {},
+        env=mask_values(env, job.secrets),
         inherited_env=mask_values(inherited, job.secrets),
         profile=msgspec.to_builtins(target.profile),
         reused_server=reused,
-        position=job.planned.index(planned),
+        position=planned.position,
         open_loop=job.traces[planned.scenario][0].open_loop,
         invocation=mask_arguments(job.invocation, job.secrets),
+        metrics_urls=target.metrics_urls
+        or {s.name: local_url(s.host, s.port) for s in services if routed and s.point and s.health_path},
+        session_header=target.session_header,
+        slurm_job=os.getenv("SLURM_JOB_ID"),
     )
 
 

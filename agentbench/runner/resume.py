@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from itertools import count
@@ -15,6 +16,7 @@ from agentbench.audit.verdict import summarize
 from agentbench.core.errors import InputError
 from agentbench.core.point import Server
 from agentbench.core.records import Manifest
+from agentbench.report.text import tell
 from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.service import Site
@@ -22,7 +24,7 @@ from agentbench.simulator.profile import with_defaults
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 
-_ENGINE_PACKAGES = ("vllm", "lmcache", "mooncake")
+_ENGINE_PACKAGES = ("vllm", "sglang", "atom", "lmcache", "mooncake")
 
 
 @contextlib.contextmanager
@@ -49,20 +51,24 @@ def claim(out: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
-def refuse_overwriting(job: Job) -> None:
+def clear_way(job: Job, *, resuming: bool) -> dict[str, dict[str, Any]]:
+    """The summaries of the points that need not run."""
+    if resuming:
+        return _resume(job)
     for one in job.planned:
         if (folder := job.out / one.point.name).exists():
             raise InputError(
                 f"{folder} exists, and a result is never overwritten. Add --resume, or change --out."
             )
+    return {}
 
 
-def resume(job: Job) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """The summaries of the points that stand, and notes on the others, which are moved aside.
+def _resume(job: Job) -> dict[str, dict[str, Any]]:
+    """The points that do not stand are moved aside.
 
     All of them move now, so that no stale result is left in place should this run be cut short too.
     """
-    kept, notes = {}, []
+    kept = {}
     for one in job.planned:
         name = one.point.name
         if not (folder := job.out / name).exists():
@@ -77,18 +83,29 @@ def resume(job: Job) -> tuple[dict[str, dict[str, Any]], list[str]]:
             (job.out / ATTEMPTS).mkdir(exist_ok=True)
             aside = next(p for n in count(1) if not (p := job.out / ATTEMPTS / f"{name}.{n}").exists())
             folder.rename(aside)
-            notes.append(f"{name} runs again, since {why}. The attempt is now {aside}.")
+            tell(f"{name} runs again, since {why}. The attempt is now {aside}.")
         else:
             write_json(folder / SUMMARY, summary)
             kept[name] = summary
-    return kept, [*notes, f"{len(kept)} of {len(job.planned)} points are done already."]
+    tell(f"{len(kept)} of {len(job.planned)} points are done already.")
+    return kept
+
+
+def digest(job: Job, planned: Planned) -> str:
+    """Of what shapes a result, for a point that has no folder yet."""
+    shape = (_identity(_wanted(job, planned)), planned.scenario.traces)
+    return hashlib.sha256(msgspec.json.encode(shape, order="sorted")).hexdigest()
+
+
+def _wanted(job: Job, planned: Planned) -> Manifest:
+    services = job.target.services(planned.point, Site())
+    wanted = manifest_for(job, planned, services, job.target.url, reused=False)
+    # Through JSON, as a stored one has been.
+    return msgspec.json.decode(msgspec.json.encode(wanted), type=Manifest)
 
 
 def _change(job: Job, planned: Planned, stored: Manifest) -> str | None:
-    services = job.target.services(planned.point, Site())
-    # Through JSON, as the stored one has been.
-    wanted = manifest_for(job, planned, services, job.target.url, reused=False)
-    wanted = msgspec.json.decode(msgspec.json.encode(wanted), type=Manifest)
+    wanted = _wanted(job, planned)
     before, now = _identity(stored), _identity(wanted)
     for name in now:
         if before[name] != now[name]:
@@ -117,4 +134,5 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
         "seed": manifest.seed,
         "simulation": (manifest.simulated, with_defaults(manifest.profile)),
         "environment": manifest.inherited_env,
+        "routing": ({} if manifest.commands else manifest.metrics_urls, manifest.session_header),
     }

@@ -18,8 +18,13 @@ _RETRY_AFTER_S = (0.2, 0.5, 1.0, 3.0)
 
 class Sampler:
     def __init__(
-        self, endpoints: dict[str, Endpoint], clock: Callable[[], float], record: Callable[[Sample], None]
+        self,
+        endpoints: dict[str, Endpoint],
+        clock: Callable[[], float],
+        record: Callable[[Sample], None],
+        counter_delay_s: float,
     ) -> None:
+        self._settle_s = _SETTLE_S + counter_delay_s
         self._endpoints = endpoints
         self._clock = clock
         self._record = record
@@ -31,11 +36,13 @@ class Sampler:
         await asyncio.gather(*map(self._every_second, self._endpoints))
 
     async def mark(self, mark: Mark) -> None:
-        for source in self._endpoints:
-            for wait_s in (_SETTLE_S, *_RETRY_AFTER_S):
-                await asyncio.sleep(wait_s)
-                if not (await self._read(source, mark)).error or source not in self._answered:
-                    break
+        await asyncio.gather(*(self._mark(source, mark) for source in self._endpoints))
+
+    async def _mark(self, source: str, mark: Mark) -> None:
+        for wait_s in (self._settle_s, *_RETRY_AFTER_S):
+            await asyncio.sleep(wait_s)
+            if not (await self._read(source, mark)).error or source not in self._answered:
+                break
 
     async def _every_second(self, source: str) -> None:
         while True:

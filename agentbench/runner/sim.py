@@ -13,8 +13,8 @@ from agentbench.simulator.profile import Profile
 from agentbench.simulator.server import make_app
 
 
-async def serve(point: Point, profile: Profile, host: str, port: int) -> None:
-    app = make_app(point, profile, dev_mode=is_loopback(host))
+async def serve(point: Point, profile: Profile, host: str, port: int, role: str | None = None) -> None:
+    app = make_app(point, profile, dev_mode=is_loopback(host), role=role)
     listener = listen(host, port)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -26,7 +26,7 @@ class Outcome:
 
 
 async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, fail_fast: bool) -> Outcome:
-    outcome, interrupted = Outcome(dict(done)), _watch_signals()
+    outcome, interrupted = Outcome(dict(done)), watch_signals()
     to_run = [one for one in job.planned if one.point.name not in done]
     keys = [launch_key(one.point, job.target.services) for one in to_run]
     # A launch that failed is not tried again for the next concurrency, since each try can take hours.
@@ -70,7 +70,7 @@ async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, 
     return outcome
 
 
-def _watch_signals() -> asyncio.Event:
+def watch_signals() -> asyncio.Event:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
@@ -79,4 +79,4 @@ def _watch_signals() -> asyncio.Event:
 
 
 def _title(one: Planned, place: int, total: int, target: Target) -> str:
-    return f"[{place + 1}/{total}] {one.point.name}{' (simulated)' if target.simulated else ''}"
+    return f"[{place + 1}/{total}] {one.point.name}{' (simulated)' if target.simulates(one.point) else ''}"

@@ -9,10 +9,11 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from agentbench.core.errors import InputError, choices_hint
-from agentbench.core.point import BACKENDS, BYTES_PER_GB, SIMULATOR_OWNER, model_name
+from agentbench.core.point import BACKENDS, BYTES_PER_GB, SIMULATOR_OWNER, VLLM, model_name
 from agentbench.core.records import Account
 from agentbench.serving.endpoint import Endpoint, Unreachable
-from agentbench.serving.log import read_start
+from agentbench.serving.engines import ENGINES, engine_behind
+from agentbench.serving.log import connector_facts, read_start
 from agentbench.serving.scrape import read_labels, read_values
 
 _MODELS_TIMEOUT_S = 15.0
@@ -55,10 +56,12 @@ class _Extra(msgspec.Struct):
     lazy_offload: Any = False
     lmcache_lazy: Any = msgspec.field(default=False, name="lmcache.mp.lazy_offload")
     block_size: Any = None  # OffloadingConnector's chunk
+    connectors: "list[_Transfer]" = []  # MultiConnector's
 
 
 class _Transfer(msgspec.Struct):
     kv_connector: str | None = None
+    kv_role: str | None = None
     kv_connector_extra_config: _Extra = msgspec.field(default_factory=_Extra)
 
 
@@ -104,12 +107,19 @@ async def read_account(
     engine: Endpoint, model: str | None, sidecar: Endpoint | None = None, log: Path | None = None
 ) -> Account:
     """The log fills in what the routes do not tell, as beyond loopback, where dev mode is off."""
-    served = await _find_model(engine, model)
+    served = await find_model(engine, model)
     simulated = served.owned_by == SIMULATOR_OWNER
     version = await engine.ask("/version", _Version)
-    facts = (read_start(log) if log else {}) | _told(await _from_metrics(engine))
-    if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):
-        facts |= _from_config(info.vllm_config, simulated)
+    metrics = await _metrics_page(engine)
+    values = read_values(metrics)
+    facts: dict[str, Any] = {"version": version.version if version else None}
+    name = served.owned_by if served.owned_by in ENGINES else engine_behind(values)
+    if read_facts := ENGINES[name or VLLM].read_facts:
+        facts |= _told(await read_facts(engine, values)) | {"engine": name}
+    else:
+        facts |= (read_start(log) if log else {}) | _told(_from_metrics(metrics, " ".join(values)))
+        if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):
+            facts |= _from_config(info.vllm_config, simulated)
     if sidecar and (status := await sidecar.ask("/status", _SidecarStatus)):
         facts["dram_gb"] = status.storage_manager.l1_manager.memory_configured_bytes / BYTES_PER_GB
         facts |= _told({"chunk_tokens": status.chunk_size})
@@ -117,7 +127,6 @@ async def read_account(
         model=served.id,
         weights_name=served.root and model_name(served.root),
         simulated=simulated,
-        version=version.version if version else None,
         max_model_len=served.max_model_len or (served.meta.n_ctx if served.meta else None),
         **facts,
     )
@@ -136,7 +145,7 @@ def _told(facts: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-async def _find_model(engine: Endpoint, wanted: str | None) -> _Model:
+async def find_model(engine: Endpoint, wanted: str | None) -> _Model:
     place = f"{engine.url}/v1/models"
     try:
         answer = await engine.fetch("/v1/models", timeout_s=_MODELS_TIMEOUT_S)
@@ -160,14 +169,16 @@ async def _find_model(engine: Endpoint, wanted: str | None) -> _Model:
     return models[wanted] if wanted else listing.data[0]
 
 
-async def _from_metrics(engine: Endpoint) -> dict[str, Any]:
-    """What vLLM tells even without its dev mode."""
+async def _metrics_page(engine: Endpoint) -> bytes:
     try:
-        body = (await engine.fetch("/metrics")).body
+        return (await engine.fetch("/metrics")).body
     except Unreachable:
-        return {}
-    cache, series = read_labels(body, "vllm:cache_config_info"), " ".join(read_values(body))
-    cache |= read_labels(body, "vllm:simple_kv_offload_info")
+        return b""
+
+
+def _from_metrics(body: bytes, series: str) -> dict[str, Any]:
+    """What vLLM tells even without its dev mode."""
+    cache = read_labels(body, "vllm:cache_config_info") | read_labels(body, "vllm:simple_kv_offload_info")
 
     def count(label: str) -> int | None:
         return int(cache[label]) if re.fullmatch(r"[1-9][0-9]{0,17}", cache.get(label, "")) else None
@@ -214,9 +225,11 @@ def _offload(config: _Config, simulated: bool) -> dict[str, Any]:
     transfer, parallel = config.kv_transfer_config, config.parallel_config
     if transfer is UNSET:
         return {}
-    if transfer is None or transfer.kv_connector is None:
-        return {"offload": "none", "dram_gb": 0.0}
-    facts: dict[str, Any] = {"offload": BACKENDS.get(transfer.kv_connector, transfer.kv_connector)}
+    every = (transfer.kv_connector_extra_config.connectors or [transfer]) if transfer else []
+    facts: dict[str, Any] = connector_facts([(c.kv_connector, c.kv_role) for c in every if c.kv_connector])
+    transfer = next((c for c in every if BACKENDS.get(c.kv_connector) == facts["offload"] != "none"), None)
+    if not transfer:
+        return facts
     extra = transfer.kv_connector_extra_config
     if extra.lmcache_lazy and facts["offload"] == "lmcache":
         facts["lazy_offload"] = True

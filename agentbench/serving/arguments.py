@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentbench.core.errors import InputError, Refusal
+from agentbench.core.errors import InputError, Keys, Refusal
 
 _OUR_ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
 _BACKEND = "Use --offload and --dram-gb, or a row's kv-offload-backend."
@@ -63,15 +63,23 @@ def check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str
     rest = iter(arguments)
     for argument in rest:
         flag, key, value = split_argument(argument)
-        for owned, remedy in _OWNED.items():
-            if spells(flag, owned):
-                message = f"The engine argument {flag} sets what the point owns. {remedy}"
-                raise Refusal(message, "server", "args", argument.partition("=")[0])
+        refuse_owned([argument], _OWNED)
         if spells(flag, _SPECULATIVE):
             extras |= _speculative_keys(key, next(rest, "") if value is None else value)
         else:
             kept.append(argument)
     return tuple(kept), extras
+
+
+def refuse_owned(arguments: Sequence[str], owned: Mapping[str, str], keys: Keys = ("server", "args")) -> None:
+    """`owned` has the remedy for each flag."""
+    for argument in arguments:
+        flag = split_argument(argument)[0]
+        for name, remedy in owned.items():
+            if spells(flag, name):
+                whose = "engine" if keys[0] == "server" else keys[0]
+                message = f"The {whose} argument {flag} sets what the point owns. {remedy}"
+                raise Refusal(message, *keys, argument.partition("=")[0])
 
 
 def check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:

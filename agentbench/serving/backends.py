@@ -9,12 +9,11 @@ from agentbench.core.addresses import LOOPBACK
 from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, CONNECTORS, Point
 from agentbench.core.records import LMCACHE, MOONCAKE
 from agentbench.serving.arguments import argument_count, flags_in
-from agentbench.serving.service import Service, Site, as_flags
+from agentbench.serving.service import Service, Site, as_flags, sidecar_name
 
 _DEFAULT_CHUNK_TOKENS = 256
 # LMCache's own 300 s run out while a request waits in a long queue.
 _READ_TTL_S, _QUEUE_TIMEOUT_S = 7200, 6000
-_MOONCAKE_FILE = "mooncake.json"
 _MOONCAKE_BUFFER_BYTES = 4 * BYTES_PER_GIB
 
 
@@ -59,9 +58,10 @@ def offload_for(point: Point, site: Site) -> Offload:
                 "protocol": "rdma",
                 "device_name": "",
             }
+            file = f"{sidecar_name(site.name, MOONCAKE)}.json"
             # Ranks find each other's blocks only if they hash alike, which older vLLM leaves to Python.
-            env = {"MOONCAKE_CONFIG_PATH": str(site.folder / _MOONCAKE_FILE), "PYTHONHASHSEED": "0"}
-            files = {_MOONCAKE_FILE: json.dumps(store | point.store)}
+            env = {"MOONCAKE_CONFIG_PATH": str(site.folder / file), "PYTHONHASHSEED": "0"}
+            files = {file: json.dumps(store | point.store)}
             return Offload(transfer({"load_async": True}), _mooncake(point, site), env, files)
     return Offload()
 
@@ -85,7 +85,7 @@ def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
     flags = {
         "host": LOOPBACK,
         "port": site.sidecar_port,
-        "http-host": LOOPBACK,
+        "http-host": site.address,
         "http-port": site.sidecar_http_port,
         "l1-size-gb": round(budget_bytes / BYTES_PER_GIB, 6),  # really GiB
         "chunk-size": chunk_tokens(point),
@@ -97,14 +97,17 @@ def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
     given = flags_in(point.sidecar_args)
     ours = as_flags({name: value for name, value in flags.items() if f"--{name}" not in given})
     command = ["lmcache", "server", *ours, *point.sidecar_args]
-    return Service(LMCACHE, "lmcache server", command, LOOPBACK, site.sidecar_http_port, "/healthcheck")
+    name = sidecar_name(site.name, LMCACHE)
+    return Service(
+        name, "lmcache server", command, site.address, site.sidecar_http_port, "/healthcheck", stage=0
+    )
 
 
 def _mooncake(point: Point, site: Site) -> Service:
     flags = {
         "rpc_address": LOOPBACK,
         "rpc_port": site.sidecar_port,
-        "metrics_host": LOOPBACK,
+        "metrics_host": site.address,
         "metrics_port": site.sidecar_http_port,
     }
     # Its flags have underscores, and a config's are all written with dashes.
@@ -112,4 +115,5 @@ def _mooncake(point: Point, site: Site) -> Service:
         f"--{word[2:].replace('-', '_')}" if word.startswith("--") else word for word in point.sidecar_args
     ]
     command = ["mooncake_master", *as_flags(flags), *(word.replace("--no_", "--no") for word in more)]
-    return Service(MOONCAKE, "mooncake_master", command, LOOPBACK, site.sidecar_http_port, "/health")
+    name = sidecar_name(site.name, MOONCAKE)
+    return Service(name, "mooncake_master", command, site.address, site.sidecar_http_port, "/health", stage=0)

@@ -1,11 +1,17 @@
 """What the log of a vLLM that we started says of it. A line that is absent tells nothing."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from agentbench.core.point import BACKENDS, BYTES_PER_GB, BYTES_PER_GIB
+from agentbench.core.workers import EITHER, role_of
 
+_BETWEEN_WORKERS = (
+    *("NixlConnector", "NixlPullConnector", "NixlPushConnector"),
+    *("MooncakeConnector", "MoRIIOConnector", "P2pNcclConnector"),
+)
 _START_BYTES = 32 * 2**20
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]+)?"
 # The size has two decimals, which is within 1% only from here on.
@@ -49,12 +55,22 @@ def lost_sidecar(log: Path, from_byte: int) -> tuple[int, bool]:
     return times, lost
 
 
+def connector_facts(connectors: Sequence[tuple[str, str | None]]) -> dict[str, Any]:
+    """From each one's name and role. One that moves KV between workers is no host tier."""
+    tiers = [BACKENDS.get(name, name) for name, _ in connectors if name not in _BETWEEN_WORKERS]
+    roles = [role_of(role) or EITHER for name, role in connectors if name in _BETWEEN_WORKERS]
+    facts: dict[str, Any] = {"offload": "+".join(tiers)} if tiers else {"offload": "none", "dram_gb": 0.0}
+    return facts | ({"role": roles[0]} if roles else {})
+
+
 def _offload(text: str, arguments: str, dp: int) -> dict[str, Any]:
     connector = _find(r"Creating v1 connector with name: (\w+)", text)
     if not connector:
         asked = not arguments or re.search(r"'kv_(transfer_config|offloading_size)'", arguments)
         return {} if asked else {"offload": "none", "dram_gb": 0.0}
-    facts: dict[str, Any] = {"offload": BACKENDS.get(connector, connector)}
+    # MultiConnector logs only its own name.
+    parts = re.findall(r"'kv_connector': '(\w+)', 'kv_role': '(\w+)'", arguments)
+    facts = connector_facts(parts or [(connector, _find(r"\bkv_role='(\w+)'", arguments))])
     if pool := re.search(rf"per_rank=({_NUMBER}) GB, world_size=([0-9]{{1,9}}), mode=(lazy|eager)", text):
         facts["lazy_offload"] = pool[3] == "lazy"
         if float(pool[1]) >= _SMALLEST_RANK_GIB:  # it writes GB, and means GiB

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import Refusal
-from agentbench.core.point import BYTES_PER_GB, Point
+from agentbench.core.point import BYTES_PER_GB, VLLM, Point
 from agentbench.serving.arguments import argument_value
-from agentbench.serving.commands import prefixed, vllm_environment
 from agentbench.serving.processes import find_program
+from agentbench.serving.service import with_variables
 
 _PROBE_TIMEOUT_S = 120
 _DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization
@@ -35,10 +34,12 @@ def probe_command(point: Point) -> list[str]:
     # One line, since `conda run` takes no more; and the working folder is kept off the import path.
     program = f"import sys; sys.path = [p for p in sys.path if p]; exec({source!r})"
     python = "python3"
-    if not point.server.command_prefix:
+    if prefix := point.server.command_prefix:
+        return [*prefix, *with_variables(point.server.env, [python, "-c", program])]
+    if point.engine == VLLM:
         beside = Path(find_program("vllm", point.server.env)[0]).resolve().parent
         python = shutil.which(python, path=beside) or python
-    return prefixed(point, vllm_environment(point, LOOPBACK), [python, "-c", program])
+    return [python, "-c", program]
 
 
 def read_machine(point: Point) -> Machine | None:
@@ -58,7 +59,7 @@ def read_machine(point: Point) -> Machine | None:
 
 
 def backend_package(point: Point) -> str:
-    return point.offload if point.offload in ("lmcache", "mooncake") and point.offload else "vllm"
+    return point.offload if point.offload in ("lmcache", "mooncake") and point.offload else point.engine
 
 
 def check_versions(point: Point, machine: Machine | None) -> None:
@@ -73,7 +74,7 @@ def check_versions(point: Point, machine: Machine | None) -> None:
         raise Refusal(message, "kv-offload-backend", "version")
     broken_from = _BROKEN_FROM.get(versions.get("lmcache", "").partition("+")[0])
     vllm = tuple(map(int, re.findall(r"\d+", versions.get("vllm", ""))[:2]))
-    if point.offload == "lmcache" and broken_from and vllm >= broken_from:
+    if point.offload == "lmcache" and point.engine == VLLM and broken_from and vllm >= broken_from:
         raise Refusal(
             f"vLLM {versions['vllm']} does not work with LMCache {versions['lmcache']}. Install a vLLM "
             f"before {'.'.join(map(str, broken_from))}, or a newer LMCache.",
@@ -88,7 +89,8 @@ def host_shortage(point: Point, machine: Machine) -> str | None:
     ]
     # LMCache's pool may lie there, unless it is told otherwise. OffloadingConnector's always does.
     no_segment = argument_value(point.sidecar_args, "--shm-name") == ""
-    if point.offload == "vllm-native" or (point.offload == "lmcache" and not no_segment):
+    has_segment = point.offload == "lmcache" and point.engine == VLLM and not no_segment
+    if point.offload == "vllm-native" or has_segment:
         remedy = ", or enlarge /dev/shm"
         remedy += ', or give the sidecar `args: {shm-name: ""}`' if point.offload == "lmcache" else ""
         limits.append(("free space in /dev/shm", machine.shm_bytes, remedy))
@@ -109,7 +111,7 @@ def gpu_shortage(point: Point, machine: Machine) -> str | None:
         if used_bytes > max(1 - share, _IDLE_GPU_SHARE) * total_bytes:
             return (
                 f"The engine's GPU {number} has {used_bytes / BYTES_PER_GB:,.1f} of "
-                f"{total_bytes / BYTES_PER_GB:,.1f} GB in use, and vLLM wants {share:.0%} free. "
+                f"{total_bytes / BYTES_PER_GB:,.1f} GB in use, and it wants {share:.0%} free. "
                 "See who holds it, or choose other GPUs with CUDA_VISIBLE_DEVICES."
             )
     return None

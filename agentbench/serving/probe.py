@@ -15,6 +15,8 @@ from typing import Any
 
 _PACKAGES = {
     "vllm": ["vllm"],
+    "sglang": ["sglang"],
+    "atom": ["atom"],
     "lmcache": ["lmcache"],
     "mooncake": ["mooncake-transfer-engine" + build for build in ("", "-cuda13", "-rocm", "-non-cuda")],
 }

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from agentbench.core.addresses import listen
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.serving.endpoint import Endpoint, Unreachable
-from agentbench.serving.service import Service, Site
+from agentbench.serving.service import Service
 
 _POLL_S = 0.1
 _TAIL_LINES, _TAIL_CAUSES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 15, 4, 2**20, 600
@@ -25,12 +24,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception): .*")
 # -P keeps the working folder off the import path.
 _PYTHON = (sys.executable, "-P", "-m")
-
-
-def free_site(host: str) -> Site:
-    with listen(host) as engine, listen(host) as sidecar, listen(host) as sidecar_http:
-        ports = [listener.getsockname()[1] for listener in (engine, sidecar, sidecar_http)]
-    return Site(host, port=ports[0], sidecar_port=ports[1], sidecar_http_port=ports[2])
 
 
 def find_program(name: str, env: dict[str, str]) -> list[str]:
@@ -45,12 +38,18 @@ def find_program(name: str, env: dict[str, str]) -> list[str]:
     return [found]
 
 
+def resolved(service: Service) -> list[str]:
+    words, place = service.command, service.program_at
+    find_program(words[0], service.env)
+    return [*words[:place], *find_program(words[place], service.env), *words[place + 1 :]]
+
+
 class Process:
     def __init__(self, service: Service, folder: Path) -> None:
         self.service = service
         self.log = folder / f"{service.name}.log"
         self._died_with: int | None = None
-        command = [*find_program(service.command[0], service.env), *service.command[1:]]
+        command = resolved(service)
         for name, text in service.files.items():
             (folder / name).write_text(text, encoding="utf-8")
         with self.log.open("ab") as log:
@@ -117,10 +116,10 @@ class Process:
 
 
 async def wait_until_healthy(
-    processes: list[Process], endpoint: Endpoint, timeout_s: float, *, own_child: bool = True
+    awaited: Process, processes: list[Process], endpoint: Endpoint, timeout_s: float
 ) -> None:
-    """Wait for the last of them. It depends on the others, so none may die meanwhile."""
-    awaited, deadline_s = processes[-1], time.monotonic() + timeout_s
+    """It depends on the other processes, so none may die meanwhile."""
+    deadline_s = time.monotonic() + timeout_s
     while True:
         with contextlib.suppress(Unreachable):
             if (await endpoint.fetch(awaited.service.health_path, timeout_s=5)).status == 200:
@@ -132,5 +131,5 @@ async def wait_until_healthy(
         if time.monotonic() > deadline_s:
             raise awaited.failure(f"was not healthy after {timeout_s:g} s")
         await asyncio.sleep(_POLL_S)
-    if own_child and not awaited.listens():
+    if not (awaited.service.wrapped or awaited.listens()):
         raise awaited.failure(f"is not the process that answers on port {awaited.service.port}")

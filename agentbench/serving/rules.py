@@ -4,8 +4,8 @@ import os
 
 from msgspec.structs import replace
 
-from agentbench.core.errors import Incomplete, Refusal
-from agentbench.core.point import Point
+from agentbench.core.errors import Incomplete, Refusal, choices_hint
+from agentbench.core.point import CONNECTORS, Point
 from agentbench.serving.arguments import (
     argument_count,
     check_arguments,
@@ -31,8 +31,7 @@ _OWNED_STORE = "mode master_server_address global_segment_size"
 
 def check_point(point: Point) -> Point:
     """Returns it with any --speculative-config among its arguments merged into its own."""
-    if (point.server.model_path or point.model).startswith("-"):
-        raise Refusal("The model looks like a flag. Give its name or its path.", "model")
+    check_offload_name(point)
     engine_args, extras = check_arguments(point.engine_args)
     if speculation := point.speculation:
         speculation = replace(speculation, extras=speculation.extras | extras)
@@ -43,10 +42,16 @@ def check_point(point: Point) -> Point:
     point = replace(point, engine_args=engine_args, speculation=speculation)
     _check_geometry(point)
     _check_backend(point)
-    for word in (*engine_args, *point.sidecar_args, *point.server.env.values(), *point.server.command_prefix):
-        if "\0" in word:
-            raise Refusal("A command cannot hold a NUL character. Remove it.", "server")
     return point
+
+
+def check_offload_name(point: Point) -> None:
+    if point.offload not in CONNECTORS:
+        raise Incomplete(
+            f"There is no backend {point.offload}. {choices_hint(point.offload or '', CONNECTORS)}",
+            _BACKEND,
+            "name",
+        )
 
 
 def needs_shape(point: Point) -> bool:

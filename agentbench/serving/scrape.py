@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentbench.core.records import Sample
 from agentbench.serving.endpoint import Endpoint, Unreachable
+from agentbench.serving.engines import atom, sglang
 
 _TIMEOUT_S = 10.0
 _KEPT = (
@@ -19,10 +20,13 @@ _KEPT = (
     r"|lmcache_mp_(?:lookup_(?:requested|hit)_tokens|l1_(?:read|write|evicted)_chunks)_total"
     r"|lmcache_mp_l1_(?:memory_usage_bytes|usage_ratio)"
     r"|master_(?:allocated_bytes|total_capacity_bytes|evicted_size_bytes)"  # Mooncake's
-    r"|process_start_time_seconds"
+    rf"|process_start_time_seconds|{sglang.SERIES}|{atom.SERIES}"
 )
 # Others are summed over: a model's name may be a private path, and salts have no bound.
-_KEPT_LABELS = ("engine", "finished_reason", "position", "source")
+_KEPT_LABELS = (
+    *("engine", "finished_reason", "position", "source"),
+    *("cache_source", "dp_rank", "pp_rank", "tp_rank", "accepted_tokens"),
+)
 
 
 async def scrape(endpoint: Endpoint, source: str, clock: Callable[[], float]) -> Sample:

@@ -54,6 +54,7 @@ class Job:
     blocks: Runs
     prompt_tokens: int
     output_tokens: int
+    prefilled: bool = False  # by another engine, from which it loads what this GPU lacks
     gpu_tokens: int = 0
     host_tokens: int = 0
     to_compute_tokens: int = 0
@@ -207,7 +208,10 @@ class Engine:
             return False
         self.waiting.popleft()
         job.gpu_tokens, job.host_tokens = hits
-        job.to_compute_tokens = job.prompt_tokens - job.gpu_tokens - job.host_tokens
+        if job.prefilled:
+            job.host_tokens = job.prompt_tokens - job.gpu_tokens
+        # Even then it takes a step to sample its first token.
+        job.to_compute_tokens = max(1, job.prompt_tokens - job.gpu_tokens - job.host_tokens)
         if job.host_tokens:
             rank_bytes = job.host_tokens * profile.rank_bytes_per_token(setup.tp, setup.dcp)
             link_free_s = self._loading[-1][0] if self._loading else self._now_s

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agentbench.core.point import BYTES_PER_GB, CONNECTORS, Point
+from agentbench.core.workers import with_transfer
 from agentbench.simulator.engine import Engine, Setup
 
 
@@ -92,14 +93,16 @@ def _cache_config(setup: Setup) -> dict[str, Any]:
     }
 
 
-def server_info(setup: Setup, point: Point) -> dict[str, Any]:
-    transfer = speculative = None
+def server_info(setup: Setup, point: Point, role: str | None) -> dict[str, Any]:
+    transfer: dict[str, Any] | None = None
+    speculative = None
     if connector := CONNECTORS[point.offload or "none"]:
         extra = {
             "cpu_bytes_to_use_per_rank": round((point.dram_gb or 0) * BYTES_PER_GB) // setup.tp,
             "lazy_offload": setup.tiers.lazy,
         }
         transfer = {"kv_connector": connector, "kv_role": "kv_both", "kv_connector_extra_config": extra}
+    transfer = with_transfer(transfer, role)
     if speculation := point.speculation:
         speculative = {
             "method": speculation.method,

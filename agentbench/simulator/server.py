@@ -43,6 +43,11 @@ class _StreamOptions(msgspec.Struct):
     continuous_usage_stats: bool = False
 
 
+class _Transfer(msgspec.Struct):
+    do_remote_decode: bool = False
+    do_remote_prefill: bool = False
+
+
 class _Chat(msgspec.Struct):
     messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
     model: str | None = None
@@ -51,6 +56,7 @@ class _Chat(msgspec.Struct):
     max_tokens: _Length | None = None
     max_completion_tokens: _Length | None = None
     cache_salt: str | None = None
+    kv_transfer_params: _Transfer | None = None
 
 
 class _Tokenize(msgspec.Struct):
@@ -65,8 +71,8 @@ def setup_for(point: Point, profile: Profile) -> Setup:
     return setup
 
 
-def make_app(point: Point, profile: Profile, *, dev_mode: bool) -> web.Application:
-    front = _Front(point, setup_for(point, profile))
+def make_app(point: Point, profile: Profile, *, dev_mode: bool, role: str | None = None) -> web.Application:
+    front = _Front(point, setup_for(point, profile), role)
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/health", front.health)
     app.router.add_get("/version", front.version)
@@ -81,8 +87,8 @@ def make_app(point: Point, profile: Profile, *, dev_mode: bool) -> web.Applicati
 
 
 class _Front:
-    def __init__(self, point: Point, setup: Setup) -> None:
-        self._point = point
+    def __init__(self, point: Point, setup: Setup, role: str | None) -> None:
+        self._point, self._role = point, role
         self._setup = setup
         self._live = LiveEngine(setup)
         self._registry = CollectorRegistry()
@@ -103,7 +109,7 @@ class _Front:
         return web.json_response({"object": "list", "data": [model | details]})
 
     async def server_info(self, _: web.Request) -> web.Response:
-        return web.json_response(server_info(self._setup, self._point))
+        return web.json_response(server_info(self._setup, self._point, self._role))
 
     async def reset_prefix_cache(self, request: web.Request) -> web.Response:
         engine = self._live.engine
@@ -138,6 +144,11 @@ class _Front:
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": self._point.model}
         await asyncio.sleep(prompt_tokens * self._setup.profile.intake_token_s)
         job = self._live.job(keys, prompt_tokens, output_tokens)
+        # Like vLLM, it heeds these only if it has a connector for them.
+        transfer = (self._role and body.kv_transfer_params) or _Transfer()
+        job.prefilled = transfer.do_remote_prefill
+        if transfer.do_remote_decode:
+            head["kv_transfer_params"] = {"do_remote_decode": False, "do_remote_prefill": True}
         if body.stream:
             return await self._stream(request, job, head, body.stream_options or _StreamOptions())
         async with aclosing(self._live.generate(job)) as counts:

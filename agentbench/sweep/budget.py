@@ -1,49 +1,12 @@
 """InferenceX's rule for how much host memory a point may use for KV."""
 
 from fractions import Fraction
-from pathlib import Path
-from typing import Annotated
 
-import msgspec
-from msgspec import Meta
-
-from agentbench.core.errors import InputError, Refusal, choices_hint
+from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import BYTES_PER_GB
-from agentbench.core.yaml_file import read_yaml
+from agentbench.sweep.runners import Node
 
 _MOST_MIB = 2_861_022  # 3 TB a server
-
-
-class Node(msgspec.Struct, frozen=True, rename="kebab"):
-    available_cpu_dram_mib: Annotated[int, Meta(ge=1, le=10**10)]
-    gpus_per_node: Annotated[int, Meta(ge=1, le=1024)]
-
-
-class _Runners(msgspec.Struct):
-    hardware: dict[str, Node] = {}
-
-
-class Runners:
-    """Read only when a row needs it."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._nodes: dict[str, Node] | None = None
-
-    def node(self, runner: str | None) -> Node:
-        if runner is None or not self._path.is_file():
-            raise Refusal(
-                "dram-utilization needs the entry's runner, and a runners.yaml beside the config or "
-                "--runners FILE. Or state dram-gb instead.",
-                "dram-utilization",
-            )
-        if self._nodes is None:
-            self._nodes = read_yaml(self._path, _Runners).hardware
-        if runner not in self._nodes:
-            raise Refusal(
-                f"{self._path} has no hardware for {runner}. {choices_hint(runner, self._nodes)}", "runner"
-            )
-        return self._nodes[runner]
 
 
 def limit_gb(node: Node, gpus: int) -> float:

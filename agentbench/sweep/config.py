@@ -11,18 +11,20 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import CONNECTORS, Point, Worker
+from agentbench.core.point import CONNECTORS, ENGINES, VLLM, Point, Worker
 from agentbench.core.scenario import Scenario
 from agentbench.sweep.args import argument_words
-from agentbench.sweep.budget import Runners, budget_gb
+from agentbench.sweep.budget import budget_gb
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows, with_keys
+from agentbench.sweep.runners import Runners
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
-from agentbench.sweep.settings import drafting_for, merge_servers, server_for
+from agentbench.sweep.settings import drafting_for, merge_servers, server_for, variables_of
 from agentbench.sweep.speculation import Drafting, for_launch
 from agentbench.sweep.templates import fill
+from agentbench.sweep.workers import with_workers
 
 MAX_POINTS = 50_000
 
@@ -38,15 +40,14 @@ class Choices:
     scenario: str | None = None
     traces: str | None = None
     duration_s: float | None = None
+    verified: bool = False  # for an accuracy run
     reviewing: bool = False  # keep a refused point, so that all that is wrong is told at once
 
 
 def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
     """The points, and notes on how they were chosen."""
     path = find_settings(name_or_path, "configs", "config")
-    if choices.runners and not user_path(choices.runners).is_file():
-        raise InputError(f"--runners {choices.runners}: no such file.")
-    runners = Runners(user_path(choices.runners) if choices.runners else path.with_name("runners.yaml"))
+    runners = runners_for(name_or_path, choices)
     rows = read_rows(path)
     if sum(len(row.concs) * max(1, len(row.row.variants)) for row in rows) > MAX_POINTS:
         raise InputError(f"{path}: has more than the limit of {MAX_POINTS:,} points. Split it.")
@@ -65,6 +66,14 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
                 f"{second.locate(())}Two points would share the folder {name}. Rename a variant."
             )
     return planned, [*notes, *_check_use(picked, planned, choices)]
+
+
+def runners_for(config: str, choices: Choices) -> Runners:
+    if not choices.runners:
+        return Runners(find_settings(config, "configs", "config").with_name("runners.yaml"))
+    if not user_path(choices.runners).is_file():
+        raise InputError(f"--runners {choices.runners}: no such file.")
+    return Runners(user_path(choices.runners))
 
 
 def _check_use(rows: list[ConfigRow], planned: list[Planned], choices: Choices) -> list[str]:
@@ -145,9 +154,7 @@ def _number_twins(rows: list[ConfigRow]) -> dict[Any, str]:
 def _bare_point(row: ConfigRow, conc: int) -> Point:
     entry, geometry, backend = row.entry, row.geometry, row.row.kv_offload_backend
     workers = [
-        Worker(w.num_worker, w.tp or 1, w.pp, w.ep, w.dp_attn, w.dcp_size, w.pcp_size)
-        for w in (row.row.prefill, row.row.decode)
-        if w
+        Worker(w.num_worker, w.tp or 1, w.pp, w.ep, w.dp_attn, w.dcp_size, w.pcp_size) for w in row.workers
     ]
     return Point(
         key=row.key,
@@ -185,7 +192,7 @@ def _row_points(
             raise Refusal(
                 "The row has a speculative block, but does not speculate. Add `spec-decoding: mtp`."
             )
-        if row.is_vllm:
+        if row.engine == VLLM and not row.workers:
             choice(row.offload, CONNECTORS, "kv-offload-backend", "name")
     with located(row.locate, "scenario"):
         scenario = _scenario(row, choices)
@@ -213,7 +220,9 @@ def _row_points(
             refusal = None
             try:
                 with located(locate, "speculative"):
-                    point = point if reason else _with_recipe(point, row, levels, choices)
+                    if not reason:
+                        point = _with_recipe(point, row, levels, choices)
+                        point = with_workers(point, row, overrides, runners) if row.workers else point
             except Placed as error:
                 if not choices.reviewing:
                     raise
@@ -224,7 +233,7 @@ def _row_points(
                 locate=locate,
                 reason=reason,
                 refusal=refusal,
-                has_recipe=bool(row.entry.server or row.row.server),
+                has_recipe=row.has_recipe,
                 load_s=server.load_estimate,
                 warmup_s=server.warmup_estimate,
                 stated=stated,
@@ -237,13 +246,12 @@ def _beside(row: ConfigRow, name: str | None) -> str | None:
 
 
 def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
-    if row.entry.multinode:
-        return (
-            f"{row.locate(('multinode',))}agentbench launches on one node. Start it yourself, and use --url."
-        )
-    if not row.is_vllm:
-        engine = f"agentbench launches vLLM, not {row.entry.framework}"
+    if row.engine not in ENGINES:
+        engine = f"agentbench launches vLLM, SGLang and ATOM, not {row.entry.framework}"
         return f"{row.locate(('framework',))}{engine}. Start it yourself, and use --url."
+    if not row.has_recipe and any(worker.additional_settings for worker in row.workers):
+        seen = "The workers' additional-settings are for a script of InferenceX's"
+        return f"{row.locate(('multinode',))}{seen}. Give their arguments in a server block."
     if speculates and not (row.entry.speculative or row.row.speculative or flags.draft_tokens):
         seen = f"The row has spec-decoding {row.row.spec_decoding}, but nothing says how"
         return f"{row.locate(('spec-decoding',))}{seen}. Add a speculative block with draft-tokens."
@@ -251,8 +259,8 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
 
 
 def _with_recipe(point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices) -> Point:
-    names = ("conc", "tp", "pp", "ep", "dp_attn", "dcp", "pcp", "gpus", "offload", "dram_gb", "isl", "osl")
-    variables = {name: getattr(point, name) for name in names}
+    variables = variables_of(point)
+    del variables["draft_tokens"]
     speculation = None
     if point.spec_decoding != "none":
         asked = drafting_for((row.entry.speculative, row.row.speculative), variables, choices.drafting)
@@ -263,9 +271,10 @@ def _with_recipe(point: Point, row: ConfigRow, levels: list[ServerKeys], choices
             raise Refusal(
                 f"{seen} Set draft-tokens, or give that conc a row of its own.", "speculative", "draft-tokens"
             )
-        if point.isl:  # an entry's length is meant for its agentic rows
+        verified = bool(point.isl or choices.verified)
+        if verified:  # an entry's length is meant for its agentic rows
             asked = replace(asked, acceptance_length=choices.drafting.acceptance_length)
-        speculation = for_launch(asked, point.model, verified=bool(point.isl), prefix=point.model_prefix)
+        speculation = for_launch(asked, point.model, verified=verified, prefix=point.model_prefix)
         if speculation and point.spec_decoding == "draft_model" and speculation.label == "mtp":
             raise Refusal(
                 f"The method {speculation.method} is labelled mtp. Change spec-decoding.", "spec-decoding"

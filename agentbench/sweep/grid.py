@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from agentbench.core.errors import InputError, Refusal, choice
-from agentbench.core.point import CONNECTORS, Point, Server, Speculation
+from agentbench.core.point import CONNECTORS, HICACHE, Point, Server, Speculation
 from agentbench.core.records import Account
 from agentbench.core.scenario import Scenario
 
@@ -87,7 +87,9 @@ def attached_points(
         )
     if claims.dram_gb and claims.offload == ("none",):
         raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")
-    offload = choice(claims.offload[0], CONNECTORS, "--offload") if claims.offload else account.offload
+    offload = (
+        choice(claims.offload[0], (*CONNECTORS, HICACHE), "--offload") if claims.offload else account.offload
+    )
     no_drafts = claims_no_drafts or account.draft_tokens == 0
     return [
         Point(

@@ -32,6 +32,7 @@ class Planned:
     load_s: float | None = None  # the config's own estimates
     warmup_s: float | None = None
     stated: Stated = field(default_factory=Stated)
+    position: int = 0  # in the order in which the sweep runs
 
 
 @contextmanager

@@ -6,10 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
+from agentbench.core.point import VLLM, engine_of
 from agentbench.core.yaml_file import YamlFile
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
-from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row
+from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row, WorkerKeys
 
 AGENTIC, FIXED = "agentic-coding", "fixed-seq-len"
 
@@ -39,7 +40,7 @@ class ConfigRow:
     def offload(self) -> str:
         backend = self.row.kv_offload_backend
         name = backend.name.strip().lower().replace("_", "-") if backend else "none"
-        return "vllm-native" if name == "native" and self.is_vllm else name
+        return "vllm-native" if name == "native" and self.engine == VLLM else name
 
     @property
     def spec_decoding(self) -> str:
@@ -52,8 +53,16 @@ class ConfigRow:
         return f"{group.isl / 1024:g}k{group.osl / 1024:g}k" if isinstance(group, FixedGroup) else None
 
     @property
-    def is_vllm(self) -> bool:
-        return self.entry.framework.lower() == "vllm" and not self.entry.multinode
+    def engine(self) -> str:
+        return engine_of(self.entry.framework)
+
+    @property
+    def workers(self) -> list[WorkerKeys]:
+        return [worker for worker in (self.row.prefill, self.row.decode) if worker]
+
+    @property
+    def has_recipe(self) -> bool:
+        return bool(self.entry.server or self.row.server or any(worker.server for worker in self.workers))
 
     @property
     def concs(self) -> list[int]:

@@ -62,7 +62,19 @@ class Geometry(_Keys, kw_only=True):
         return (self.tp or 1) * self.pp * self.pcp_size
 
 
+class RoleKeys(_Keys, kw_only=True):
+    args: dict[str, Any] = {}
+    env: dict[str, str | None] = {}
+
+
+class RouterKeys(_Keys, kw_only=True):
+    name: str | None = None
+    version: Any = None
+    args: dict[str, Any] = {}
+
+
 class WorkerKeys(Geometry, kw_only=True):
+    server: RoleKeys | None = None
     num_worker: Annotated[int, Meta(ge=0, le=1024)]
     hardware: str | None = None
     additional_settings: list[str] | None = None
@@ -120,6 +132,18 @@ class Entry(_Keys, kw_only=True):
     kv_p2p_transfer: Any = None
     server: ServerKeys | None = None
     speculative: dict[str, Any] | None = None
+
+
+class SlurmKeys(_Keys, kw_only=True):
+    """A runner's entry under `slurm`, in runners.yaml."""
+
+    partition: _Text | None = None
+    account: _Text | None = None
+    time_limit: _Text | None = None
+    gpu_type: _Text | None = None
+    container_image: _Text | None = None
+    container_mounts: list[str] = []
+    options: dict[str, Any] = {}
 
 
 class SpeculativeKeys(_Keys, kw_only=True):

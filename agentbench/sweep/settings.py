@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.errors import Refusal, choice
-from agentbench.core.point import Server
+from agentbench.core.point import Point, Server
 from agentbench.sweep.args import as_text, merge
 from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
 from agentbench.sweep.speculation import Drafting
@@ -24,6 +24,13 @@ _SLIPS = {
     "tokens": "draft-tokens",
     "think": "thinking",
 }
+
+
+def variables_of(point: Point) -> dict[str, Any]:
+    """What an expression may use."""
+    names = ("conc", "tp", "pp", "ep", "dp_attn", "dcp", "pcp", "gpus", "offload", "dram_gb", "isl", "osl")
+    drafts = point.speculation.draft_tokens if point.speculation else 0
+    return {name: getattr(point, name) for name in names} | {"draft_tokens": drafts}
 
 
 def merge_servers(levels: Iterable[ServerKeys]) -> ServerKeys:

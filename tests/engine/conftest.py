@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from support import marked_processes
 
-from agentbench.serving.commands import vllm_environment
+from agentbench.serving.engines import vllm
+from agentbench.serving.service import Site
 from agentbench.sweep.config import Choices, expand_config
 
 
@@ -33,7 +34,7 @@ def inside(engine, tmp_path_factory):
     def run(job, items):
         given, got = (tmp_path_factory.mktemp(job) / name for name in ("given.json", "got.json"))
         given.write_text(json.dumps(items))
-        environment = os.environ | vllm_environment(cpu_point, "127.0.0.1") | engine
+        environment = os.environ | vllm.environment(cpu_point, Site()) | engine
         subprocess.run(
             ["python", Path(__file__).with_name("inside.py"), job, given, got], env=environment, check=True
         )

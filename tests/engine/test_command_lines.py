@@ -4,13 +4,13 @@ import json
 
 import pytest
 from huggingface_hub import snapshot_download
-from support import ROOT, plan
+from support import ROOT, offloading, plan, workers, write_config
 
 from agentbench.core.errors import InputError
 from agentbench.core.point import CONNECTORS
 from agentbench.core.scenario import Scenario
 from agentbench.serving.arguments import check_arguments
-from agentbench.serving.commands import vllm_services
+from agentbench.serving.deployment import services_for
 from agentbench.serving.service import Site
 from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.speculation import Drafting, for_launch
@@ -33,7 +33,8 @@ CONFIG = {
 CASES = [(dcp, offload, drafts) for dcp in (1, 8) for offload in CONNECTORS for drafts in (0, 3)]
 
 
-SHIPPED = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml") if path.stem != "runners")
+_OTHERS = ("runners", "sim-disagg", "glm5.2-b200-sglang", "kimik3-mi355x-atom")
+SHIPPED = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml") if path.stem not in _OTHERS)
 
 
 def against(stand_in, command):
@@ -55,7 +56,7 @@ def verdicts(tmp_path_factory, inside):
         grid = Grid(tp=8, dcp=(dcp,), offload=(offload,), dram_gb=2399)
         speculation = for_launch(Drafting(draft_tokens=drafts), "DeepSeek-V4-Pro")
         (point,) = launched_points(grid, str(model), Scenario(), speculation)
-        jobs[dcp, offload, drafts] = [[s.command] * 2 for s in vllm_services(point, Site())]
+        jobs[dcp, offload, drafts] = [[s.command] * 2 for s in services_for(point, Site())]
     (sidecar, _), (engine, _) = jobs[8, "lmcache", 3]
     jobs["broken"] = [[[*sidecar, "--no-such-flag"]] * 2, [[*engine, "-dcp", "3"]] * 2]
     for name in SHIPPED:
@@ -63,6 +64,10 @@ def verdicts(tmp_path_factory, inside):
             commands = item["commands"]
             built = commands if name == "cpu" else [against(str(model), command) for command in commands]
             jobs[name, item["launch"]] = list(zip(commands, built, strict=True))
+    (model / "runners.yaml").write_text("hardware: {r: {available-cpu-dram-mib: 1, gpus-per-node: 8}}")
+    row = {**workers(1, 1, tp=8), **offloading("vllm-simple"), "decode": {"num-worker": 1, "tp": 16}}
+    (item,) = plan(write_config(model, row, model=str(model), multinode=True, runner="r"))
+    jobs["workers"] = [[command[command.index("vllm") :]] * 2 for command in item["commands"][:-1]]
     jobs = {case: [job for job in listed if job[0][0] != "mooncake_master"] for case, listed in jobs.items()}
     found = iter(inside("validate", [job for listed in jobs.values() for job in listed]))
     return {case: [next(found) for _ in listed] for case, listed in jobs.items()}
@@ -88,6 +93,14 @@ def test_our_commands_mean_what_the_point_says(verdicts, dcp, offload, drafts):
     assert {key: engine.get(key) for key in expected} == expected, engine.get("error")
     sidecar = {"chunk_tokens": 256 * dcp, "bytes": pytest.approx(2399e9, rel=1e-6)}
     assert sidecars == ([sidecar] if offload == "lmcache" else [])
+
+
+def test_prefill_and_a_decode_worker_of_two_nodes_pass(verdicts):
+    found = [
+        (verdict.get("error") or verdict["connector"], verdict.get("tp")) for verdict in verdicts["workers"]
+    ]
+    assert found[0] == ("MultiConnector", 8)
+    assert [(name.startswith("Nixl"), tp) for name, tp in found[1:]] == [(True, 16)] * 2, found
 
 
 def test_the_parsers_refuse_broken_commands(verdicts):

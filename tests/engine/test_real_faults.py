@@ -8,10 +8,9 @@ import urllib.request
 
 import psutil
 import pytest
-from support import ROOT, check, cli, command, levels, marked_processes, read_lines, wait_for
+from support import ROOT, check, cli, command, levels, marked_processes, read_lines, refusal, wait_for
 
-from agentbench.serving.commands import vllm_services
-from agentbench.serving.processes import free_site
+from agentbench.serving.deployment import free_site, services_for
 from agentbench.sweep.config import Choices, expand_config
 
 pytestmark = pytest.mark.engine
@@ -26,7 +25,7 @@ def is_healthy(url):
 @contextlib.contextmanager
 def started_by_hand(engine, folder):
     """The CPU config's LMCache point. Gives the engine's URL and the sidecar's process."""
-    services = vllm_services(expand_config("cpu", Choices())[0][-1].point, free_site("127.0.0.1"))
+    services = services_for(expand_config("cpu", Choices())[0][-1].point, free_site("127.0.0.1"))
     processes = []
     try:
         for service, route in zip(services, ("healthcheck", "health"), strict=True):
@@ -74,6 +73,7 @@ def test_an_attached_server_contradicts_wrong_claims_and_cannot_hide_a_dead_side
         replay = ("--url", url, "--scenario", scenario, "--traces", weka, "--proof-budget", 75)
         true_claims = ("--offload", "lmcache", "--dcp", 1, "--acceptance-length", 3)
         assert check("--url", url, *true_claims)[:2] == (3, {"acceptance-no-curve": "unknown"})
+        assert "has synthetic acceptance" in refusal("eval", "--url", url)
         for number, (flag, value, words) in enumerate(
             [
                 ("--offload", "vllm-simple", "offload vllm-simple, but the server runs with lmcache"),

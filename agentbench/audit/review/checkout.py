@@ -10,8 +10,8 @@ from agentbench.audit.bash.syntax import Script, parse
 from agentbench.audit.unknown import Place
 from agentbench.core.errors import InputError
 from agentbench.core.yaml_file import MAX_BYTES, read_yaml
-from agentbench.sweep.budget import Node
 from agentbench.sweep.rows import ConfigRow, read_rows
+from agentbench.sweep.runners import Node
 
 MASTERS, RUNNERS, GOLDEN = "configs/*master.yaml", "configs/runners.yaml", "golden_al_distribution"
 

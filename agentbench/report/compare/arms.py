@@ -16,9 +16,7 @@ Label = Callable[[Result], Any]
 def _layout(result: Result) -> str | None:
     p = result.point
     if p.workers:
-        return "+".join(
-            f"{w.count}x{layout(w.tp, w.ep, w.dp_attn, w.pp, w.pcp)}" for w in p.workers if w.count
-        )
+        return "+".join(f"{w.count}x{w.layout or 'unknown'}" for w in p.workers if w.count)
     return layout(p.tp, p.ep, p.dp_attn, p.pp, p.pcp) if p.tp else None
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.records import BY_SOURCE, HOST_HIT, Request, Sample
+from agentbench.core.records import BY_SOURCE, HOST_HIT, KV_USAGE, RUNNING, WAITING, Request, Sample
 from agentbench.results.columns import Columns, Floats, Ids, floats
-from agentbench.results.counters import KV_USAGE, RUNNING, WAITING, Growth, levels, window_samples
+from agentbench.results.counters import Growth, levels, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import window_s
 
@@ -39,7 +39,7 @@ def read_detail(run: Run) -> Detail | None:
         return None
     conc = run.manifest.point.conc
     lanes = np.linspace(0, conc - 1, min(conc, _MOST_LANES)).round().astype(int).tolist()
-    time_s, series = _timeline(window_samples(run.samples), window)
+    time_s, series = _timeline(window_samples(run.pooled), window)
     return Detail(
         window_s=window[1] - window[0],
         time_s=time_s,

@@ -104,12 +104,12 @@ class _Aggregate(msgspec.Struct, kw_only=True):
 
 class _Worker(msgspec.Struct):
     num_workers: Size
-    tp: Size
-    pp: Size = 1
-    ep: Size = 1
-    dp_attention: bool = False
-    dcp_size: Size = 1
-    pcp_size: Size = 1
+    tp: Size | None
+    pp: Size | None = 1
+    ep: Size | None = 1
+    dp_attention: bool | None = False
+    dcp_size: Size | None = 1
+    pcp_size: Size | None = 1
 
 
 def read_published(path: Path, source: str) -> list[Result]:

@@ -10,13 +10,14 @@ import msgspec
 
 from agentbench.core.point import Point
 from agentbench.core.records import Manifest
+from agentbench.core.workers import ROLES
 from agentbench.report.inputs.result import Settings
 from agentbench.results.folder import Run
 from agentbench.serving.arguments import split_argument
 from agentbench.simulator.profile import with_defaults
 
 # They change with every launch, and no figure with them.
-_ADDRESS = re.compile(r"(--(http-|rpc-|metrics-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
+_ADDRESS = re.compile(r"(--(http-|rpc-|metrics-|server-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
 # Of a scenario: what judges the calls, or chooses the traces, for which their fingerprint stands.
 _NOT_WORKLOAD = re.compile(r"name|traces|over-long|grace-s|warmup-stall-s|max-(?!turns).*")
 
@@ -30,7 +31,9 @@ def settings_of(run: Run) -> Settings:
         "label": labels_of(point) | texts({"scenario": judging, "profile": with_defaults(manifest.profile)}),
         "workload": workload_of(manifest),
     }
-    if manifest.commands or point.engine_args:
+    if point.workers and manifest.commands:
+        settings["argument"], settings["variable"] = _of_workers(manifest)
+    elif manifest.commands or point.engine_args:
         settings["argument"] = _arguments(manifest)
         settings["variable"] = texts(manifest.inherited_env | point.server.env | manifest.env)
     if run.account:
@@ -68,23 +71,37 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _of_workers(manifest: Manifest) -> tuple[dict[str, str], dict[str, str]]:
+    """From the point, since the commands are full of nodes and ports."""
+    point, roles = manifest.point, dict(zip(ROLES, manifest.point.workers, strict=True))
+    lists = {role: (*worker.args, *point.engine_args) for role, worker in roles.items()}
+    lists |= {"router": point.router_args, "sidecar": point.sidecar_args}
+    arguments = {f"{whose} {flag}": v for whose, words in lists.items() for flag, v in _flags(words).items()}
+    for name in ("transfer", "router", "chunk_tokens", "connector_extras", "store"):
+        arguments[name] = getattr(point, name) or None
+    arguments["command prefix"] = shlex.join(point.server.command_prefix) or None
+    arguments["speculative"] = (point.speculation and point.speculation.extras) or None
+    variables = {f"{role} {name}": value for role, w in roles.items() for name, value in w.env.items()}
+    return texts(arguments), texts(manifest.inherited_env | variables)
+
+
 def _arguments(manifest: Manifest) -> dict[str, str]:
-    point, prefix = manifest.point, list(manifest.point.server.command_prefix)
+    point, prefix = manifest.point, manifest.point.server.command_prefix
     found: dict[str, Any] = {
         "command prefix": shlex.join(prefix) or None,
         "mooncake store": point.store or None,
     }
-    commands = [_without(prefix, command) for command in manifest.commands] or [[]]
+    commands = [_unwrapped(command, len(prefix)) for command in manifest.commands] or [[]]
     for command in commands[:-1]:
         found |= {f"{command[0]} {name}": value for name, value in _flags(command).items() if name}
     engine = _flags(commands[-1])
     return texts(found | {"command": engine.pop("", None)} | _flags(point.engine_args) | engine)
 
 
-def _without(prefix: list[str], command: list[str]) -> list[str]:
-    """A prefix is followed by `env` and the variables, which are recorded apart."""
-    words = command[len(prefix) + 1 :] if prefix else command
-    return words[next((i for i, word in enumerate(words) if "=" not in word), 0) :] or [""]
+def _unwrapped(command: list[str], prefix_words: int) -> list[str]:
+    """srun or a prefix is followed by `env` and the variables, which are recorded apart."""
+    words = command[command.index("env", prefix_words) :] if "env" in command[prefix_words:] else command
+    return words[next((i for i, word in enumerate(words) if "=" not in word and word != "env"), 0) :] or [""]
 
 
 def _flags(words: Sequence[str]) -> dict[str, Any]:

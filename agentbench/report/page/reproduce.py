@@ -9,6 +9,7 @@ import yaml
 
 from agentbench.core.groups import grouped
 from agentbench.core.records import Manifest
+from agentbench.core.workers import ROLES
 from agentbench.report.compare.arms import Arm
 from agentbench.report.inputs.result import Result
 from agentbench.report.points import named
@@ -59,9 +60,12 @@ def _commands(manifest: Manifest, concs: list[int]) -> str:
             flags |= {"--model-prefix": prefix_of(Path(drafts.golden_curve))}
         elif drafts.acceptance_length:
             flags |= {"--acceptance-length": f"{drafts.acceptance_length:g}"}
-    return "\n".join(
-        (*lines, _line(["agentbench", "run", *(word for pair in flags.items() for word in pair)]))
-    )
+    flags |= {"--session-header": manifest.session_header} if manifest.session_header else {}
+    words = [word for pair in flags.items() for word in pair]
+    for name, url in manifest.metrics_urls.items():
+        role = next((f"{role}=" for role in ROLES if name.startswith(role)), "")
+        words += ("--metrics-url", role + url)
+    return "\n".join((*lines, _line(["agentbench", "run", *words])))
 
 
 def _scenario(manifest: Manifest) -> str:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.groups import grouped
-from agentbench.core.point import Point
+from agentbench.core.point import VLLM, Point
 from agentbench.core.records import TraceSet
 from agentbench.core.tiers import Tiers
 from agentbench.report.text import listed, percent, tokens_text
@@ -110,8 +110,12 @@ def _chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[s
     kept, notes = [], []
     for one in planned:
         point = one.point
-        if one.reason or turns_caching_off(point.engine_args):
-            notes.append(f"Not predicted: {one.reason or f'{point.name} has no prefix caching.'}")
+        is_other = (
+            point.workers or point.engine != VLLM
+        ) and f"{point.key}: the model is of one vLLM server."
+        uncached = turns_caching_off(point.engine_args) and f"{point.name} has no prefix caching."
+        if why := is_other or one.reason or uncached:
+            notes.append(f"Not predicted: {why}")
             continue
         server = structs.replace(
             point.server, kv_block_tokens=asked.block_tokens or point.server.kv_block_tokens

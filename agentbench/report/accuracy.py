@@ -1,0 +1,36 @@
+"""The table and findings that end an accuracy run."""
+
+from typing import Any
+
+from agentbench.report.table import finding_lines
+from agentbench.report.text import ABSENT, columns, printable
+
+Result = dict[str, Any]
+
+_SIMULATED = "SIMULATED: the simulator's replies are filler. These scores say nothing of a model."
+
+
+def render(results: list[Result]) -> str:
+    head = ["point", "task", "metric", "questions", "score", "threshold", "restore", "verdict"]
+    lines = [_SIMULATED] if any(result["simulated"] for result in results) else []
+    lines += columns([head, *map(_row, results)], left=3)
+    sources = {f"{r['threshold']:g} is {r['threshold_source']}" for r in results if r["threshold_source"]}
+    lines += (f"The threshold {source}." for source in sorted(sources) if not source.endswith("--threshold"))
+    return printable("\n".join((*lines, *finding_lines(results))))
+
+
+def _row(result: Result) -> list[str]:
+    score, stderr = result["score"], result["stderr"]
+    matches = {restore["matched"] for restore in result["restore"].values()}
+    untried = "no tier" if result["point"]["offload"] == "none" else "unknown"
+    return [
+        result["point"]["name"],
+        printable(result["task"]),
+        printable(result["metric"] or ABSENT),
+        f"{result['questions']:,}" if result["questions"] else ABSENT,
+        ABSENT if score is None else f"{score:.4f}{f' ± {stderr:.4f}' if stderr else ''}",
+        ABSENT if result["threshold"] is None else f"{result['threshold']:g}",
+        "DIFFERS" if False in matches else "same" if matches == {True} else untried,
+        {True: "passed", False: "FAILED", None: "undecided"}[result["passed"]]
+        + ", simulated" * result["simulated"],
+    ]

@@ -1,0 +1,1 @@
+"""Accuracy with real verification: lm-eval, its threshold, and the check of restored KV."""

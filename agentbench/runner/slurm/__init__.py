@@ -1,0 +1,1 @@
+"""Launches as Slurm jobs. Slurm schedules them; we submit, watch and cancel."""

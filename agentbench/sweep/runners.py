@@ -1,0 +1,59 @@
+"""runners.yaml: each runner's nodes, and how Slurm is asked for them."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from agentbench.core.errors import Refusal, choices_hint
+from agentbench.core.yaml_file import read_yaml
+from agentbench.sweep.schema import SlurmKeys
+
+
+class Node(msgspec.Struct, frozen=True, rename="kebab"):
+    available_cpu_dram_mib: Annotated[int, Meta(ge=1, le=10**10)]
+    gpus_per_node: Annotated[int, Meta(ge=1, le=1024)]
+
+
+class _Runners(msgspec.Struct):
+    hardware: dict[str, Node] = {}
+    slurm: dict[str, SlurmKeys | None] = {}
+
+
+class Runners:
+    """Read only when a row needs it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def _file(self) -> _Runners:
+        return read_yaml(self.path, _Runners) if self.path.is_file() else _Runners()
+
+    def node(self, runner: str | None) -> Node:
+        if runner is None or not self.path.is_file():
+            raise Refusal(
+                "dram-utilization needs the entry's runner, and a runners.yaml beside the config or "
+                "--runners FILE. Or state dram-gb instead.",
+                "dram-utilization",
+            )
+        nodes = self._file.hardware
+        if runner not in nodes:
+            raise Refusal(
+                f"{self.path} has no hardware for {runner}. {choices_hint(runner, nodes)}", "runner"
+            )
+        return nodes[runner]
+
+    def gpus_per_node(self, runner: str | None) -> int | None:
+        node = self._file.hardware.get(runner or "")
+        return node.gpus_per_node if node else None
+
+    def slurm(self, runner: str | None) -> SlurmKeys:
+        """Slurm's own defaults serve where the file names no runner for it."""
+        known = self._file.slurm
+        if known and runner not in known:
+            seen = f"{self.path} has no slurm settings for {runner or 'an entry without a runner'}."
+            raise Refusal(f"{seen} {choices_hint(runner or '', known)}", "runner")
+        return known.get(runner or "") or SlurmKeys()
