@@ -21,6 +21,6 @@ def find_settings(name_or_path: str, folder: str, kind: str) -> Path:
     """The shipped file of that name, or else the file at that path."""
     known = {path.stem: path for path in shipped(folder).glob("*.yaml") if path.stem != "runners"}
     path = known.get(name_or_path.lower(), user_path(name_or_path))
-    if not path.is_file():
+    if not os.path.isfile(path):  # Path.is_file raises for a name that is too long
         raise InputError(f"No {kind} or file is called {name_or_path}. {choices_hint(name_or_path, known)}")
     return path

@@ -15,6 +15,7 @@ MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 40, 1_000_000
 T = TypeVar("T")
 
 _TEXT, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
+_AS_TYPED = ("version", "name", "thinking", "time-limit", "partition", "account")
 _KINDS = {
     "float": "a number",
     "int": "a whole number",
@@ -187,8 +188,8 @@ def _prepare(node: yaml.Node | None, seen: set[yaml.Node]) -> None:
 
 
 def _keep_as_typed(name: str, value: yaml.Node) -> None:
-    """YAML would read the version 0.10 as 0.1, a variable's `true` as True, and the name `on` likewise."""
-    nodes = [value] if name in ("version", "name", "thinking") else []
+    """YAML would read the version 0.10 as 0.1, the time 6:00:00 as 21600, and `true` or `on` as True."""
+    nodes = [value] if name in _AS_TYPED else []
     if name == "env" and isinstance(value, yaml.MappingNode):
         nodes = [item for _, item in value.value]
     elif name == "variants" and isinstance(value, yaml.MappingNode):

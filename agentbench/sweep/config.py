@@ -1,5 +1,6 @@
 """Expands a config's rows into points."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -242,7 +243,7 @@ def _row_points(
 
 def _beside(row: ConfigRow, name: str | None) -> str | None:
     """A file beside the config, or else a name that is looked up elsewhere."""
-    return str(path) if name and (path := row.file.path.parent / user_path(name)).is_file() else name
+    return str(path) if name and os.path.isfile(path := row.file.path.parent / user_path(name)) else name
 
 
 def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:

@@ -1,6 +1,7 @@
 """Reads WEKA traces: one JSON object a session, as files in a folder or as lines of a JSONL file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from agentbench.core.errors import InputError
 from agentbench.workload.recording import EPSILON_S, RecordedCall, Recording, Subagent
 
 MAX_TRACE_CHARACTERS = 512 * 2**20
+_PIECE_CHARACTERS = 2**22
 MAX_CALL_TOKENS = 20_000_000
 MAX_BLOCK_TOKENS = 16_384
 
@@ -94,12 +96,10 @@ def documents(file: Path, *, by_line: bool) -> Iterator[tuple[str, str]]:
     try:
         with file.open(encoding="utf-8-sig") as stream:
             read = stream.readline if by_line else stream.read
-            for number, text in enumerate(iter(lambda: read(MAX_TRACE_CHARACTERS + 1), ""), 1):
+            for number in count(1):
                 place = f"{file}:{number}" if by_line else str(file)
-                if len(text) > MAX_TRACE_CHARACTERS:
-                    raise InputError(
-                        f"{place}: a trace may have {MAX_TRACE_CHARACTERS:,} characters at most."
-                    )
+                if not (text := _document(read, place, "\n" if by_line else None)):
+                    break
                 if not (by_line and text.isspace()):
                     yield place, text
             if not file.stat().st_size:
@@ -110,6 +110,18 @@ def documents(file: Path, *, by_line: bool) -> Iterator[tuple[str, str]]:
         ) from None
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
+
+
+def _document(read: Callable[[int], str], place: str, ending: str | None) -> str:
+    """In pieces, so that one past the limit is refused before it is held twice."""
+    pieces, characters = [], 0
+    while piece := read(_PIECE_CHARACTERS):
+        pieces.append(piece)
+        if (characters := characters + len(piece)) > MAX_TRACE_CHARACTERS:
+            raise InputError(f"{place}: a trace may have {MAX_TRACE_CHARACTERS:,} characters at most.")
+        if piece[-1] == ending:
+            break
+    return "".join(pieces)
 
 
 def _recording(session: _Session) -> Recording:

@@ -17,7 +17,7 @@ from agentbench.audit.unknown import Place
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
 _PARSER = tree_sitter.Parser(_BASH)
 _MISREAD = tree_sitter.Query(
-    _BASH, '((command_name) @name (#match? @name "^(then|else|elif|fi|do|done|esac|})$"))'
+    _BASH, '((command_name) @name (#any-of? @name "then" "else" "elif" "fi" "do" "done" "esac" "}"))'
 )
 _ASSIGNMENT = (
     rb"""\w++\+?=(?:"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|\$?\((?:[^()\n]|\([^()\n]*+\))*+\)|[^\s"'\\;&|()<>])*+"""
