@@ -31,7 +31,7 @@ test-install: $(VENV)/installed-test
 	$(BIN)/pytest -m install
 
 benchmark: $(VENV)/installed
-	$(BIN)/python benchmarks/client.py $(TRACES)
+	$(BIN)/python benchmarks/side_by_side.py $(TRACES) $(if $(AIPERF),--aiperf $(AIPERF))
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

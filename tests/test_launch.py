@@ -12,8 +12,7 @@ from support import HARMLESS, cli, flag, levels, refusal, run, run_flags, starte
 import agentbench
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
-from agentbench.replay.client import open_session
-from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.endpoint import Endpoint, open_session
 from agentbench.serving.engines import vllm
 from agentbench.serving.processes import Process, wait_until_healthy
 from agentbench.serving.service import Service, Site
@@ -109,7 +108,7 @@ def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
         )
         process = Process(service, tmp_path)
         try:
-            async with open_session({}) as session:
+            async with open_session() as session:
                 await wait_until_healthy(process, [process], Endpoint(session, url), timeout_s=0.3)
         finally:
             await process.stop()

@@ -7,30 +7,17 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import aiohttp
-
 from agentbench.core.records import Request, Status
 from agentbench.core.secrets import mask
 from agentbench.replay.scheduler import Send
-from agentbench.replay.stream import Reply, error_message
+from agentbench.replay.stream import Reply
+from agentbench.replay.wire import Route, post
 from agentbench.workload.prompts import Prompts
 from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
-_ERROR_BODY_BYTES = 65_536
 _ERROR_CHARACTERS = 500
 _SESSION_HEADERS = ("X-Correlation-ID", "X-Session-Affinity", "X-Session-ID")
-
-
-def open_session(headers: dict[str, str]) -> aiohttp.ClientSession:
-    # A connection for each request. A pooled one may be closed by the server just as we write to
-    # it, and we could not know whether the request was read, so could neither fail nor repeat it.
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=True, ttl_dns_cache=None),
-        timeout=aiohttp.ClientTimeout(total=None),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={**headers, "Content-Type": "application/json", "Accept-Encoding": "identity"},
-    )
 
 
 def session_headers(session: str, own_name: str | None) -> dict[str, str]:
@@ -41,8 +28,7 @@ def session_headers(session: str, own_name: str | None) -> dict[str, str]:
 
 @dataclass(slots=True, kw_only=True)
 class Client:
-    session: aiohttp.ClientSession
-    url: str
+    route: Route
     model: str
     pool: TextPool
     seed: int
@@ -56,38 +42,14 @@ class Client:
 
     async def send(self, send: Send) -> Request:
         """The record also goes to `on_record`, even when this task is cancelled: then it is `cut`."""
-        reply = Reply()
-        # Only the request holds the body, so that it is freed once sent, however long the reply takes.
-        request = self.session.post(
-            f"{self.url}/v1/chat/completions",
-            data=_Body(self._body(send)),
-            headers=self._headers(send),
-            allow_redirects=False,
-        )
+        reply, body, headers = Reply(), [self._body(send)], self._headers(send)
         start_s = self.clock()
         try:
-            async with request as response:
-                await self._read(response, reply)
-        except (aiohttp.ClientError, OSError) as error:
-            reply.error = reply.error or f"{type(error).__name__}: {error}"
+            await post(self.route, headers, body, reply, self.clock)
         except asyncio.CancelledError:
             self._record(send, reply, "cut", start_s)
             raise
         return self._record(send, reply, reply.status(send.output_tokens), start_s)
-
-    async def _read(self, response: aiohttp.ClientResponse, reply: Reply) -> None:
-        if response.status != 200 or response.content_type == "application/json":
-            body = b""
-            while len(body) < _ERROR_BODY_BYTES and (received := await response.content.readany()):
-                body += received
-            kind = "HTTP 200, but not a stream" if response.status == 200 else f"HTTP {response.status}"
-            reply.error = f"{kind}: {error_message(body)}"
-            return
-        while not reply.over:
-            if not (received := await response.content.readany()):
-                reply.close()
-                return
-            reply.feed(received, self.clock())
 
     def prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
         if self._prompts.get(lane, (-1,))[0] != play:
@@ -156,18 +118,3 @@ class Client:
         )
         self.on_record(record)
         return record
-
-
-class _Body(aiohttp.Payload):
-    """aiohttp's own payload for bytes warns above 1 MiB, and keeps them until the response ends."""
-
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body, content_type="application/json")
-        self._size = len(body)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value, encoding, errors)
-
-    async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
-        body, self._value = self._value, b""
-        await writer.write(body)

@@ -14,10 +14,9 @@ from agentbench.core.point import Point, Worker
 from agentbench.core.records import ENGINE, Account
 from agentbench.core.scenario import Scenario
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
-from agentbench.replay.client import open_session
 from agentbench.runner.job import ScenarioFor, Sweep, Target
 from agentbench.serving.account import find_model, read_account
-from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.serving.engines import engine_behind
 from agentbench.serving.scrape import scrape
 from agentbench.serving.witness import combined
@@ -43,7 +42,7 @@ async def attach(
     verified: bool = False,
 ) -> Sweep:
     url, session_header = base_url(url), session_header and _header_name(session_header)
-    async with open_session({}) as session:
+    async with open_session() as session:
         front = Endpoint(session, url, key_headers(None))
         if metrics_urls:
             urls, accounts = await _workers(front, metrics_urls, (await find_model(front, model)).id)

@@ -29,12 +29,11 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import ENGINES, Speculation
 from agentbench.core.records import ENGINE, Account
 from agentbench.core.scenario import Scenario
-from agentbench.replay.client import open_session
 from agentbench.results.counters import Growth
 from agentbench.results.folder import MANIFEST, RECORDS, SUMMARY, point_folders
 from agentbench.runner.plan import check_launches
 from agentbench.serving.account import read_account
-from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.serving.engines import translated
 from agentbench.serving.scrape import scrape
 from agentbench.sweep.config import Choices, expand_config
@@ -147,7 +146,7 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
 
 async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) -> Checked:
     """Its counters are those since it started, whoever sent the requests."""
-    async with open_session({}) as session:
+    async with open_session() as session:
         engine = Endpoint(session, url, key_headers(None))
         account = await read_account(engine, model)
         growth = Growth({}, translated((await scrape(engine, ENGINE, time.monotonic)).values))

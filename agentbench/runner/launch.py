@@ -18,13 +18,12 @@ from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, Account, Proof
 from agentbench.core.workers import DECODE, Slot, slots
-from agentbench.replay.client import open_session
 from agentbench.results.counters import Growth
 from agentbench.results.pool import Pool
 from agentbench.runner.job import Target
 from agentbench.serving.account import read_account
 from agentbench.serving.deployment import free_site
-from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, read_machine
 from agentbench.serving.prober import Prober
 from agentbench.serving.processes import Process, wait_until_healthy
@@ -129,7 +128,7 @@ class Launch:
     async def becomes_idle(self, interrupted: asyncio.Event) -> bool:
         """A cut request may run on in the server, and would take its time from the next point."""
         deadline_s = time.monotonic() + IDLE_WAIT_S
-        async with open_session({}) as session:
+        async with open_session() as session:
             endpoints = self.endpoints(session)
             while not (self.deaths() or interrupted.is_set()) and time.monotonic() < deadline_s:
                 now = Growth({}, await self.counters(endpoints))

@@ -8,10 +8,11 @@ from typing import Any
 
 from agentbench.core.records import BY_SOURCE, HOST_HIT, Account, Request, Sample, WindowEvent
 from agentbench.core.scenario import Scenario
-from agentbench.replay.client import Client, open_session
-from agentbench.replay.driver import Driver
+from agentbench.replay.client import Client
+from agentbench.replay.driver import Abort, Driver
 from agentbench.replay.lag import watch_lag
 from agentbench.replay.scheduler import Scheduler
+from agentbench.replay.wire import find_route
 from agentbench.report.live import Progress
 from agentbench.results.counters import Growth
 from agentbench.results.folder import Recorder
@@ -68,10 +69,13 @@ async def measure(
     scheduler = Scheduler(traces, scenario, conc, seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, counter_delay_s(account.engine))
-    async with open_session(front.headers) as session, _beside(sampler.keep_sampling()):
+    try:
+        route = await find_route(f"{front.url}/v1/chat/completions", front.headers)
+    except OSError as error:
+        raise Abort("warmup", f"Cannot reach {front.url}: {error}.") from None
+    async with _beside(sampler.keep_sampling()):
         client = Client(
-            session=session,
-            url=front.url,
+            route=route,
             model=account.model,
             session_header=session_header,
             engines=engines,

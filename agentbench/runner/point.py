@@ -26,7 +26,6 @@ from agentbench.core.records import (
     WorkerEvent,
 )
 from agentbench.core.secrets import mask
-from agentbench.replay.client import open_session
 from agentbench.replay.driver import Abort
 from agentbench.report.live import LiveView, Progress
 from agentbench.results.folder import MANIFEST, Recorder, write_json
@@ -34,7 +33,7 @@ from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.runner.sizing import size_point
-from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.endpoint import Endpoint, open_session
 from agentbench.serving.log import lost_sidecar
 from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.witness import combined
@@ -97,7 +96,7 @@ class PointRun:
 
     async def _work(self) -> None:
         job, point, launch = self._job, self._point, self._launch
-        async with open_session({}) as session:
+        async with open_session() as session:
             if not launch.started:
                 await launch.start(session, self._progress.say)
             self._progress.say("reading the server")

@@ -19,6 +19,15 @@ MAX_REPLY_BYTES = 32 * 2**20
 T = TypeVar("T")
 
 
+def open_session() -> aiohttp.ClientSession:
+    """With no pool, since a server may close an idle connection just as we write to it."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True, ttl_dns_cache=None),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept-Encoding": "identity"},
+    )
+
+
 class Unreachable(Exception):
     """No reply came. The message says why."""
 

@@ -19,7 +19,6 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
 from agentbench.core.records import FORMAT, Account
 from agentbench.core.secrets import mask, mask_arguments, point_secrets
-from agentbench.replay.client import open_session
 from agentbench.report.live import LiveView, Progress
 from agentbench.report.text import tell
 from agentbench.results.counters import Growth
@@ -29,7 +28,7 @@ from agentbench.runner.job import Sweep, Target
 from agentbench.runner.launch import Launch
 from agentbench.runner.prepare import Proving
 from agentbench.runner.sweep import watch_signals
-from agentbench.serving.endpoint import Endpoint
+from agentbench.serving.endpoint import Endpoint, open_session
 from agentbench.serving.restore import Restore, check_restore
 from agentbench.serving.witness import combined
 
@@ -61,7 +60,7 @@ async def evaluate_points(sweep: Sweep, task: Task, out: Path, proving: Proving)
 async def refuse_synthetic(target: Target, point: Point) -> None:
     """Of an attached server, before anything is written."""
     launch = Launch(target, point, Path())
-    async with open_session({}) as session:
+    async with open_session() as session:
         endpoints = launch.endpoints(session)
         for name, account in (await launch.accounts(endpoints)).items():
             counted = with_counters(account, Growth({}, await launch.counters(endpoints)), [])
@@ -110,7 +109,7 @@ async def _evaluate(
 async def _work(
     launch: Launch, point: Point, task: Task, folder: Path, proving: Proving, progress: Progress, seen: _Seen
 ) -> None:
-    async with open_session({}) as session:
+    async with open_session() as session:
         await launch.start(session, progress.say)
         endpoints, launched = launch.endpoints(session), bool(launch.services)
         accounts = await launch.accounts(endpoints)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from agentbench.core.errors import InputError
 from agentbench.core.records import Account
 from agentbench.core.scenario import Scenario
-from agentbench.replay.client import open_session
 from agentbench.report.inputs.load import each_run, find_inputs
 from agentbench.results.expected import recorded_host_tokens
 from agentbench.runner.predict.calibrate import Fit, fit, joined, rows_of
 from agentbench.runner.sizing import Witness
 from agentbench.serving.account import read_account
-from agentbench.serving.endpoint import Endpoint, key_headers
+from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.grid import Grid, attached_points
 
@@ -23,7 +22,7 @@ class Calibration:
 
 
 async def ask_server(url: str) -> Witness:
-    async with open_session({}) as session:
+    async with open_session() as session:
         account = await read_account(Endpoint(session, url, key_headers(None)), None)
     if not account.gpu_kv_tokens:
         raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")

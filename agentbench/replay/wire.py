@@ -1,0 +1,148 @@
+"""One timed request on a connection of its own.
+
+A chunk is stamped and read in the callback that receives it. An HTTP library would first wake a task for
+each, which doubles the CPU and stamps it later. A pooled connection may be closed by the server just as we
+write to it, and we could not know whether the request was read, so could neither fail nor repeat it.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import quote, urlsplit
+
+import httptools
+
+from agentbench.replay.stream import Reply, error_message
+
+_MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    address: str  # looked up once, so that no request waits for DNS
+    port: int
+    tls: ssl.SSLContext | None
+    name: str
+    head: str  # the lines that all requests share
+
+
+async def find_route(url: str, headers: dict[str, str]) -> Route:
+    """Raises OSError if nothing listens there."""
+    parts = urlsplit(url)
+    name, is_tls = parts.hostname or "", parts.scheme == "https"
+    port = parts.port or (443 if is_tls else 80)
+    # By connecting, since a name such as localhost has several addresses, and a server may take only one.
+    transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, name, port)
+    address = transport.get_extra_info("peername")[0]
+    transport.close()
+    host = parts.netloc if parts.netloc.isascii() else f"{name.encode('idna').decode()}:{port}"
+    fixed = {
+        "Host": host,
+        "Content-Type": "application/json",
+        "Accept-Encoding": "identity",
+        "Connection": "close",
+        "User-Agent": "agentbench",
+    }
+    head = f"POST {quote(parts.path, safe='/%:@')} HTTP/1.1\r\n{_lines(fixed | headers)}"
+    return Route(address, port, ssl.create_default_context() if is_tls else None, name, head)
+
+
+async def post(
+    route: Route, headers: dict[str, str], body: list[bytes], reply: Reply, clock: Callable[[], float]
+) -> None:
+    """Fills `reply`. It empties `body`, so that a prompt is freed once sent, however long its reply takes."""
+    loop = asyncio.get_running_loop()
+    reader = _Reader(reply, clock, loop.create_future())
+    head = f"{route.head}{_lines(headers)}Content-Length: {sum(map(len, body))}\r\n\r\n"
+    try:
+        transport, _ = await loop.create_connection(
+            lambda: reader,
+            route.address,
+            route.port,
+            ssl=route.tls,
+            server_hostname=route.name if route.tls else None,
+        )
+    except OSError as error:
+        reply.error = f"cannot connect: {type(error).__name__}: {error}"
+        return
+    try:
+        transport.writelines((head.encode(), *body))
+        body.clear()
+        await reader.ended
+    finally:
+        transport.abort()
+
+
+def _lines(headers: dict[str, str]) -> str:
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+
+
+class _Reader(asyncio.Protocol):
+    """The `on_` methods are called by the parser."""
+
+    def __init__(self, reply: Reply, clock: Callable[[], float], ended: "asyncio.Future[None]") -> None:
+        self.ended = ended
+        self._reply, self._clock = reply, clock
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._headers: dict[bytes, bytes] = {}
+        self._head_bytes = 0
+        self._status = 0  # until the head is whole
+        self._refusal: bytearray | None = None  # the body, if it is no stream
+
+    def data_received(self, data: bytes) -> None:
+        if (parser := self._parser) is None:
+            return
+        try:
+            parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._end(f"the reply is not HTTP: {error}")
+        if not self._status:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self._end(f"the reply's headers are larger than the limit of {_MAX_HEAD_BYTES:,} bytes")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value.lower()
+
+    def on_headers_complete(self) -> None:
+        if self._parser and (status := self._parser.get_status_code()) >= 200:  # else another head follows
+            self._status = status
+            if status != 200 or self._headers.get(b"content-type", b"").startswith(b"application/json"):
+                self._refusal = bytearray()
+
+    def on_body(self, received: bytes) -> None:
+        if self._refusal is None:
+            self._reply.feed(received, self._clock())
+            if self._reply.over:
+                self._end(None)
+        else:
+            self._refusal += received
+            if len(self._refusal) >= _ERROR_BODY_BYTES:
+                self._end(None)
+
+    def on_message_complete(self) -> None:
+        if self._status:
+            self._end(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        runs_to_close = self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}
+        how = f"{type(error).__name__}: {error}" if error else "the server closed the connection"
+        self._end(
+            None
+            if runs_to_close and not error
+            else f"{how} {'during' if self._status else 'before'} its reply"
+        )
+
+    def _end(self, problem: str | None) -> None:
+        self._parser = None  # it holds us, and a cycle would wait for the collector
+        if self.ended.done():
+            return
+        if self._refusal is not None:
+            kind = "HTTP 200, but not a stream" if self._status == 200 else f"HTTP {self._status}"
+            self._reply.error = f"{kind}: {error_message(bytes(self._refusal))}"
+        elif problem:
+            self._reply.error = problem
+        elif not self._reply.over:
+            self._reply.close()
+        self.ended.set_result(None)

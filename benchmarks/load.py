@@ -1,0 +1,92 @@
+"""How much one client process can carry, and for how long.
+
+python benchmarks/load.py lanes TRACES     1,536 lanes at 100 ms a token, then more until it is client-bound
+python benchmarks/load.py soak TRACES      30 minutes at concurrency 256, against a server with faults
+python benchmarks/load.py growth TRACES    40 of the traces, 10 copies of each, and 100
+"""
+
+import json
+import re
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from clients import notes, run_agentbench, timed_server
+
+import agentbench
+
+# Lanes, and seconds a token.
+LOADS = ((1536, 0.1), (1536, 0.02), (3072, 0.02), (6144, 0.02), (12_288, 0.02))
+SOAK_S, SOAK_CONC = 1800, 256
+
+
+def lanes(traces, folder):
+    for number, (conc, token_s) in enumerate(LOADS):
+        with timed_server("--token-s", token_s) as (url, server):
+            duration_s = 45 if number else 120
+            cost, _, point = run_agentbench(url, traces, folder / str(number), conc, duration_s, grace_s=0)
+            server_share = sum(server.cpu_times()[:2]) / duration_s
+            sent = sum(note["sent"] for note in notes(url).values() if note["asked"] > 1)
+        summary = agentbench.read_summary(point)
+        bound = next((f["level"] for f in summary["findings"] if f["code"] == "client-bound"), "no")
+        client = summary["client"]
+        print(
+            f"{conc} lanes, {token_s * 1e3:g} ms a token: {sent / duration_s:,.0f} chunks/s, "
+            f"{sum(summary['requests'].values()) / duration_s:.0f} requests/s, peak {cost.peak_mb:,.0f} MB, "
+            f"CPU {client['cpu_share']:.0%} (server {server_share:.0%} at most), "
+            f"lag p99 {client['loop_lag_p99_s'] * 1e3:.1f} ms, client-bound: {bound}",
+            flush=True,
+        )
+        if bound == "error":
+            return
+
+
+def soak(traces, folder):
+    with timed_server("--faults") as (url, _):
+        cost, _, point = run_agentbench(url, traces, folder / "soak", SOAK_CONC, SOAK_S, pause_cap_s=5)
+        log = notes(url)
+    records, summary = agentbench.read_requests(point), agentbench.read_summary(point)
+    print(f"the server saw {len(log):,} requests, and the client recorded {len(records):,}")
+    outcomes, unnamed = Counter(), Counter()
+    for record in records:
+        named = re.search(r"note (\d+)", record["error"] or "")
+        if note := log.pop(record["input_tokens"] or (named and int(named[1])), None):
+            outcomes[
+                note.get("fault") or "none", "whole" if "end_s" in note else "not whole", record["status"]
+            ] += 1
+        else:
+            unnamed[record["status"]] += 1
+    for (fault, reply, status), count in sorted(outcomes.items()):
+        print(f"  fault {fault}, reply {reply}: {count:,} {status}")
+    silent = Counter(note.get("fault") or "none" for note in log.values())
+    print(f"  named by no token: the server has {dict(silent)}, and the client {dict(unnamed)}")
+    stretches = np.array_split([mb for t_s, mb in cost.memory_mb if 60 < t_s - cost.began_s < SOAK_S], 6)
+    print("median MB in each sixth of the window:", *(f"{np.median(mb):.1f}" for mb in stretches))
+    print(f"peak, with the summary and the report: {cost.peak_mb:.0f} MB")
+    print("findings:", ", ".join(f"{found['code']} ({found['level']})" for found in summary["findings"]))
+
+
+def growth(traces, folder):
+    chosen, earlier = sorted(traces.glob("*.json"))[::10], None
+    for number, copies in enumerate((1, 10, 100)):
+        (corpus := folder / f"traces{number}").mkdir()
+        for path in chosen:
+            text = path.read_text()
+            name = json.dumps(json.loads(text)["id"])
+            for copy in range(copies):
+                (corpus / f"{copy}-{path.name}").write_text(text.replace(name, f'{name[:-1]}-{copy}"', 1))
+        with timed_server() as (url, _):
+            cost, _, _ = run_agentbench(url, corpus, folder / str(number), 32, 1, grace_s=0)
+            now = notes(url)[1]["began_s"] - cost.began_s, cost.peak_mb
+        ratios = (
+            f" ({now[0] / earlier[0]:.1f} and {now[1] / earlier[1]:.1f} times the last)" if earlier else ""
+        )
+        print(f"{len(chosen) * copies:,} traces: sends after {now[0]:.1f} s, peak {now[1]:.0f} MB{ratios}")
+        earlier = now
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        {"lanes": lanes, "soak": soak, "growth": growth}[sys.argv[1]](Path(sys.argv[2]), Path(name))

@@ -1,0 +1,85 @@
+"""The timed request's own HTTP, against servers that answer in raw bytes."""
+
+import asyncio
+import ssl
+import subprocess
+import time
+
+import pytest
+import uvloop
+from scripted import DONE, delta, usage
+
+from agentbench.replay.stream import Reply
+from agentbench.replay.wire import find_route, post
+
+EVENTS = delta(content="a") + delta(finish="length") + usage(3, 1)
+OK, CHUNKED = b"HTTP/1.1 200 OK\r\n", b"Transfer-Encoding: chunked\r\n\r\n"
+PROMPT = b"x" * 3_000_000
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None):
+    """The reply's status and error, and the request's head."""
+    heads = []
+
+    async def serve(reader, writer):
+        try:
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+            assert await reader.readexactly(len(PROMPT)) == PROMPT
+            writer.write(answer)
+            await writer.drain()
+        except (asyncio.IncompleteReadError, OSError):
+            pass
+        writer.close()
+
+    async def main():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
+            route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"})
+            await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply := Reply(), time.monotonic), 30)
+        return reply.status(1), reply.error or "", b"".join(heads)
+
+    return uvloop.run(main())
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "words"),
+    [
+        (OK + CHUNKED + chunk(EVENTS + DONE), "ok", ""),
+        (OK + CHUNKED + chunk(EVENTS.rstrip()) + chunk(b""), "ok", ""),
+        (b"HTTP/1.0 200 OK\r\n\r\n" + EVENTS, "ok", ""),
+        (
+            b"HTTP/1.1 100 Continue\r\n\r\n" + OK + b"Content-Length: %d\r\n\r\n" % len(EVENTS) + EVENTS,
+            "ok",
+            "",
+        ),
+        (OK + CHUNKED + chunk(EVENTS), "failed", "closed the connection during its reply"),
+        (OK + CHUNKED + b"zz\r\n", "failed", "not HTTP"),
+        (b"", "failed", "closed the connection before its reply"),
+        (b"SSH-2.0\r\n", "failed", "not HTTP"),
+        (OK + b"A: " + b"b" * 10**6, "failed", "headers are larger"),
+        (b"HTTP/1.1 400 Bad\r\n\r\nprompt is too long", "overflow", "HTTP 400: prompt"),
+        (b"HTTP/1.1 307 Go\r\nLocation: /\r\nContent-Length: 0\r\n\r\n", "failed", "HTTP 307"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_each_way_that_a_reply_can_end(answer, status, words):
+    got, error, _ = exchange(answer)
+    assert (got, words in error) == (status, True), error
+
+
+def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    )
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    answer, url = OK + CHUNKED + chunk(EVENTS + DONE), "https://localhost:{}/a b"
+    assert "CERTIFICATE_VERIFY_FAILED" in exchange(answer, url=url, tls=tls)[1]
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    status, _, head = exchange(answer, url=url, tls=tls)
+    assert (status, head.split(b"\r\n")[0]) == ("ok", b"POST /a%20b HTTP/1.1")
+    assert all(line in head for line in (b"\r\nHost: localhost:", b"\r\nA: b\r\n", b"\r\nC: d\r\n"))
