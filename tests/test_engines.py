@@ -5,7 +5,19 @@ from collections import Counter
 
 import pytest
 from scripted import Scripted, plain
-from support import ROOT, check, cli, flag, offloading, plan, refusal, run, workers, write_config
+from support import (
+    ROOT,
+    check,
+    cli,
+    flag,
+    offloading,
+    plan,
+    refusal,
+    run,
+    workers,
+    write_config,
+    write_machine,
+)
 
 SHIPPED = {
     "glm5.2-b200-sglang": ("2.99", "draft-tokens: 3"),
@@ -90,9 +102,25 @@ def test_workers_that_share_a_node_get_gpus_and_ports_of_their_own(tmp_path, mon
     assert (variables(first)["VLLM_SERVER_DEV_MODE"], flag(router, "--host")) == ("0", "127.0.0.1")
 
 
+def test_a_role_s_own_gpus_are_kept_and_the_other_gets_the_rest(tmp_path):
+    row = workers(1, 2, tp=2)
+    row["decode"]["server"] = {"env": {"CUDA_VISIBLE_DEVICES": "0, 1, 4, 5"}}
+    *steps, _ = plan(on_nodes(tmp_path, 8, row))[0]["commands"]
+    assert [variables(step)["CUDA_VISIBLE_DEVICES"] for step in steps] == ["2,3", "0,1", "4,5"]
+
+
+def test_a_ratio_replaces_hicache_s_size(tmp_path):
+    entry = {"framework": "sglang", "model": "deepseek-ai/DeepSeek-V4-Pro"}
+    path = write_config(tmp_path, offloading("hicache"), server={"args": {"hicache-ratio": 2}}, **entry)
+    assert "--hicache-size" not in plan(path)[0]["commands"][0]
+    path = write_config(tmp_path, offloading("hicache"), server={}, **entry)
+    assert "Give hicache-ratio" in refusal("plan", path)
+
+
 @pytest.mark.parametrize(
     ("entry", "row", "words"),
     [
+        ({"multinode": True, "server": {"env": {"CUDA_VISIBLE_DEVICES": "0"}}}, workers(1, 1), "0 GPUs for"),
         ({"framework": "sglang", "server": {"args": {"tp": 2}}}, {}, "--tp sets what the point owns"),
         ({"framework": "sglang", "server": {"env": {"SGLANG_SIMULATE_ACC_LEN": "3"}}}, {}, "golden curve"),
         ({"framework": "sglang", "server": {}}, {"tp": 8, **offloading("hicache")}, "a multiple of 8"),
@@ -196,7 +224,32 @@ def test_atom_s_counters_give_shares_and_show_a_wrong_acceptance_length(tmp_path
     )
 
 
+@pytest.mark.parametrize("role", [None, "decode"])
+def test_the_settings_of_one_worker_are_not_taken_for_the_deployment_s(tmp_path, role):
+    pages = {"/server_info": {"tp_size": 8, "disaggregation_mode": role}}
+    pages["/v1/models"] = {"data": [{"id": "m", "owned_by": "sglang"}]}
+    with counting(lambda _: "sglang:num_running_reqs 0" if role else "", pages) as server:
+        summary = run(tmp_path, "--url", server.url).summary
+    assert (summary["point"]["gpus"], summary["throughput"]["total_tps_per_gpu"]) == (None, None)
+
+
+def test_eval_refuses_lossy_verification(tmp_path):
+    info = {"tp_size": 1, "speculative_algorithm": "EAGLE", "speculative_accept_threshold_acc": 0.5}
+    with counting(lambda _: "sglang:num_running_reqs 0", {"/server_info": info}) as server:
+        assert "has relaxed verification" in refusal("eval", "--url", server.url)
+    entry = {"speculative": {"draft-tokens": 3}, "server": {"env": {"ATOM_ENABLE_RELAXED_MTP": "1"}}}
+    path = write_config(tmp_path, {"spec-decoding": "mtp"}, framework="atom", **entry)
+    assert "not real verification" in refusal("eval", path)
+
+
 def test_eval_refuses_a_server_with_synthetic_acceptance(tmp_path, simulator):
     url = simulator("--draft-tokens", 3)
     assert "has synthetic acceptance" in refusal("eval", "--url", url, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_budgets_of_workers_that_share_a_node_must_fit_it_together(tmp_path, engines):
+    write_machine(tmp_path, available_bytes=1_500_000_000)
+    (tmp_path / "bin" / "vllm-router").symlink_to(tmp_path / "bin" / "vllm")
+    path = on_nodes(tmp_path, 8, {**workers(2, 1), **offloading("vllm-simple")})
+    assert "2 GB is above the available memory" in refusal("run", path, env=engines)

@@ -14,6 +14,7 @@ from agentbench.sweep.speculation import Drafting
 
 # The kinds of run that must verify their drafts, as a finding names them.
 ACCURACY_RUN, FIXED_RUN = "An accuracy run", "A fixed-length run"
+_LOSSY = ("fly", "relaxed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,9 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
     account = reading.account
     if account.draft_tokens == 0:
         return Verdict(passed="No speculation.")
+    if rules.verified and (account.synthetic or account.verification in _LOSSY):
+        kind = "synthetic acceptance" if account.synthetic else f"{account.verification} verification"
+        return _one("acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text.")
     if account.synthetic is None:
         measured, drafts = reading.counters.acceptance_length(), reading.counters.of(DRAFTS) or 0
         values = [] if rules.verified else [value for _, value in golden_values(account, rules.asked)]
@@ -89,11 +93,6 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
         remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
         return _one("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
     if rules.verified:
-        if account.synthetic or account.verification == "fly":
-            kind = "synthetic acceptance" if account.synthetic else "fly verification"
-            return _one(
-                "acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text."
-            )
         return Verdict(passed="Acceptance is not synthetic.")
     if account.draft_tokens is None and not (account.spec_method and not account.synthetic):
         return _one("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")

@@ -14,6 +14,7 @@ _FEWEST_REQUESTS = {"p75": 4, "p90": 10, "p95": 20, "p99": 100}
 _SHORTEST_AGENTIC_S = 900  # InferenceX's rule
 _DRIFT_SHARE = 0.02
 _STALL_S = 0.1
+_LEAST_COUNTED_SHARE = 0.98
 # Lag is material when it is above both: the scenario's limit, and this share of the latency.
 _LAG_SHARE = 0.1
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
@@ -132,9 +133,18 @@ def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
         theirs = figures["tokens"][f"server_{kind}"]
         if theirs is not None and not low <= theirs <= high:
             seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
-            manifest = run.manifest
-            roleless = manifest.metrics_urls and not (manifest.commands or manifest.point.disaggregated)
-            remedy = (
-                "If the workers are disaggregated, write prefill=URL and decode=URL." if roleless else None
-            )
-            yield finding("other-traffic" if theirs > high else "counters-differ", "warning", seen, remedy)
+            # Of whole requests, since some engines count no other.
+            whole = np.nansum(getattr(run.completed_columns, f"{kind}_tokens"))
+            yield _miscount(run, seen, theirs / max(1, whole), is_more=theirs > high)
+
+
+def _miscount(run: Run, seen: str, share: float, *, is_more: bool) -> Finding:
+    is_listed = run.manifest.metrics_urls and not run.manifest.commands  # by a user, who may have slipped
+    if is_more:
+        roleless = is_listed and not run.manifest.point.disaggregated
+        remedy = "If the workers are disaggregated, write prefill=URL and decode=URL." if roleless else None
+        return finding("other-traffic", "warning", seen, remedy)
+    if is_listed and share < _LEAST_COUNTED_SHARE:
+        remedy = "Give every worker with --metrics-url: the GPUs of one that is missing are not counted."
+        return finding("counters-differ", "error", seen, remedy)
+    return finding("counters-differ", "warning", seen)

@@ -36,17 +36,23 @@ def check_workers(point: Point, accounts: Mapping[str, Account], whole: Account)
 
 
 def check_transfer(run: Run, figures: Figures) -> Iterator[Finding]:
+    if run.manifest.point.disaggregated and run.completed:
+        accounts = {event.name: event.account for event in run.events_of(WorkerEvent)}
+        yield from check_moved(figures["transfer"], accounts, len(run.measured))
+
+
+def check_moved(
+    transfer: Mapping[str, int | None], accounts: Mapping[str, Account], requests: int
+) -> Iterator[Finding]:
     """The router answers 200 even where no KV moved, and decode then computes the prompt again."""
-    if not (run.manifest.point.disaggregated and run.completed):
-        return
-    received, computed = figures["transfer"]["received_tokens"], figures["transfer"]["computed_tokens"]
+    received, computed = transfer["received_tokens"], transfer["computed_tokens"]
     if received is None or computed is None:
         yield finding("transfer-unknown", "unknown", "Whether decode computed any prompt was not observed.")
         return
-    decoders = [event.account for event in run.events_of(WorkerEvent) if event.name.startswith(DECODE)]
-    block_tokens = max((account.block_tokens or 0 for account in decoders), default=0) or _USUAL_BLOCK_TOKENS
+    blocks = (account.block_tokens or 0 for name, account in accounts.items() if name.startswith(DECODE))
+    block_tokens = max(blocks, default=0) or _USUAL_BLOCK_TOKENS
     # Decode may compute the end of each prompt. What it had cached itself needed no transfer.
-    share = (computed - len(run.measured) * block_tokens * bool(received)) / max(1, received + computed)
+    share = (computed - requests * block_tokens * bool(received)) / max(1, received + computed)
     if share > _WARNING_SHARE:
         seen = f"Decode computed {computed:,} prompt tokens, and received {received:,} from prefill."
         yield finding("transfer-broken", "error" if share > _ERROR_SHARE else "warning", seen)

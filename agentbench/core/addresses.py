@@ -1,5 +1,6 @@
 """Hosts and URLs, as users type them."""
 
+import contextlib
 import ipaddress
 import re
 import socket
@@ -29,6 +30,15 @@ def local_url(host: str, port: int) -> str:
     """Where a server that listens on this address is reached from this machine."""
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def destination(url: str) -> tuple[str, int | None, str]:
+    """Equal for two spellings of one address."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    with contextlib.suppress(OSError, UnicodeError):
+        host = socket.gethostbyname(host)
+    return host, parts.port, parts.path
 
 
 def base_url(typed: str, flag: str = "--url") -> str:

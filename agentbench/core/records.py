@@ -144,7 +144,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     weights_name: str | None = None  # which may differ from the name that it serves them under
     chunk_tokens: int | None = None  # the connector's, or a block's span over all DCP ranks
     host_kv_tokens: int | None = None  # for each engine, like gpu_kv_tokens
-    verification: str | None = None  # vLLM's rejection_sample_method
+    verification: str | None = None  # vLLM's rejection_sample_method, or SGLang's: relaxed
     varying_drafts: bool | None = None  # whether the draft length changes at run time
     engine: str | None = None  # only if it is SGLang or ATOM
     role: str | None = None  # prefill, decode, or either: it transfers KV and does not say which way

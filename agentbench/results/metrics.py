@@ -61,11 +61,11 @@ def figures(run: Run) -> Figures:
         "client": _client(run.events_of(ClientEvent)),
         "window_s": round(window[1] - window[0], 6) if window else None,
         "tokens": tokens,
-        **({"transfer": _transfer(growth)} if point.disaggregated else {}),
+        **({"transfer": transfer_of(growth)} if point.disaggregated else {}),
     }
 
 
-def _transfer(growth: Growth) -> dict[str, int | None]:
+def transfer_of(growth: Growth) -> dict[str, int | None]:
     """Where decode's prompt tokens came from."""
     names = ("cached_tokens", "received_tokens", "computed_tokens")
     return {name: _total(floats([growth.of(AT_DECODE, s)])) for name, s in zip(names, SOURCES, strict=True)}

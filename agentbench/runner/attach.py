@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from agentbench.core.addresses import base_url
+from agentbench.core.addresses import base_url, destination
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point, Worker
@@ -48,7 +48,13 @@ async def attach(
             urls, accounts = await _workers(front, metrics_urls, (await find_model(front, model)).id)
         else:
             urls, accounts = {}, {ENGINE: await read_account(front, model)}
-    account = combined(accounts)
+    account, notes = combined(accounts), []
+    if account.role:
+        account = structs.replace(account, tp=None, dp=None)
+        notes.append(
+            "This address speaks for one worker of a disaggregated deployment, so the GPUs cannot be "
+            "counted. Give every worker with --metrics-url."
+        )
     scenario = scenario_for("demo" if account.simulated else "agentic-coding")
     speculation = for_attached(asked, account, verified=verified or bool(scenario.isl))
     points = attached_points(grid, account, scenario, speculation, asked.draft_tokens == 0)
@@ -61,7 +67,7 @@ async def attach(
         max_model_len=account.max_model_len,
     )
     points = [structs.replace(point, workers=workers, framework=account.engine) for point in points]
-    return Sweep([Planned(point=point, scenario=scenario) for point in points], target)
+    return Sweep([Planned(point=point, scenario=scenario) for point in points], target, tuple(notes))
 
 
 def _header_name(typed: str) -> str:
@@ -84,7 +90,7 @@ async def _workers(
         if role not in (None, *ROLES):
             raise InputError(f"{_FLAG} takes URL, prefill=URL or decode=URL.")
         worker = replace(front, url=base_url(address if equals else item, _FLAG))
-        if worker.url in (url for _, url, _ in found):
+        if destination(worker.url) in (destination(url) for _, url, _ in found):
             raise InputError(f"{_FLAG} has {worker.url} twice, which would count it twice. Give it once.")
         sample = await scrape(worker, ENGINE, time.monotonic)
         if not engine_behind(sample.values):

@@ -84,11 +84,13 @@ def launch(
     site = replace(free_site(host), allocation=allocation)
     machines: dict[str, Machine | None] = {}
 
+    def first_worker(point: Point) -> Point:
+        return next(service.point for service in services_for(point, site) if service.point)
+
     def machine_for(point: Point) -> Machine | None:
-        """That of its first worker."""
         if point.engine == SIMULATOR:
             return None
-        placed = next(service.point for service in services_for(point, site) if service.point)
+        placed = first_worker(point)
         place = repr((placed.server.command_prefix, placed.server.env, placed.engine))
         if place not in machines:
             machines[place] = read_machine(placed)
@@ -105,7 +107,7 @@ def launch(
                 resolved(service)
             check_versions(point, machine := machine_for(point))
             # On resuming, the budget has fitted before, and the engine that was cut off may still hold it.
-            if machine and not resuming and (shortage := host_shortage(point, machine)):
+            if machine and not resuming and (shortage := host_shortage(first_worker(point), machine)):
                 raise Refusal(shortage, "dram-gb")
     if None in machines.values():
         notes.append(

@@ -65,6 +65,8 @@ class PointRun:
                 while not work.done():
                     self._check(interrupted)
                     await asyncio.wait([work], timeout=_WATCH_S)
+                if work.exception() and interrupted.is_set():  # Slurm signals the servers along with us
+                    self._check(interrupted)
                 await work
             except Abort as abort:
                 self._abort(abort.reason, str(abort))

@@ -115,7 +115,10 @@ async def read_account(
     facts: dict[str, Any] = {"version": version.version if version else None}
     name = served.owned_by if served.owned_by in ENGINES else engine_behind(values)
     if read_facts := ENGINES[name or VLLM].read_facts:
-        facts |= _told(await read_facts(engine, values)) | {"engine": name}
+        facts["engine"] = name
+        # Their routers pass on one worker's settings, which are not the deployment's, but no metrics.
+        if log or engine_behind(values):
+            facts |= _told(await read_facts(engine, values))
     else:
         facts |= (read_start(log) if log else {}) | _told(_from_metrics(metrics, " ".join(values)))
         if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):

@@ -17,10 +17,12 @@ class SlurmError(InputError):
 
 
 def ask_slurm(*command: str) -> str:
+    # A user's defaults, such as SQUEUE_PARTITION, would hide our jobs, which would then pass for ended.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         # In a session of its own, so that Ctrl-C reaches us alone.
         done = subprocess.run(
-            command, capture_output=True, text=True, timeout=_TIMEOUT_S, start_new_session=True
+            command, env=env, capture_output=True, text=True, timeout=_TIMEOUT_S, start_new_session=True
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SlurmError(f"`{command[0]}` cannot be run: {error}. Is this a Slurm cluster?") from None

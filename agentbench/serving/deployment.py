@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 from dataclasses import replace
 
 from msgspec import structs
@@ -10,7 +11,7 @@ from msgspec import structs
 from agentbench.core.addresses import LOOPBACK, listen
 from agentbench.core.errors import Incomplete, InputError, Refusal
 from agentbench.core.groups import grouped
-from agentbench.core.point import Point
+from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.workers import Slot, node_count, slots
 from agentbench.serving.arguments import refuse_owned
 from agentbench.serving.engines import ENGINES
@@ -40,6 +41,7 @@ def free_site(host: str, point: Point | None = None, allocation: Allocation | No
         inner_port=inner_port,
         first_worker_port=_free_block(workers * _WORKER_PORTS),
         allocation=allocation or Allocation(),
+        devices=os.getenv(_DEVICES),
     )
 
 
@@ -111,11 +113,11 @@ def services_for(point: Point, site: Site) -> list[Service]:
     for number, slot in enumerate(slots(point)):
         own, worker = site, slot.point
         if point.workers:
-            own, worker = (
-                _worker_site(point, site, slot, number),
-                engine.check(worker),
-            )
-            worker = _on_its_gpus(worker, slot) if len(on_node[slot.node]) > 1 else worker
+            own, worker = _worker_site(point, site, slot, number), engine.check(worker)
+            if len(on_node[slot.node]) > 1 and point.engine != SIMULATOR:
+                env = worker.server.env | {_DEVICES: _devices(on_node[slot.node], site)[slot.name]}
+                worker = structs.replace(worker, server=structs.replace(worker.server, env=env))
+        node_gb = sum((one.point.dram_gb or 0) / one.nodes for one in on_node[slot.node])
         peers = nodes[slot.node : slot.node + slot.nodes]
         for rank, node in enumerate(peers):
             if is_spread:
@@ -123,7 +125,8 @@ def services_for(point: Point, site: Site) -> list[Service]:
                 own = replace(own, host=node.address, address=node.address, peers=addresses, rank=rank)
             sites += [] if rank else [own]
             prefix = (*launcher(node), *worker.server.command_prefix)
-            placed = structs.replace(worker, server=structs.replace(worker.server, command_prefix=prefix))
+            server = structs.replace(worker.server, command_prefix=prefix)
+            placed = structs.replace(worker, server=server, dram_gb=node_gb)
             *sidecars, main = engine.services(worker, own)
             if rank:
                 main = replace(main, name=f"{main.name}-node{rank + 1}", health_path="")
@@ -154,12 +157,19 @@ def _worker_site(point: Point, site: Site, slot: Slot, number: int) -> Site:
     )
 
 
-def _on_its_gpus(worker: Point, slot: Slot) -> Point:
-    """Workers that share a node each get their own of the GPUs that we may use."""
-    end, visible = slot.first_gpu + (worker.gpus or 1), (os.environ | worker.server.env).get(_DEVICES)
-    devices = [name.strip() for name in visible.split(",")] if visible is not None else map(str, range(end))
-    env = worker.server.env | {_DEVICES: ",".join(list(devices)[slot.first_gpu : end])}
-    return structs.replace(worker, server=structs.replace(worker.server, env=env))
+def _devices(neighbours: list[Slot], site: Site) -> dict[str, str]:
+    """Workers that share a node each take the next free GPUs of the list that they may use."""
+    every = ",".join(map(str, range(sum(slot.point.gpus or 1 for slot in neighbours))))
+    found, taken = {}, set()
+    for slot in sorted(neighbours, key=lambda slot: _DEVICES not in slot.point.server.env):
+        visible = slot.point.server.env.get(_DEVICES, every if site.devices is None else site.devices)
+        free = [name for name in re.findall(r"[^,\s]+", visible) if name not in taken]
+        if visible and len(free) < (slot.point.gpus or 1):
+            seen = f"{_DEVICES}={visible} leaves {len(free)} GPUs for {slot.name}"
+            raise Refusal(f"{seen}, which needs {slot.point.gpus}. List more.", "server", "env")
+        taken.update(own := free[: slot.point.gpus or 1])
+        found[slot.name] = ",".join(own)
+    return found
 
 
 def _wrapped(service: Service, prefix: tuple[str, ...], *, show_variables: bool = False) -> Service:

@@ -44,13 +44,15 @@ def probe_command(point: Point) -> list[str]:
 
 def read_machine(point: Point) -> Machine | None:
     """None if the engine's environment would not tell."""
+    # The first step on a node imports the image, and one that is ended halfway starts again.
+    imports = any(word.startswith("--container-image") for word in point.server.command_prefix)
     try:
         done = subprocess.run(
             probe_command(point),
             env=os.environ | point.server.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PROBE_TIMEOUT_S,
+            timeout=point.server.ready_timeout_s if imports else _PROBE_TIMEOUT_S,
         )
         # A container may greet first.
         return msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Machine)

@@ -45,6 +45,7 @@ class Site:
     inner_port: int = 29500  # among an engine's own ranks, or for a router's metrics
     first_worker_port: int = 8100  # each worker has a block of ports from here on
     allocation: Allocation = Allocation()
+    devices: str | None = None  # the CUDA_VISIBLE_DEVICES that we were given
     # The rest is of one worker.
     name: str = ENGINE
     role: str | None = None
@@ -66,7 +67,7 @@ class Service:
     stage: int = 1  # those of one stage start together: sidecars, workers, then the router
     program_at: int = 0  # the word of the command that we look for on this machine
     wrapped: bool = False  # by srun or a container, so the process that listens is no child of ours
-    # A worker's own. Not in repr, which tells one launch from another.
+    # A worker's own, with the budget of its whole node. Not in repr, which tells one launch from another.
     point: Point | None = field(default=None, repr=False)
 
 

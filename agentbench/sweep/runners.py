@@ -53,6 +53,8 @@ class Runners:
     def slurm(self, runner: str | None) -> SlurmKeys:
         """Slurm's own defaults serve where the file names no runner for it."""
         known = self._file.slurm
+        if runner is None and len(known) == 1:
+            (runner,) = known
         if known and runner not in known:
             seen = f"{self.path} has no slurm settings for {runner or 'an entry without a runner'}."
             raise Refusal(f"{seen} {choices_hint(runner or '', known)}", "runner")

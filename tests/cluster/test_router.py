@@ -7,7 +7,20 @@ import subprocess
 import urllib.request
 
 import pytest
-from support import cli, compare, conversation, refusal, run, run_flags, wait_for, workers, write_config
+from support import (
+    cli,
+    compare,
+    conversation,
+    evaluate,
+    levels,
+    refusal,
+    run,
+    run_flags,
+    wait_for,
+    workers,
+    write_config,
+    write_task,
+)
 
 from agentbench.serving.processes import find_program
 
@@ -68,6 +81,7 @@ def test_roles_and_sizes_come_from_the_workers_and_no_prompt_counts_twice(tmp_pa
         for urls, words in (
             ((decode,), "needs every worker"),
             ((prefill, decode, f"{decode}/"), "twice"),
+            ((prefill, decode, decode.replace("127.0.0.1", "localhost")), "twice"),
             ((url,), "not a router's"),
             ((f"both={prefill}",), "prefill=URL or decode=URL"),
         ):
@@ -91,8 +105,21 @@ def test_a_decode_worker_that_computes_the_prompts_again_makes_the_point_invalid
     sends_no_kv = simulator("--offload", "none")
     with router("--vllm-pd-disaggregation", "--prefill", sends_no_kv, "--decode", decode) as url:
         result = run(tmp_path, "--url", url, *metrics(f"prefill={sends_no_kv}", decode), traces=TRACES)
+        task = write_task(tmp_path, {"Say it. " * 50: "token"})
+        plain = simulator("--role", "decode", "--offload", "none")
+    with router("--vllm-pd-disaggregation", "--prefill", sends_no_kv, "--decode", plain) as url:
+        flags = ("--task", task, "--max-tokens", 4, "--out", tmp_path / "eval")
+        status, scored = evaluate("--url", url, *metrics(f"prefill={sends_no_kv}", plain), *flags)
+    assert (status, scored["score"], levels(scored)["transfer-broken"]) == (1, 1, "error")
     assert (result.summary["requests"]["failed"], result.summary["transfer"]["received_tokens"]) == (0, 0)
     assert (result.status, result.findings()["transfer-broken"]) == (1, "error")
+
+
+def test_a_worker_left_out_makes_the_point_invalid(tmp_path, simulator):
+    one, two = (simulator("--offload", "none", "--tp", tp) for tp in (1, 2))
+    with router("--worker-urls", one, two) as url:
+        result = run(tmp_path, "--url", url, *metrics(one), "--conc", 16, traces=TRACES)
+    assert (result.status, result.findings()["counters-differ"]) == (1, "error")
 
 
 def test_replicas_on_this_machine_are_summed_and_keep_their_conversations(tmp_path):

@@ -57,7 +57,8 @@ def test_a_sweep_with_one_prefill_and_two_decode_workers_on_two_nodes(tmp_path, 
         for decode, concs in ((2, [2, 8]), (1, [8]))
     ]
     path = config(tmp_path, *rows, multinode=True, server={"env": {"HF_TOKEN": secret}}, **drafts)
-    result = run(tmp_path, path, "--slurm", env=slurm[0], duration_s=3, timeout_s=300)
+    habits = {"SBATCH_PARTITION": "shut", "SBATCH_JOB_NAME": "mine", "SQUEUE_PARTITION": "shut"}
+    result = run(tmp_path, path, "--slurm", env=slurm[0] | habits, duration_s=3, timeout_s=300)
     assert (result.status, [s["point"]["gpus"] for s in result.summaries]) == (0, [3, 3, 2]), result.stderr
     assert all(state in result.stderr for state in ("PENDING", "RUNNING n[1-2]", "COMPLETED"))
     manifests = [json.loads((result.folder(place) / "point.json").read_text()) for place in range(3)]
@@ -113,7 +114,7 @@ def test_a_cancelled_job_is_an_unfinished_point_that_resume_runs_again(tmp_path,
 
 
 def test_resume_picks_up_the_job_of_a_lost_terminal(tmp_path, slurm):
-    arguments = (config(tmp_path, {}), *run_flags(tmp_path, duration_s=15))
+    arguments = (config(tmp_path, {}, runner=None), *run_flags(tmp_path, duration_s=15))
     with submit(slurm, *arguments) as client:
         measuring(tmp_path / "out")
         client.send_signal(signal.SIGHUP)
@@ -133,9 +134,10 @@ def test_ctrl_c_cancels_our_jobs_and_no_other(tmp_path, slurm):
         measuring(tmp_path / "out")
         client.send_signal(signal.SIGINT)
         summaries = json.loads(client.communicate(timeout=120)[0])
-    assert (client.returncode, jobs(slurm)) == (130, [other])
-    assert [levels(summary)["unfinished"] for summary in summaries] == ["error"] * 3
+    left = jobs(slurm)
     slurm[1]("scancel", other)
+    assert (client.returncode, left) == (130, [other])
+    assert [levels(summary)["unfinished"] for summary in summaries] == ["error"] * 3
 
 
 def test_a_job_that_slurm_refuses_leaves_nothing_behind(tmp_path, slurm):

@@ -13,7 +13,7 @@ import msgspec
 
 from agentbench.audit.acceptance import with_counters
 from agentbench.audit.accuracy import check_restored, check_score, check_verification, threshold_for
-from agentbench.audit.workers import check_workers
+from agentbench.audit.workers import check_moved, check_workers
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
@@ -23,6 +23,7 @@ from agentbench.report.live import LiveView, Progress
 from agentbench.report.text import tell
 from agentbench.results.counters import Growth
 from agentbench.results.folder import write_json
+from agentbench.results.metrics import transfer_of
 from agentbench.runner.accuracy.task import Score, Task, score
 from agentbench.runner.job import Sweep, Target
 from agentbench.runner.launch import Launch
@@ -35,6 +36,8 @@ from agentbench.serving.witness import combined
 RESULT = "eval.json"
 RESTORE_BUDGET_S = 900.0
 _WATCH_S = 0.2
+# Some engines never tell these, and their scores must be able to pass.
+_UNTOLD = ("label-unconfirmed", "transfer-unknown")
 
 Result = dict[str, Any]
 
@@ -122,11 +125,14 @@ async def _work(
         progress.say(f"lm-eval (see {folder / 'lm-eval.log'})")
         front = endpoints[launch.front]
         seen.score = await score(task, folder, front, account.model, point.conc, account.max_model_len)
-        account = with_counters(account, Growth(before, await launch.counters(endpoints)), [])
+        growth = Growth(before, await launch.counters(endpoints))
+        account = with_counters(account, growth, [])
         seen.findings += (
             *check_workers(point, accounts, account),
             *check_verification(account, launched=launched),
         )
+        if point.disaggregated:  # else the score may be that of decode alone
+            seen.findings += check_moved(transfer_of(growth), accounts, seen.score.questions)
         progress.say("checking a restore from the host tier")
         seen.restores = await _restores(launch, endpoints, accounts, point, proving)
         seen.findings += check_restored(point, seen.restores)
@@ -165,8 +171,7 @@ def _result(point: Point, task: Task, seen: _Seen, simulated: bool, commands: li
         if threshold is None:
             threshold, source = threshold_for(got.task, point, seen.account)
         findings = [*check_score(got.score, threshold, got.questions, got.of_questions), *findings]
-    # A label that the server does not confirm changes no answer.
-    undecided = any(found.level == "unknown" and found.code != "label-unconfirmed" for found in findings)
+    undecided = any(found.level == "unknown" and found.code not in _UNTOLD for found in findings)
     failed = any(found.level == "error" for found in findings)
     return {
         "format": FORMAT,

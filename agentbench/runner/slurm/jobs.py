@@ -27,6 +27,9 @@ _FIXED = {
     "no-requeue": True,  # a second start would find its points' folders taken
     "signal": "B:CONT@1",  # in place of submitit's warning of the time limit, which would kill the servers
 }
+# sbatch lets SBATCH_ variables overrule a script. Most are named after their option.
+_VARIABLE_OF = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE"}
+_NEVER_INHERITED = ("JOB_NAME", "OUTPUT", "ERROR", "REQUEUE", "WAIT", "ARRAY_INX", "CLUSTERS")
 
 # Given the names of a job's points and how it ended, says whether the other jobs should go on.
 OnEnd = Callable[[list[str], str], bool]
@@ -72,6 +75,9 @@ def _submit(order: Order, request: Request, name: str) -> None:
 
     items = [Item(one.point, one.scenario, one.stated, one.position) for one in request.planned]
     tuning = list(inherited_variables({}))
+    options, environment = request.options | _FIXED, dict(os.environ)
+    for ours in (*_NEVER_INHERITED, *(_VARIABLE_OF.get(option, option) for option in options)):
+        os.environ.pop(f"SBATCH_{ours.upper().replace('-', '_')}", None)
     os.environ[VARIABLE] = pack(replace(order, items=items, container=request.container, tuning=tuning))
     try:
         executor = submitit.SlurmExecutor(
@@ -82,7 +88,7 @@ def _submit(order: Order, request: Request, name: str) -> None:
             wckey=None,
             use_srun=False,  # the client is the batch script, and makes the steps
             stderr_to_stdout=True,
-            additional_parameters=request.options | _FIXED,
+            additional_parameters=options,
         )
         executor.submit(inside.work)
     except RuntimeError as error:
@@ -91,6 +97,7 @@ def _submit(order: Order, request: Request, name: str) -> None:
         ) from None
     finally:
         del os.environ[VARIABLE]
+        os.environ.update(environment)
 
 
 def _wait(watch: Watch) -> None:

@@ -21,6 +21,8 @@ DERIVED = 'derived="1"'
 OUR_ADDRESS = "agentbench chooses the address."
 GEOMETRY, BACKEND = "Use the row's sizes.", "Use the row's kv-offload-backend, or its prefill and decode."
 DRAFTING, EVIDENCE = "Use the speculative block.", "Cache shares and acceptance come from its counters."
+# Such a router leaves a conversation's worker when loads differ by the threshold, so that is out of reach.
+BY_PREFIX = {"policy": "cache_aware", "balance-abs-threshold": 1_000_000}
 _ROUTER_OWNED = "--host --port --prefill --decode --worker-urls --prometheus-host --prometheus-port"
 _REQUEST_TIMEOUT_S = 7200
 

@@ -10,6 +10,7 @@ from agentbench.core import records
 from agentbench.core.errors import Incomplete, Refusal
 from agentbench.core.point import HICACHE, Point, Speculation
 from agentbench.core.workers import ROLES
+from agentbench.serving.arguments import flags_in
 from agentbench.serving.endpoint import Endpoint
 from agentbench.serving.engines import common
 from agentbench.serving.engines.common import Engine, Facts, Values, series
@@ -41,7 +42,7 @@ _OWNED = {
         ),
         ("tensor-parallel-size data-parallel-size expert-parallel-size", common.GEOMETRY),
         ("pipeline-parallel-size decode-context-parallel-size enable-dp-attention", common.GEOMETRY),
-        ("enable-hierarchical-cache hicache-size hicache-ratio hicache-storage-backend", common.BACKEND),
+        ("enable-hierarchical-cache hicache-size hicache-storage-backend", common.BACKEND),
         ("disaggregation-mode disaggregation-transfer-backend", common.BACKEND),
         ("speculative-algorithm speculative-num-steps speculative-num-draft-tokens", common.DRAFTING),
         ("speculative-eagle-topk speculative-draft-model-path", common.DRAFTING),
@@ -66,7 +67,7 @@ def _services(point: Point, site: Site) -> list[Service]:
         "enable-metrics": True,
         "enable-cache-report": True,
         "enable-hierarchical-cache": point.offload == HICACHE,
-        "hicache-size": point.offload == HICACHE and _rank_gb(point),
+        "hicache-size": point.offload == HICACHE and not _has_ratio(point) and _rank_gb(point),
     }
     if site.role:
         flags |= {"disaggregation-mode": site.role, "disaggregation-transfer-backend": point.transfer}
@@ -79,6 +80,11 @@ def _services(point: Point, site: Site) -> list[Service]:
     command = with_variables(_acceptance(point.speculation), [*command, *point.engine_args])
     env = interfaces(site, SGLANG_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
     return [Service(site.name, "sglang.launch_server", command, site.host, site.port, "/health", env)]
+
+
+def _has_ratio(point: Point) -> bool:
+    """The tier is then a multiple of the GPU's cache, and the budget is only a claim."""
+    return "--hicache-ratio" in flags_in(point.engine_args)
 
 
 def _rank_gb(point: Point) -> int:
@@ -122,6 +128,12 @@ def _check(point: Point) -> Point:
         )
     if point.offload == HICACHE and "--disable-radix-cache" in point.engine_args:
         raise Refusal("HiCache needs the radix cache. Turn it on.", "server", "args", "disable-radix-cache")
+    if point.offload == "none" or _has_ratio(point):
+        return point
+    if point.model_prefix == "dsv4" or "deepseek-v4" in point.model.lower():
+        raise Incomplete(
+            "SGLang takes no size for DeepSeek V4's HiCache. Give hicache-ratio.", "server", "args"
+        )
     gpus = point.gpus or 1
     if _rank_gb(point) * gpus < (1 - _ROUNDING_SHARE) * (point.dram_gb or 0):
         raise Incomplete(
@@ -131,7 +143,7 @@ def _check(point: Point) -> Point:
 
 
 def _router(point: Point, site: Site, workers: Sequence[Site]) -> Service:
-    flags = {"pd-disaggregation": point.disaggregated, "policy": "cache_aware", "dp-aware": point.engines > 1}
+    flags = {"pd-disaggregation": point.disaggregated, **common.BY_PREFIX, "dp-aware": point.engines > 1}
     program = ["python3", "-m", "sglang_router.launch_router"]
     return common.router_service(program, flags, point, site, workers, *(w.transfer_port for w in workers))
 
@@ -176,6 +188,8 @@ class _Info(msgspec.Struct):
     speculative_algorithm: str | None = None
     speculative_num_steps: int | None = None
     speculative_draft_model_path: str | None = None
+    speculative_accept_threshold_single: float = 1
+    speculative_accept_threshold_acc: float = 1
     disaggregation_mode: str | None = None
     version: str | None = None
 
@@ -189,6 +203,7 @@ async def _read_facts(engine: Endpoint, values: Values) -> Facts:
     draft_model = info.speculative_draft_model_path
     draft_model = None if draft_model == info.model_path else draft_model
     method = (info.speculative_algorithm or "").lower()
+    threshold = min(info.speculative_accept_threshold_single, info.speculative_accept_threshold_acc)
     tier = info.enable_hierarchical_cache
     return {
         "version": info.version,
@@ -208,6 +223,7 @@ async def _read_facts(engine: Endpoint, values: Values) -> Facts:
         "spec_method": "mtp" if method in ("eagle", "nextn") and not draft_model else method or None,
         "draft_model": draft_model,
         "draft_tokens": info.speculative_num_steps if method else 0,
+        "verification": "relaxed" if method and threshold < 1 else None,
         "role": info.disaggregation_mode if info.disaggregation_mode in ROLES else None,
     }
 
