@@ -23,7 +23,11 @@ CONC, TRACES, START_RANGE = 72, 100, (0.25, 0.75)
 # Three times the recorded request rate: harder on a client, and 1,000 requests come sooner.
 IDLE_CAP_S = 5
 # The first run fills its cache.
-AIPERF_RUNS = {"AIPerf cold, spread": (), "AIPerf cached, burst": ("--burst-phase-starts",)}
+AIPERF_RUNS = {
+    "AIPerf cold, spread": (),
+    "AIPerf cached, spread": (),
+    "AIPerf cached, burst": ("--burst-phase-starts",),
+}
 COLUMNS = (
     "start s",
     "peak MB",

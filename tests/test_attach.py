@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 from scripted import Scripted, plain
-from support import CAPTURES, HARMLESS, command, conversation, levels, refusal, run, run_flags, wait_for
+from support import CAPTURES, HARMLESS, cli, command, conversation, levels, refusal, run, run_flags, wait_for
 
 INFO = (CAPTURES / "vllm033-lmcache-spec.server_info.json").read_bytes()
 METRICS = (CAPTURES / "vllm033-lmcache-spec.metrics.txt").read_bytes()
@@ -77,6 +77,24 @@ def test_without_dev_mode_the_counters_still_tell_the_draft_length(tmp_path):
 def counters(**totals):
     lines = (f'vllm:{name}_total{{engine="{e}"}} {n / 2}\n' for name, n in totals.items() for e in (0, 1))
     return "".join(lines).encode()
+
+
+def test_data_parallel_engines_of_several_gpus_are_counted_as_the_server_has_them(tmp_path):
+    info = {"vllm_config": {"parallel_config": {"tensor_parallel_size": 4, "data_parallel_size": 2}}}
+    page = counters(prompt_tokens=0) + b'vllm:cache_config_info{kv_cache_size_tokens="1000"} 1\n'
+    with Scripted(pages={"/server_info": info, "/metrics": page}) as server:
+        result = run(tmp_path, "--url", server.url)
+    (exported,) = json.loads(cli("export", result.out, "--format", "inferencex").stdout)
+    assert (exported["tp"], exported["kv_cache_pool_tokens"]) == (8, 2000)
+
+
+def test_the_golden_curve_is_that_of_the_weights_and_not_of_their_alias(tmp_path):
+    info = json.loads(INFO)
+    info["vllm_config"]["speculative_config"] |= {"method": "mtp", "model": None}
+    models = {"data": [{"id": "alias", "root": "deepseek-ai/DeepSeek-V4-Pro"}]}
+    with Scripted(pages={"/server_info": info, "/v1/models": models}) as server:
+        result = run(tmp_path, "--url", server.url)
+    assert result.findings()["acceptance-not-golden"] == "error"
 
 
 def test_acceptance_that_the_counters_contradict_makes_the_point_invalid(tmp_path):

@@ -240,6 +240,11 @@ def test_eval_refuses_lossy_verification(tmp_path):
     entry = {"speculative": {"draft-tokens": 3}, "server": {"env": {"ATOM_ENABLE_RELAXED_MTP": "1"}}}
     path = write_config(tmp_path, {"spec-decoding": "mtp"}, framework="atom", **entry)
     assert "not real verification" in refusal("eval", path)
+    for command in (
+        "sglang serve --model-path m --speculative-algorithm EAGLE --speculative-accept-threshold-acc 0.5",
+        "ATOM_ENABLE_RELAXED_MTP=1 python3 -m atom.entrypoints.openai_server --model m --method mtp",
+    ):
+        assert check("-", "--eval", stdin=command)[1]["acceptance-not-real"] == "error"
 
 
 def test_eval_refuses_a_server_with_synthetic_acceptance(tmp_path, simulator):

@@ -105,6 +105,7 @@ def test_an_attached_tier_that_never_serves_is_found_without_a_reset(tmp_path, f
         ("", ("--lazy-offload",), ["pressure"]),
     ],
 )
+@pytest.mark.slow
 def test_a_working_tier_is_proven_and_each_point_starts_cold_whatever_a_reset_does(
     tmp_path, faulty, faults, flags, tries
 ):
@@ -124,6 +125,7 @@ def test_without_a_proof_the_run_goes_on_and_host_hits_settle_it(tmp_path, fault
     assert "offload-unproven" not in result.findings(1)
 
 
+@pytest.mark.slow
 def test_an_idle_tier_is_told_as_never_needed_too_small_or_broken(tmp_path, faulty):
     def idle(name, faults, flags, conc, traces):
         (folder := tmp_path / name).mkdir()
@@ -159,6 +161,7 @@ def test_shares_come_from_the_tokens_by_source_whatever_other_counters_say(tmp_p
     ("fault", "code"),
     [({"FAKE_ENGINE": "sidecar-dies"}, "process-died"), ({"FAULTS": "degraded"}, "offload-lost")],
 )
+@pytest.mark.slow
 def test_a_lost_sidecar_makes_the_point_invalid_though_the_engine_serves_on(tmp_path, engines, fault, code):
     flags = ("--model", "m", "--tp", 2, "--dcp", 2, "--offload", "lmcache", "--dram-gb", 100)
     result = run(tmp_path, *flags, env=engines | fault, duration_s=1)
@@ -197,6 +200,7 @@ def test_real_acceptance_at_the_golden_mean_is_told_by_its_positions(tmp_path, f
 
 
 @pytest.mark.parametrize(("faults", "level"), [("", None), ("decays", "error"), ("accepts-1.4", "error")])
+@pytest.mark.slow
 def test_without_dev_mode_the_counters_tell_how_drafts_are_accepted(tmp_path, faulty, faults, level):
     url = faulty(f"no-dev-mode {faults}", *DSV4, "--offload", "none")
     assert check("--url", url)[1]["acceptance-unknown"] == "unknown"

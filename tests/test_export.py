@@ -81,6 +81,14 @@ def test_csv_has_the_summary_s_figures_and_leaves_the_unobserved_empty(tmp_path)
     assert (row["simulated"], row["valid"], row["key"]) == ("true", "true", "")
 
 
+def test_csv_takes_points_with_and_without_workers(tmp_path):
+    sizes = {"tp": 8, "pp": 1, "ep": 1, "dp_attn": False, "dcp": 1, "pcp": 1}
+    write_point(tmp_path, conc=1)
+    write_point(tmp_path, conc=2, workers=[{"count": count, **sizes} for count in (1, 0)])
+    plain, several = csv.DictReader(io.StringIO(export(tmp_path, "--format", "csv")))
+    assert (plain["workers"], json.loads(several["workers"])["prefill"]["count"]) == ("", 1)
+
+
 def test_simulated_and_invalid_points_stay_marked_in_every_format(tmp_path):
     write_point(out := tmp_path / "out", real=False)
     write_point(out, "lmcache", finished=False)

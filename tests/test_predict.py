@@ -112,6 +112,7 @@ def test_a_profile_stands_in_for_a_missing_config_json_only_where_it_can(tmp_pat
     assert capacity(args={"kv-cache-dtype": "fp8"}) == pytest.approx(1_901_888, abs=32)
     assert capacity() == pytest.approx(1_901_888 / 2, abs=32)
     assert capacity(args={"kv-cache-memory-bytes": "20G"}) == 20 * 2**30 // 70_272
+    assert capacity(args={"kv-cache-memory": "20G"}) == 20 * 2**30 // 70_272  # as vLLM's log advises it
     assert capacity("deepseek-ai/DeepSeek-V4-Pro") is None
     assert "cannot be read as a model's" in refusal("predict", "dsr1-b200-tp4", "--model-config", "none.json")
 
@@ -153,6 +154,7 @@ def test_it_finds_the_band_and_the_dram_that_a_concurrency_needs(tmp_path):
     assert "Concurrency 1 needs no DRAM" in text
 
 
+@pytest.mark.slow
 def test_a_run_on_the_simulator_is_what_the_model_expects_and_calibrates_it(tmp_path):
     profile = yaml.safe_load((ROOT / "configs" / "profiles" / "demo.yaml").read_text())
     profile |= {"step-s": 0.02, "prefill-token-s": 0.00004, "gpu-kv-gb": 0.3}

@@ -60,6 +60,7 @@ def report(tmp_path_factory):
     return out / "report.html"
 
 
+@pytest.mark.slow
 def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser, report):
     with opened(browser, report) as page:
         sections = page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)")
@@ -82,6 +83,7 @@ def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser
         assert "vllm serve acme/coder" in page.inner_text("#reproduce")
 
 
+@pytest.mark.slow
 def test_run_writes_the_report_and_hostile_text_stays_text_everywhere(browser, tmp_path):
     def failing(chat):
         return (

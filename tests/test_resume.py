@@ -88,6 +88,7 @@ def test_a_sweep_cut_short_loses_nothing_and_resume_finishes_it(tmp_path, engine
     assert (out / "attempts" / f"{SECOND}.1" / "requests.jsonl").read_bytes() == lost
 
 
+@pytest.mark.slow
 def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
     def resume(*rows, settings=BRIEF, env=engines, **entry):
         result = run(tmp_path, write_config(tmp_path, *rows, **entry), "--resume", env=env, **settings)

@@ -21,7 +21,7 @@ from support import (
 
 from agentbench.core.point import Point
 from agentbench.runner import launch
-from agentbench.runner.job import Target
+from agentbench.runner.target import Target
 
 
 def engine_pids(result):
@@ -32,6 +32,7 @@ def manifest(result, place=0):
     return json.loads((result.folder(place) / "point.json").read_text())
 
 
+@pytest.mark.slow
 def test_one_launch_serves_equal_commands_and_repeats_interleave_with_one_seed(tmp_path, engines):
     config = write_config(tmp_path, {}, offloading("vllm-simple"), {"conc-list": [2]})
     result = run(tmp_path, config, "--repeats", 2, "--seed", 7, env=engines, duration_s=0.2)

@@ -51,6 +51,7 @@ def test_generated_traces_resemble_the_public_ones(real):
     assert generated["traces_with_subagents"] == real["traces_with_subagents"]
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_generated_traces():
     assert describe("--seed", 1) == describe("--seed", 1) != describe("--seed", 2)
 

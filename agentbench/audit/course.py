@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from agentbench.core.errors import BEFORE_LOG
 from agentbench.core.findings import Finding, finding
 from agentbench.core.records import REFUSED, RUNNING, WAITING, AbortEvent, EndEvent, ExitEvent, WindowEvent
 from agentbench.results.counters import Growth, setbacks, window_samples
@@ -18,7 +19,7 @@ _STANDSTILL_FLOOR_S = 10.0
 def check_course(run: Run, _: Figures) -> Iterator[Finding]:
     abort = next(iter(run.events_of(AbortEvent)), None)
     if abort and abort.reason == "launch":
-        yield finding("launch-failed", "error", abort.message.partition(" The end of ")[0])
+        yield finding("launch-failed", "error", abort.message.partition(BEFORE_LOG)[0])
         return
     for event in run.events_of(ExitEvent):
         if not event.expected:

@@ -23,7 +23,7 @@ from agentbench.serving.engines import atom, sglang
 
 SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS = sglang.LENGTH, sglang.METHOD, sglang.TOKEN_MODE
 TRT_FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
-VARIABLES = (SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS, TRT_FORCED)
+VARIABLES = (SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS, TRT_FORCED, atom.RELAXED)
 _ATOM_LENGTH, _ATOM_RATE = atom.LENGTH, atom.RATE
 
 _VLLM_SHORTCUTS = {
@@ -173,6 +173,7 @@ def _sglang(launch: Launch) -> Reading:
     if length > 0 and launch.variable(SGLANG_METHOD) not in (None, "match-expected"):
         raise Unworkable(f"only {SGLANG_METHOD}=match-expected gives that mean length")
     draft_model = launch.value("--speculative-draft-model-path")
+    thresholds = [_number(launch.value(flag) or "1", flag) for flag in sglang.THRESHOLDS]
     # A model's own MTP layers run under the name EAGLE too.
     methods = {"nextn": "mtp", "eagle": None if draft_model else "mtp"}
     account = _account(
@@ -181,6 +182,7 @@ def _sglang(launch: Launch) -> Reading:
         spec_method=methods.get(algorithm, algorithm),
         draft_model=draft_model,
         synthetic=length > 0,
+        verification="relaxed" if min(thresholds) < 1 else None,
         acceptance_length=length if length > 0 else None,
     )
     fixed = length > 0 and launch.variable(SGLANG_TOKENS) != "real-draft-token"
@@ -237,6 +239,7 @@ def _atom(launch: Launch, draft_tokens: int | None) -> Reading:
         spec_method=method.lower(),
         draft_model=launch.value("--draft-model"),
         synthetic=synthetic,
+        verification="relaxed" if launch.env.get(atom.RELAXED) == "1" else None,
         acceptance_length=length,
     )
     if rate is not None:

@@ -6,12 +6,9 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from agentbench.core.findings import Finding, finding
-from agentbench.core.point import Point, same_length
+from agentbench.core.point import DRAM_TOLERANCE, Point, same_length
 from agentbench.core.records import Account
 from agentbench.core.workers import DECODE, PREFILL
-
-# Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
-_DRAM_TOLERANCE = 0.01
 
 
 def check_labels(
@@ -32,7 +29,7 @@ def check_labels(
         elif label is not None and not agree(name, label, said):
             seen = f"The point has {name} {_show(label)}, but the server runs with {_show(said)}."
             yield finding("label-contradicted", "error", seen)
-    if account.prefix_caching is False and point.offload in (None, "none") and role != DECODE:
+    if account.prefix_caching is False and not point.offloads and role != DECODE:
         yield finding("prefix-caching-off", "warning", "The server runs without prefix caching.")
     if unconfirmed:
         remedy = "Only its sidecar or store knows that." if unconfirmed == ["host GB"] else None
@@ -80,7 +77,7 @@ def _drafting(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
 
 def agree(name: str, label: Any, said: Any) -> bool:
     if name == "host GB":
-        return math.isclose(label, said, rel_tol=_DRAM_TOLERANCE)
+        return math.isclose(label, said, rel_tol=DRAM_TOLERANCE)
     if name == "acceptance length":
         return not isinstance(said, str) and same_length(label, said)
     if name == "draft model":  # either may be the other's folder, or its place in the Hub's cache

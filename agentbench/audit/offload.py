@@ -7,25 +7,29 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import HICACHE
 from agentbench.core.records import (
     BY_SOURCE,
+    COMPLETED,
     COMPUTED,
     GENERATED_TOKENS,
     HOST_HIT,
     LMCACHE,
+    Account,
     DegradedEvent,
+    Manifest,
     Proof,
     ProofEvent,
     Sample,
     WindowEvent,
     hit_unit_tokens,
 )
-from agentbench.results.counters import Growth, window_samples
+from agentbench.results.counters import Growth, whole_point, window_samples
+from agentbench.results.expected import recorded_host_tokens
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
 from agentbench.simulator.cache import Lru
 
-IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
+_IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
 # A host hit in this last share of the window shows that a sidecar lived to the end.
-LATE_SHARE = 0.02
+_LATE_SHARE = 0.02
 _NEAR_ZERO_SHARE = 0.01
 # Of a tier's capacity, what prompts can count on: replies and the rounding to units take some.
 _SURE_SHARE = 0.7
@@ -48,7 +52,7 @@ def check_offload(run: Run, figures: Figures) -> Iterator[Finding]:
     if offload == "none" and host_share:
         seen = f"The point has offload none, but {host_share:.1%} of its prompt tokens came from a connector."
         yield finding("label-contradicted", "error", seen)
-    if offload in (None, "none"):
+    if not run.manifest.point.offloads:
         return
     opening, closing = _proof(run, closing=False), _proof(run, closing=True)
     if opening and opening.served is False:
@@ -74,14 +78,21 @@ def _proof(run: Run, *, closing: bool) -> Proof | None:
 
 
 def _may_have_died(run: Run) -> bool:
-    simulated = run.account and run.account.simulated
-    if run.manifest.commands or simulated or run.manifest.point.offload in IN_PROCESS:
-        return False
+    assert run.account
     (window,) = run.events_of(WindowEvent)
-    late_s = window.end_s - LATE_SHARE * (window.end_s - window.t_s)
-    samples = window_samples(run.pooled)
+    return is_out_of_sight(run.manifest, run.account) and not served_late(run.pooled, window)
+
+
+def is_out_of_sight(manifest: Manifest, account: Account) -> bool:
+    """vLLM serves on without a dead sidecar, and we do not see that of an attached server die."""
+    return not (manifest.commands or account.simulated or manifest.point.offload in _IN_PROCESS)
+
+
+def served_late(pooled: list[Sample], window: WindowEvent) -> bool:
+    late_s = window.end_s - _LATE_SHARE * (window.end_s - window.t_s)
+    samples = window_samples(pooled)
     earlier = [sample for sample in samples if sample.t_s < late_s]
-    return not (earlier and Growth(earlier[-1].values, samples[-1].values).of(BY_SOURCE, HOST_HIT))
+    return bool(earlier and Growth(earlier[-1].values, samples[-1].values).of(BY_SOURCE, HOST_HIT))
 
 
 def _losses(run: Run, closing: Proof | None) -> Iterator[Finding]:
@@ -106,27 +117,29 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     counted = figures["tokens"]["server_input"] or sum(r.planned_input_tokens for r in run.completed)
     missed_share = reusable / counted - cache["gpu_share"] - cache["host_share"]
     # An LRU evicts this point's blocks only once the point has itself brought in more than it holds.
-    engine = _whole_point(run.pooled)
+    engine = whole_point(run.pooled)
     new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
     if missed_share < _NEEDED_SHARE or new_tokens < (account.gpu_kv_tokens or 0):
         remedy = "This point says nothing of the backend's hits." if run.manifest.open_loop else None
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
-    sidecar = _whole_point([sample for sample in run.samples if sample.source == LMCACHE])
+    sidecar = whole_point([sample for sample in run.samples if sample.source == LMCACHE])
     # Its counter of evictions appears with the first.
     never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
         "lmcache_mp_l1_evicted_chunks_total"
     )
-    capacity = _SURE_SHARE * (account.host_kv_tokens or 0) * (account.engines or 1)
+    # LMCache evicts well before it is full.
+    host_tokens = (
+        account.host_kv_tokens if run.manifest.point.offload == LMCACHE else recorded_host_tokens(run)
+    )
+    capacity = _SURE_SHARE * (host_tokens or 0) * run.engines
     within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * unit) / counted
     if never_evicted or within_reach - cache["gpu_share"] - cache["host_share"] >= _NEEDED_SHARE:
         return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")
-    if account.host_kv_tokens:
+    if host_tokens:
         gpu = f", and the GPU {account.gpu_kv_tokens:,}" if account.gpu_kv_tokens else ""
-        return finding(
-            "offload-too-small", "warning", f"{seen}. It holds {account.host_kv_tokens:,} tokens{gpu}."
-        )
+        return finding("offload-too-small", "warning", f"{seen}. It holds {host_tokens:,} tokens{gpu}.")
     if proven:
         return finding(
             "offload-too-small", "warning", f"{seen}. It passed its proof, so it has probably evicted them."
@@ -136,7 +149,7 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
 
 def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> float:
     """What an LRU of that size would have served in the window. A prompt computed again takes no room."""
-    requests = sorted((r for r in run.requests if r.status in ("ok", "short")), key=lambda r: r.start_s)
+    requests = sorted((r for r in run.requests if r.status in COMPLETED), key=lambda r: r.start_s)
     block_tokens = sum(r.planned_input_tokens for r in requests) / max(
         1, sum(count_blocks(r.blocks) for r in requests)
     )
@@ -151,9 +164,3 @@ def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> fl
             held.put(first, 0, count)
         held.shrink_to(int(capacity_tokens / block_tokens))
     return served
-
-
-def _whole_point(samples: list[Sample]) -> Growth:
-    """With its primers and warm-up."""
-    read = [sample.values for sample in samples if sample.values] or [{}]
-    return Growth(read[0], read[-1])

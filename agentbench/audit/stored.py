@@ -13,6 +13,7 @@ from agentbench.audit.acceptance import witnessed
 from agentbench.audit.compliance import FIXED_RUN, Checked, Reading, Rules, Verdict, judge
 from agentbench.audit.verdict import summarize
 from agentbench.core.findings import Finding, finding
+from agentbench.core.groups import grouped
 from agentbench.results.folder import SUMMARY, Run, read_run
 from agentbench.results.metrics import own_growth
 from agentbench.sweep.golden import prefix_of
@@ -88,13 +89,13 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
 def _by_code(summary: dict[str, Any]) -> dict[str, Any]:
     listed = summary.get("findings")
     found = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
-    return summary | {"findings": {str(item.get("code")): list(item.values()) for item in found}}
+    return summary | {"findings": grouped(found, lambda item: str(item.get("code")))}
 
 
 def _pairs(said: dict[str, Any], true: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any, Any]]:
     for key, value in true.items():
         if isinstance(value, dict) and isinstance(said.get(key), dict):
-            yield from _pairs(said[key], value, f"{key}.")
+            yield from _pairs(said[key], value, f"{prefix}{key}.")
         else:
             yield prefix + key, said.get(key, UNSET), value
 

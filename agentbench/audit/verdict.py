@@ -1,5 +1,6 @@
 """A run's summary: its figures, and the findings that say whether to trust them."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ from agentbench.audit.offload import check_offload, host_proven
 from agentbench.audit.workers import check_transfer, check_workers
 from agentbench.core.records import FORMAT, WorkerEvent
 from agentbench.results.expected import expected_reuse
-from agentbench.results.folder import Run
+from agentbench.results.folder import SUMMARY, Run, read_run, write_json
 from agentbench.results.metrics import figures
 
 _RULES = (
@@ -53,3 +54,8 @@ def summarize(run: Run) -> dict[str, Any]:
         "host_tier_proven": host_proven(run, measured),
         "traces": msgspec.to_builtins(run.manifest.traces),
     }
+
+
+def write_summary(folder: Path) -> dict[str, Any]:
+    write_json(folder / SUMMARY, summary := summarize(read_run(folder)))
+    return summary

@@ -94,6 +94,7 @@ def check(
     from agentbench.audit.waivers import load_waivers, waive
     from agentbench.core.addresses import base_url
     from agentbench.core.files import user_path
+    from agentbench.core.scenario import AGENTIC
     from agentbench.report import check as report
     from agentbench.runner import check as inputs
     from agentbench.runner.review import Review, check_checkout
@@ -119,7 +120,7 @@ def check(
     curves = load_curves(golden)
     if model_prefix:
         check_prefix(curves, model_prefix)
-    fixed = FIXED_RUN if load_scenario(scenario, "agentic-coding").isl else None
+    fixed = FIXED_RUN if load_scenario(scenario, AGENTIC).isl else None
     recorded = Rules(asked=choices.drafting, verified=ACCURACY_RUN if accuracy else None)
     launched = Rules(asked=choices.drafting, verified=recorded.verified or fixed)
 

@@ -28,6 +28,7 @@ def compare(
     from agentbench.report.compare import shown
     from agentbench.report.compare.arms import find_arms
     from agentbench.report.compare.comparison import carry_out, plan_comparison
+    from agentbench.report.compare.gate import gate
     from agentbench.report.inputs.load import find_inputs, load
 
     limit_share = None if fail_on_regression is None else _share(fail_on_regression)
@@ -51,7 +52,7 @@ def compare(
     else:
         print(printable("\n".join((*shown.tables(comparison), *shown.remarks(comparison)))), flush=True)
     if limit_share is not None:
-        status, lines = shown.gate(comparison, limit_share)
+        status, lines = gate(comparison, limit_share)
         tell("", *lines)
         raise typer.Exit(status)
 

@@ -15,7 +15,7 @@ from agentbench.core.errors import InputError, choice
 from agentbench.report.text import json_text, tell
 
 if TYPE_CHECKING:
-    from agentbench.runner.job import Sweep
+    from agentbench.runner.target import Sweep
     from agentbench.sweep.config import Choices
 
 _ATTACHED_CONC = 32
@@ -82,9 +82,9 @@ def evaluate(
 
     from agentbench.core.files import user_path
     from agentbench.report.accuracy import render
+    from agentbench.results.lock import claim
     from agentbench.runner.accuracy.evaluate import evaluate_points
     from agentbench.runner.accuracy.task import Task, rehearse
-    from agentbench.runner.resume import claim
     from agentbench.runner.slurm import accuracy, jobs, queue
     from agentbench.sweep.config import runners_for
 
@@ -135,7 +135,7 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
     import uvloop
     from msgspec import structs
 
-    from agentbench.runner import job
+    from agentbench.runner import target
     from agentbench.runner.accuracy.evaluate import refuse_synthetic
     from agentbench.runner.accuracy.points import highest, verifying
     from agentbench.runner.attach import attach
@@ -151,7 +151,7 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
         planned = [
             verifying(one, verification) for one in (planned if choices.grid.conc else highest(planned))
         ]
-        sweep = job.launch(planned, given["host"] or LOOPBACK, engine_args, submitting=given["slurm"])
+        sweep = target.launch(planned, given["host"] or LOOPBACK, engine_args, submitting=given["slurm"])
     else:
         grid = replace(choices.grid, conc=choices.grid.conc or (_ATTACHED_CONC,))
         scenario_for, urls = partial(load_scenario, None), given["metrics_url"] or ()

@@ -11,15 +11,14 @@ from typer import Argument, Option
 
 from agentbench.core.errors import InputError, choice
 from agentbench.core.files import user_path
+from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, SAMPLE_METHODS
 
 if TYPE_CHECKING:
     from agentbench.runner.prepare import Proving
     from agentbench.sweep.config import Choices
 
-MAX_RANKS, MAX_DRAFT_TOKENS = 1024, 64
 DEFAULT_SEED = 42
 _MAX_PROOF_S = 86_400
-_DRAM_RANGE_GB = (0.001, 1e6)
 
 T = TypeVar("T")
 
@@ -105,7 +104,7 @@ def read_choices(given: dict[str, Any]) -> "Choices":
     for name, value in given.items():
         if isinstance(value, str) and not value.strip():
             raise InputError(f"{'CONFIG' if name == 'config' else '--' + name.replace('_', '-')} is empty.")
-    dram_gb, (low_gb, high_gb) = get("dram_gb"), _DRAM_RANGE_GB
+    dram_gb, (low_gb, high_gb) = get("dram_gb"), DRAM_RANGE_GB
     if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
         raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
     grid = Grid(
@@ -123,8 +122,7 @@ def read_choices(given: dict[str, Any]) -> "Choices":
         draft_tokens=get("draft_tokens"),
         method=method and method.strip().lower(),
         draft_model=get("draft_model"),
-        draft_sample_method=sampling
-        and choice(sampling, ("greedy", "probabilistic"), "--draft-sample-method"),
+        draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
         acceptance_length=get("acceptance_length"),
         model_prefix=get("model_prefix"),
         thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",

@@ -16,9 +16,9 @@ from agentbench.core.errors import InputError
 from agentbench.report.text import json_text, tell
 
 if TYPE_CHECKING:
-    from agentbench.runner.job import Sweep
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import Outcome
+    from agentbench.runner.target import Sweep
     from agentbench.sweep.config import Choices
 
 _ONLY_WITH = {
@@ -99,9 +99,10 @@ def run(
     """
     import uvloop
 
-    from agentbench.runner import resume as folders
+    from agentbench.results.lock import claim
     from agentbench.runner.plan import in_order
     from agentbench.runner.prepare import prepare
+    from agentbench.runner.resume import clear_way
     from agentbench.runner.slurm import jobs, queue
     from agentbench.runner.slurm.sweep import run_on_slurm
     from agentbench.runner.sweep import run_points
@@ -116,7 +117,7 @@ def run(
     tell(*sweep.notes)
     sweep = replace(sweep, planned=in_order(sweep.planned, repeats, sweep.target.services))
     job = prepare(sweep, seed, folder, proving, _invocation())
-    with folders.claim(job.out):
+    with claim(job.out):
         if (live := queue.live_tickets(job.out)) and not (slurm and resume):
             raise InputError(
                 f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
@@ -131,7 +132,7 @@ def run(
                 fail_fast=fail_fast,
             )
         else:
-            done = folders.clear_way(job, resuming=resume)
+            done = clear_way(job, resuming=resume)
             outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
     _finish(job, outcome, as_json)
 
@@ -139,7 +140,7 @@ def run(
 def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) -> "Sweep":
     import uvloop
 
-    from agentbench.runner import job
+    from agentbench.runner import target
     from agentbench.runner.attach import attach
     from agentbench.sweep.config import expand_config
     from agentbench.sweep.scenarios import load_scenario
@@ -150,7 +151,7 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
     if config:
         planned, notes = expand_config(config, choices)
         tell(*notes)
-        return job.launch(planned, host, engine_args, resuming=given["resume"], submitting=given["slurm"])
+        return target.launch(planned, host, engine_args, resuming=given["resume"], submitting=given["slurm"])
     grid, drafting = choices.grid, choices.drafting
     scenario_for = partial(
         load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
@@ -161,10 +162,13 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
             attach(url, model, grid, drafting, scenario_for, metrics_urls=urls, session_header=header)
         )
     if model:
-        return job.launch(
-            job.from_flags(model, grid, drafting, scenario_for), host, engine_args, resuming=given["resume"]
+        return target.launch(
+            target.from_flags(model, grid, drafting, scenario_for),
+            host,
+            engine_args,
+            resuming=given["resume"],
         )
-    return job.simulate(given["profile"], host, grid, drafting, scenario_for)
+    return target.simulate(given["profile"], host, grid, drafting, scenario_for)
 
 
 def _invocation() -> list[str]:

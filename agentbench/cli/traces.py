@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from agentbench.cli import options
+from agentbench.core.point import MAX_CONC
 from agentbench.report.text import json_text
 
 
@@ -17,19 +18,20 @@ def traces(
     capacity_tokens: Annotated[
         str | None, Option(metavar="N,...", help="Cache sizes for the hit rate. Default: 250k,1M,4M,16M.")
     ] = None,
-    conc: Annotated[int, Option(min=1, max=16_384, metavar="N", help="Traces that share that cache.")] = 1,
+    conc: Annotated[int, Option(min=1, max=MAX_CONC, metavar="N", help="Traces that share that cache.")] = 1,
     scenario: options.Scenario = None,
     seed: options.Seed = options.DEFAULT_SEED,
     as_json: options.Json = False,
 ) -> None:
     """Describe a workload: as recorded or, with --scenario, as that would replay it."""
+    from agentbench.core.scenario import AGENTIC
     from agentbench.report.workload import render
     from agentbench.simulator.reuse import hit_rates
     from agentbench.sweep.scenarios import load_scenario
     from agentbench.workload.corpus import as_replayed, load_traces, select_traces
     from agentbench.workload.describe import describe
 
-    chosen = load_scenario(scenario, "agentic-coding", traces=path)
+    chosen = load_scenario(scenario, AGENTIC, traces=path)
     capacities = options.token_counts(
         "--capacity-tokens", "250k,1M,4M,16M" if capacity_tokens is None else capacity_tokens
     )

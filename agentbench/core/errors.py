@@ -30,8 +30,15 @@ class Placed(InputError):
         self.place, self.cause = place, cause
 
 
+class NewerFormat(InputError):
+    """Written by a later release."""
+
+
 class LaunchError(Exception):
     """A server that we started did not come up."""
+
+
+BEFORE_LOG = " The end of "  # in its message. A finding keeps only what comes before
 
 
 def choices_hint(given: str, choices: Iterable[str]) -> str:

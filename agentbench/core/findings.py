@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Level = Literal["error", "warning", "unknown"]
+WORST_FIRST = ("error", "unknown", "warning")  # as they are shown
 
 REMEDIES = {
     "unfinished": "Run the point again.",
@@ -68,6 +69,7 @@ REMEDIES = {
     "changelog-entry": "",
     "changelog-missing": "Add an entry at the end of perf-changelog.yaml.",
     "changelog-append-only": "Remove append-only, or only add points.",
+    "published": "",
     "summary-differs": "Trust the records: it was edited, or written by another release.",
     "acceptance-unknown": "Measured acceptance needs vllm:spec_decode_* in /metrics.",
 }
@@ -83,3 +85,8 @@ def finding(code: str, level: Level, seen: str, remedy: str | None = None) -> Fi
     """`remedy` replaces the usual one, where the case allows a more exact one."""
     usual = REMEDIES[code]
     return Finding(code, level, f"{seen} {usual if remedy is None else remedy}".strip())
+
+
+def finding_line(found: dict[str, str]) -> str:
+    """Of one in a summary."""
+    return f"{found['level']} {found['code']}: {found['message']}"

@@ -11,7 +11,11 @@ BYTES_PER_GIB = 2**30
 # How the simulator signs its entry in /v1/models, so that a run attached to it is marked too.
 SIMULATOR_OWNER = "agentbench-simulator"
 
-MAX_CONC = 16_384
+MAX_CONC, MAX_RANKS, MAX_DRAFT_TOKENS = 16_384, 1024, 64
+DRAM_RANGE_GB = (0.001, 1e6)
+# Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
+DRAM_TOLERANCE = 0.01
+SAMPLE_METHODS = ("greedy", "probabilistic")
 
 CONNECTORS = {
     "none": None,
@@ -129,6 +133,10 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.workers and self.workers[1].count)
 
     @property
+    def offloads(self) -> bool:
+        return self.offload not in (None, "none")
+
+    @property
     def gpus(self) -> int | None:
         if self.workers:
             each = [worker.count * (worker.gpus or 0) for worker in self.workers if worker.count]
@@ -137,8 +145,13 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def engines(self) -> int:
-        """Under dp-attn, `tp` counts engines of one GPU, each with a KV cache of its own."""
+        """As we launch it: under dp-attn, `tp` counts engines of one GPU, each with its own KV cache."""
         return (self.tp or 1) if self.dp_attn else 1
+
+    @property
+    def arm(self) -> tuple[str, ...]:
+        """Equal for the points of one curve, whose draft length may change with the concurrency."""
+        return self.scenario, msgspec.structs.replace(self, conc=1, speculation=None).name
 
     @property
     def name(self) -> str:

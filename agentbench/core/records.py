@@ -33,6 +33,7 @@ SOURCES = GPU_HIT, HOST_HIT, COMPUTED = tuple(
 
 Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
+COMPLETED: tuple[Status, ...] = ("ok", "short")
 Mark = Literal["open", "drained"]
 AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "interrupted", "error"]
 
@@ -155,10 +156,14 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
         return self.tp and self.tp * (self.dp or 1)
 
 
+def block_span_tokens(point: Point, account: Account) -> int:
+    """Of one block on each DCP rank."""
+    return max(account.block_tokens or 1, point.server.kv_block_tokens or 1) * (account.dcp or point.dcp or 1)
+
+
 def hit_unit_tokens(point: Point, account: Account) -> int:
     """A host hit is a whole number of these, as far as either tells."""
-    block = max(account.block_tokens or 1, point.server.kv_block_tokens or 1)
-    span = block * (account.dcp or point.dcp or 1)
+    span = block_span_tokens(point, account)
     return max(16, math.lcm(span, account.chunk_tokens or point.chunk_tokens or 1))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+AGENTIC, FIXED = "agentic-coding", "fixed-seq-len"
 MAX_SECONDS = 30 * 86_400
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]

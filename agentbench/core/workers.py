@@ -20,7 +20,6 @@ class Slot:
     point: Point
     node: int = 0  # the first of its nodes, counted from 0
     nodes: int = 1
-    first_gpu: int = 0  # on that node
 
 
 def slots(point: Point) -> list[Slot]:
@@ -37,7 +36,7 @@ def slots(point: Point) -> list[Slot]:
                 node, taken = node + 1, 0
             nodes = _nodes(point, gpus)
             its_role = role if point.disaggregated else None
-            found.append(Slot(worker_name(its_role, number, count), its_role, own, node, nodes, taken))
+            found.append(Slot(worker_name(its_role, number, count), its_role, own, node, nodes))
             node, taken = (node + nodes, 0) if nodes > 1 else (node, taken + gpus)
     return found
 

@@ -1,1 +1,1 @@
-"""What people read: tables and the live view."""
+"""What people and programs read: tables, the live view, comparisons, the page and exports."""

@@ -5,10 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from agentbench.audit.compliance import Checked
+from agentbench.core.findings import WORST_FIRST
 from agentbench.core.groups import grouped
 from agentbench.report.text import markdown, printable
 
-_LEVELS = ("error", "unknown", "warning", "ok")
+_LEVELS = (*WORST_FIRST, "ok")
 _WIDTH = 100
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from agentbench.core.findings import finding_line
 from agentbench.report.compare.arms import find_arms
 from agentbench.report.inputs.published import Ours
 from agentbench.report.inputs.result import Result
 from agentbench.report.inputs.settings import workload_of
 from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
-from agentbench.report.table import SIMULATED
-from agentbench.report.text import markdown, one_line
+from agentbench.report.text import SIMULATED, markdown, one_line
 from agentbench.results.aggregate import aggregate
 from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
@@ -25,7 +25,7 @@ def as_csv(results: list[Result]) -> str:
     published = not all(result.records for result in results)
     rows = [_row(result, published) for result in results]
     text = io.StringIO()
-    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+    writer = csv.DictWriter(text, dict.fromkeys(name for row in rows for name in row), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
@@ -44,13 +44,15 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         **{f"{group}.{name}": value for group in _GROUPS for name, value in summary[group].items()},
         **{f"expected_cache.{name}": (summary["expected_cache"] or {}).get(name) for name in _EXPECTED},
         "window_s": summary["window_s"],
-        "findings": " | ".join(f"{f['level']} {f['code']}: {f['message']}" for f in summary["findings"]),
+        "findings": " | ".join(map(finding_line, summary["findings"])),
     }
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, dict):
+        return msgspec.json.encode(value).decode()
     if not isinstance(value, str):
         return value
     # A spreadsheet runs a cell that begins so, and in many locales begins a cell after a semicolon.

@@ -27,11 +27,8 @@ def render(summaries: list[Summary], band_share: float, enough_share: float) -> 
     if first["seeds"] > 1:
         lines.append(f"Each figure is the mean of {first['seeds']} seeds, with their range in brackets.")
     for arm, same in arms.items():
-        said = (
-            *_capacity(same[0]["capacity"]),
-            *_band(same[0]["band"], band_share),
-            *_dram(same[0], enough_share),
-        )
+        top = max(same, key=lambda summary: summary["point"]["conc"])  # from which both searches were made
+        said = (*_capacity(top["capacity"]), *_band(top["band"], band_share), *_dram(top, enough_share))
         lines += ("", f"{names[arm]}:", *(line for text in said for line in wrapped(text, "  ", "    ")))
     return "\n".join((*lines, *map(one_line, finding_lines(summaries))))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TextIO
 
-from agentbench.core.records import Request, Sample
+from agentbench.core.records import COMPLETED, Request, Sample
 from agentbench.report.text import number, percent, printable
 from agentbench.results.columns import Floats, columns_of
 from agentbench.results.counters import UNKNOWN, Growth
@@ -43,7 +43,7 @@ class Progress:
         if isinstance(record, Sample):
             if record.mark == "open" or self.growth.before:
                 self.growth = Growth(self.growth.before or record.values, record.values)
-        elif record.phase == "measure" and record.status in ("ok", "short"):
+        elif record.phase == "measure" and record.status in COMPLETED:
             self.done += 1
             self.recent.append(record)
             if record.output_tokens is not None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from agentbench.core.findings import WORST_FIRST
 from agentbench.core.groups import grouped
 from agentbench.report.compare.arms import Arm
 from agentbench.report.inputs.result import Result
 from agentbench.report.text import ABSENT, listed, number, one_line, percent
 
 PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
-_LEVELS = ("error", "unknown", "warning")
 # Each column's title, metric and scale. No scale: a share.
 _COLUMNS = (
     ("TTFT p50 ms", "ttft_s.p50", 1e3),
@@ -91,4 +91,4 @@ def shared_findings(arms: list[Arm]) -> list[tuple[str, str, str, str]]:
         (*key, "all points" if len(same) == len(results) > 1 else named(arms, [r for _, r in same]))
         for key, same in grouped(said, lambda one: one[0]).items()
     ]
-    return sorted(found, key=lambda one: _LEVELS.index(one[0]))
+    return sorted(found, key=lambda one: WORST_FIRST.index(one[0]))

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from agentbench.core.point import layout
-from agentbench.report.text import ABSENT, columns, number, percent, printable
+from agentbench.report.text import ABSENT, SIMULATED, columns, number, percent, printable
 
 Summary = dict[str, Any]
 
-SIMULATED = "SIMULATED: costs come from a profile, not from a GPU. These figures rank no real backends."
 _FINDING_WIDTH = 100
 
 

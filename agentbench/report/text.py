@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 ABSENT = "-"
+SIMULATED = "SIMULATED: costs come from a profile, not from a GPU. These figures rank no real backends."
 _WIDTH = 100
 
 

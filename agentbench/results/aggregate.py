@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from agentbench.core.findings import finding_line
 from agentbench.core.point import Point, Worker
 from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES
-from agentbench.core.scenario import MAX_SECONDS
+from agentbench.core.scenario import AGENTIC, FIXED, MAX_SECONDS
 from agentbench.core.workers import ROLES
 from agentbench.results.columns import Columns, Floats
 from agentbench.results.counters import levels, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures, own_growth, rates, spread
-from agentbench.sweep.rows import AGENTIC, FIXED
 
 _DECIMALS = 5
 _OF_ROUTERS = (
@@ -27,11 +27,11 @@ _OF_ROUTERS = (
 
 def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
     point, done, account = run.manifest.point, run.completed_columns, run.account
-    pool_tokens = account.gpu_kv_tokens * point.engines if account and account.gpu_kv_tokens else None
+    pool_tokens = account.gpu_kv_tokens * run.engines if account and account.gpu_kv_tokens else None
     accounting = _accounting(run)
     marks = ["SIMULATED: these figures come from agentbench's simulator."] * summary["simulated"]
     marks += ["INVALID: agentbench found errors in this point."] * (not summary["valid"])
-    found = [f"{one['level']} {one['code']}: {one['message']}" for one in summary["findings"]]
+    found = list(map(finding_line, summary["findings"]))
     body = {
         **_labels(point, summary["simulated"]),
         "num_requests_total": accounting["records_total"],
@@ -67,7 +67,6 @@ def _span_s(done: Columns) -> float:
 
 
 def _labels(point: Point, simulated: bool) -> dict[str, Any]:
-    offloads = point.offload not in (None, "none")
     version = {"version": point.backend_version} if point.backend_version else {}
     return {
         # Whoever takes only the keys that it knows must still see that no GPU made this.
@@ -90,8 +89,8 @@ def _labels(point: Point, simulated: bool) -> dict[str, Any]:
         "dcp_size": point.dcp,
         "pcp_size": point.pcp,
         "dp_attention": None if point.dp_attn is None else str(point.dp_attn).lower(),
-        "kv_offloading": "dram" if offloads else point.offload,
-        "kv_offload_backend": {"name": point.offload, **version} if offloads else None,
+        "kv_offloading": "dram" if point.offloads else point.offload,
+        "kv_offload_backend": {"name": point.offload, **version} if point.offloads else None,
         "allocated_cpu_dram_gb": point.dram_gb if point.offload != "none" else 0,
         **(_workers(point) if point.workers else {}),
     }

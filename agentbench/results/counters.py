@@ -78,3 +78,9 @@ def window_samples(samples: list[Sample]) -> list[Sample]:
     if "open" not in marks:
         return []
     return samples[marks.index("open") : marks.index("drained") + 1 if "drained" in marks else None]
+
+
+def whole_point(samples: list[Sample]) -> Growth:
+    """With its primers and warm-up."""
+    read = [sample.values for sample in samples if sample.values] or [{}]
+    return Growth(read[0], read[-1])

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.blocks import Runs, count_blocks
-from agentbench.core.records import Request, hit_unit_tokens
+from agentbench.core.records import Request, block_span_tokens, hit_unit_tokens
 from agentbench.core.tiers import Tiers
 from agentbench.results.counters import SHARES, Growth, window_samples
 from agentbench.results.folder import Run
@@ -27,8 +27,8 @@ _LEAST_ALLOWED_SHARE = 0.02
 
 def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any] | None:
     """None where a capacity, or the observed shares, are unknown."""
-    point, tiers = run.manifest.point, _tiers(run)
-    if not tiers or observed["gpu_share"] is None or (run.manifest.open_loop and point.engines > 1):
+    tiers = _tiers(run)
+    if not tiers or observed["gpu_share"] is None or (run.manifest.open_loop and run.engines > 1):
         return None
     begun = [r for r in run.requests if r.ttft_s is not None and r.input_tokens and r.status != "failed"]
     begun.sort(key=_first_s)
@@ -44,7 +44,7 @@ def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any
         ]
         observed = Growth(samples[0].values, last.values).cache_shares()
         begun = begun[: bisect_left(begun, last.t_s, key=_first_s)]
-    gpu, host, total = _replay(begun, tiers, point.engines)
+    gpu, host, total = _replay(begun, tiers, run.engines)
     if not total or None in (seen := [observed[name] for name in SHARES]):
         return None
     gpu_seen, host_seen, _ = (share or 0.0 for share in seen)
@@ -78,7 +78,7 @@ def _tiers(run: Run) -> Tiers | None:
         return None
     unit = hit_unit_tokens(point, account)
     # LMCache's chunk is its own. Any other unit above the block is the engine's, and binds both tiers.
-    own = max(account.block_tokens, point.server.kv_block_tokens or 1) * (account.dcp or point.dcp or 1)
+    own = block_span_tokens(point, account)
     block = own if point.offload in ("lmcache", "vllm-native") or account.simulated else unit
     if account.simulated:  # whose backends all behave alike
         return Tiers(

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from agentbench.core.errors import InputError
-from agentbench.core.records import FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
+from agentbench.core.errors import InputError, NewerFormat
+from agentbench.core.records import COMPLETED, FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
 from agentbench.core.workers import slots
 from agentbench.results.columns import Columns, columns_of
 from agentbench.results.pool import Pool
@@ -39,6 +39,12 @@ class Run:
     def account(self) -> Account | None:
         return next((event.account for event in self.events_of(ServerEvent)), None)
 
+    @property
+    def engines(self) -> int:
+        """That take prompts, each with its own cache. An attached server's may have several GPUs each."""
+        told = self.account and (self.account.engines or self.account.dp)
+        return told or self.manifest.point.engines
+
     @cached_property
     def pooled(self) -> list[Sample]:
         """The engine's samples, or those of all workers together."""
@@ -52,7 +58,7 @@ class Run:
 
     @cached_property
     def completed(self) -> list[Request]:
-        return [request for request in self.measured if request.status in ("ok", "short")]
+        return [request for request in self.measured if request.status in COMPLETED]
 
     @cached_property
     def measured_columns(self) -> Columns:
@@ -60,7 +66,7 @@ class Run:
 
     @cached_property
     def completed_columns(self) -> Columns:
-        return self.measured_columns.where(self.measured_columns.having("ok", "short"))
+        return self.measured_columns.where(self.measured_columns.having(*COMPLETED))
 
 
 class Recorder:
@@ -131,7 +137,7 @@ def read_run(folder: str | os.PathLike[str]) -> Run:
     folder = Path(folder)
     text = _read_text(folder / MANIFEST)
     if (found := _decode(text, _Format, folder / MANIFEST).format) != FORMAT:
-        raise InputError(
+        raise NewerFormat(
             f"{folder}: has format {found}, and this release reads {FORMAT}. Upgrade agentbench."
         )
     return Run(

@@ -12,9 +12,9 @@ from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point, Worker
 from agentbench.core.records import ENGINE, Account
-from agentbench.core.scenario import Scenario
+from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
-from agentbench.runner.job import ScenarioFor, Sweep, Target
+from agentbench.runner.target import ScenarioFor, Sweep, Target
 from agentbench.serving.account import find_model, read_account
 from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.serving.engines import engine_behind
@@ -55,7 +55,7 @@ async def attach(
             "This address speaks for one worker of a disaggregated deployment, so the GPUs cannot be "
             "counted. Give every worker with --metrics-url."
         )
-    scenario = scenario_for("demo" if account.simulated else "agentic-coding")
+    scenario = scenario_for("demo" if account.simulated else AGENTIC)
     speculation = for_attached(asked, account, verified=verified or bool(scenario.isl))
     points = attached_points(grid, account, scenario, speculation, asked.draft_tokens == 0)
     workers = _sizes(accounts, grid) if len(accounts) > 1 else ()

@@ -23,7 +23,7 @@ from agentbench.audit.logged import check_text
 from agentbench.audit.review.checkout import MASTERS, is_checkout
 from agentbench.audit.shell import MAX_BYTES
 from agentbench.audit.stored import check_folder
-from agentbench.core.errors import InputError, Placed
+from agentbench.core.errors import InputError, NewerFormat, Placed
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import ENGINES, Speculation
@@ -88,7 +88,7 @@ def _check_point(folder: Path, rules: Rules) -> Checked:
     try:
         return check_folder(folder, rules)
     except InputError as error:
-        if not (folder / SUMMARY).exists() or "Upgrade agentbench" in str(error):
+        if not (folder / SUMMARY).exists() or isinstance(error, NewerFormat):
             raise
         seen = f"No records bear this summary out: {str(error).partition(' Give the folder')[0]}"
         return Checked(

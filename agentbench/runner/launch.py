@@ -20,7 +20,7 @@ from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, A
 from agentbench.core.workers import DECODE, Slot, slots
 from agentbench.results.counters import Growth
 from agentbench.results.pool import Pool
-from agentbench.runner.job import Target
+from agentbench.runner.target import Target
 from agentbench.serving.account import read_account
 from agentbench.serving.deployment import free_site
 from agentbench.serving.endpoint import Endpoint, key_headers, open_session
@@ -111,7 +111,7 @@ class Launch:
 
         # The others' prefill workers wait for a decode worker to fetch what they have computed.
         answers_alone = not self._point.disaggregated or not any(a.engine for a in accounts.values())
-        if self._point.offload in (None, "none") or not answers_alone:
+        if not (self._point.offloads and answers_alone):
             return {}
         return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}
 

@@ -6,7 +6,9 @@ import gc
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from agentbench.core.records import BY_SOURCE, HOST_HIT, Account, Request, Sample, WindowEvent
+from msgspec.structs import replace
+
+from agentbench.core.records import HOST_HIT, Account, Request, Sample, WindowEvent
 from agentbench.core.scenario import Scenario
 from agentbench.replay.client import Client
 from agentbench.replay.driver import Abort, Driver
@@ -14,7 +16,6 @@ from agentbench.replay.lag import watch_lag
 from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.wire import find_route
 from agentbench.report.live import Progress
-from agentbench.results.counters import Growth
 from agentbench.results.folder import Recorder
 from agentbench.results.pool import Pool
 from agentbench.runner.sampler import Sampler
@@ -41,12 +42,10 @@ async def measure(
     seed: int,
     nonce: str,
     secrets: tuple[str, ...],
-) -> float | None:
-    """Returns how long before the window's end the host tier last served, if it ever did."""
-    clock = progress.clock
-    host_tokens: dict[float, float] = {}  # each count of them, and when it was first seen
-
-    samples = Pool(workers)
+) -> tuple[list[Sample], WindowEvent]:
+    """Returns the pooled samples, with only their host hits, and the window."""
+    clock, samples = progress.clock, Pool(workers)
+    host_hits: list[Sample] = []
 
     def record(request: Request) -> None:
         recorder.add(request)
@@ -56,8 +55,9 @@ async def measure(
         recorder.add(sample)
         if pooled := samples.add(sample):
             progress.see(pooled)
-            if (count := Growth({}, pooled.values).of(BY_SOURCE, HOST_HIT)) is not None:
-                host_tokens.setdefault(count, pooled.t_s)
+            host_hits.append(
+                replace(pooled, values={k: n for k, n in pooled.values.items() if HOST_HIT in k})
+            )
 
     def phase() -> str:
         if scheduler.window_end_s is None:
@@ -97,11 +97,11 @@ async def measure(
             async with _beside(watch_lag(clock, recorder.add)):
                 open_s = round(clock(), 6)
                 progress.window_s = open_s, open_s + scenario.duration_s
-                recorder.add(WindowEvent(*progress.window_s))
+                recorder.add(window := WindowEvent(*progress.window_s))
                 scheduler.open(open_s)
                 await driver.measure(progress.window_s[1])
         await sampler.mark("drained")
-    return progress.window_s[1] - max(host_tokens.values()) if len(host_tokens) > 1 else None
+    return host_hits, window
 
 
 @contextlib.asynccontextmanager

@@ -30,7 +30,7 @@ Services = Callable[[Point, Site], list[Service]]
 def check_launches(
     planned: list[Planned], more_args: Sequence[str], *, download: bool
 ) -> tuple[list[Planned], list[str]]:
-    """The points as vLLM would run them, and notes on what could not be checked."""
+    """The points as their engines would run them, and notes on what could not be checked."""
     checked, unread = [], {}
     for one in planned:
         if not one.reason:

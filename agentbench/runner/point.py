@@ -7,12 +7,14 @@ import time
 from msgspec.structs import replace
 
 from agentbench.audit.acceptance import check_golden
-from agentbench.audit.offload import IN_PROCESS, LATE_SHARE
+from agentbench.audit.offload import is_out_of_sight, served_late
 from agentbench.audit.workers import check_workers
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.point import VLLM
 from agentbench.core.records import (
+    BY_SOURCE,
     ENGINE,
+    HOST_HIT,
     ROUTER,
     AbortEvent,
     AbortReason,
@@ -28,6 +30,7 @@ from agentbench.core.records import (
 from agentbench.core.secrets import mask
 from agentbench.replay.driver import Abort
 from agentbench.report.live import LiveView, Progress
+from agentbench.results.counters import whole_point
 from agentbench.results.folder import MANIFEST, Recorder, write_json
 from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
@@ -132,7 +135,7 @@ class PointRun:
                         "proof", "Its host tier failed the proof, so it was stopped before its window."
                     )
             engines = point.engines if launch.services else account.engines or 1
-            host_idle_s = await measure(
+            host_hits, window = await measure(
                 endpoints[launch.front],
                 {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER},
                 self._recorder,
@@ -149,14 +152,11 @@ class PointRun:
                 nonce=manifest.nonce,
                 secrets=job.secrets,
             )
-            # vLLM serves on without a dead sidecar, and that of an attached server is out of our sight.
-            unseen = not (launch.services or account.simulated or point.offload in IN_PROCESS)
-            served_late = host_idle_s is not None and host_idle_s < LATE_SHARE * self._scenario.duration_s
             if (
-                unseen
-                and not served_late
+                is_out_of_sight(manifest, account)
+                and not served_late(host_hits, window)
                 and launch.proof
-                and (launch.proof.served or host_idle_s is not None)
+                and (launch.proof.served or whole_point(host_hits).of(BY_SOURCE, HOST_HIT))
             ):
                 closing = await self._prove(endpoints, accounts, pool, "closing")
                 assert closing

@@ -20,7 +20,7 @@ from agentbench.core.scenario import Scenario
 from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
 from agentbench.core.workers import slots
 from agentbench.report.text import tell
-from agentbench.runner.job import Sweep, Target
+from agentbench.runner.target import Sweep, Target
 from agentbench.serving.arguments import argument_count
 from agentbench.serving.machine import backend_package
 from agentbench.serving.service import Service, inherited_variables

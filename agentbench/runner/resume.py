@@ -1,12 +1,7 @@
-"""A run's claim on its folder, and which of the points already there still stand."""
+"""Which of the points already in a run's folder still stand."""
 
-import contextlib
-import fcntl
 import hashlib
-import os
-from collections.abc import Iterator
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -25,30 +20,6 @@ from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
 
 _ENGINE_PACKAGES = ("vllm", "sglang", "atom", "lmcache", "mooncake")
-
-
-@contextlib.contextmanager
-def claim(out: Path) -> Iterator[None]:
-    """The kernel drops the lock when we end, in whatever way, so it is never stale."""
-    path = out / ".lock"
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock = path.open("a")
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written: {error.strerror}. Choose another --out.") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(lock.fileno()).st_ino != path.stat().st_ino:  # its holder has just removed it
-                raise BlockingIOError
-        except (BlockingIOError, FileNotFoundError):
-            raise InputError(f"Another run is using {out}. Wait for it, or choose another --out.") from None
-        except OSError as error:
-            raise InputError(f"{out}: cannot be locked: {error.strerror}. Choose a local --out.") from None
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
 
 
 def clear_way(job: Job, *, resuming: bool) -> dict[str, dict[str, Any]]:

@@ -18,7 +18,8 @@ from agentbench.audit.review.policy import Deprecation
 from agentbench.audit.review.rules import Found
 from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
-from agentbench.sweep.rows import AGENTIC, ConfigRow, is_chosen, with_keys
+from agentbench.core.scenario import AGENTIC
+from agentbench.sweep.rows import ConfigRow, is_chosen, with_keys
 from agentbench.sweep.speculation import Drafting
 
 _ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE = 8, 100

@@ -5,14 +5,13 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentbench.audit.verdict import summarize
+from agentbench.audit.verdict import write_summary
 from agentbench.report.text import tell
-from agentbench.results.folder import SUMMARY, read_run, write_json
-from agentbench.runner.job import Target
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import launch_key
 from agentbench.runner.point import PointRun
 from agentbench.runner.prepare import Job
+from agentbench.runner.target import Target
 from agentbench.sweep.planned import Planned
 
 Summary = dict[str, Any]
@@ -51,8 +50,7 @@ async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, 
                     if not launch.started:
                         failures[key, point.repeat] = failure
             finally:
-                summary = outcome.summaries[point.name] = summarize(read_run(folder))
-                write_json(folder / SUMMARY, summary)
+                summary = outcome.summaries[point.name] = write_summary(folder)
             # Whatever spoilt a point may have left its server in a state that no counter shows.
             untouched = summary["valid"] or any(f["code"] == "stopped-early" for f in summary["findings"])
             if not (keep and launch.started and (untouched or not launch.services)):

@@ -32,7 +32,7 @@ def ask_slurm(*command: str) -> str:
 
 
 def allocated_nodes() -> tuple[Node, ...]:
-    """None outside a job."""
+    """Empty outside a job."""
     if not (listed := os.getenv("SLURM_JOB_NODELIST")):
         return ()
     lines = ask_slurm("scontrol", "--oneliner", "show", "node", listed)

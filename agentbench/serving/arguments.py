@@ -115,7 +115,7 @@ def argument_value(arguments: Sequence[str], name: str) -> str | None:
     found = None
     for argument, following in zip(arguments, (*arguments[1:], None), strict=False):
         flag, _, value = split_argument(argument)
-        if flag == name:
+        if spells(flag, name):
             found = following if value is None else value
     return found
 

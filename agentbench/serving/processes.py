@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from agentbench.core.errors import InputError, LaunchError
+from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
 from agentbench.serving.endpoint import Endpoint, Unreachable
 from agentbench.serving.service import Service
 
@@ -112,7 +112,7 @@ class Process:
         if causes:
             shown = [*list(causes.values())[-_TAIL_CAUSES:], "[...]", *shown]
         tail = "".join(f"\n  {line}" for line in shown)
-        return LaunchError(f"`{self.service.title}` {what}. The end of {self.log}:{tail or ' it is empty.'}")
+        return LaunchError(f"`{self.service.title}` {what}.{BEFORE_LOG}{self.log}:{tail or ' it is empty.'}")
 
 
 async def wait_until_healthy(

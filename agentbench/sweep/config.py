@@ -13,12 +13,12 @@ from msgspec import structs
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.point import CONNECTORS, ENGINES, VLLM, Point, Worker
-from agentbench.core.scenario import Scenario
+from agentbench.core.scenario import AGENTIC, FIXED, Scenario
 from agentbench.sweep.args import argument_words
 from agentbench.sweep.budget import budget_gb
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, Stated, located
-from agentbench.sweep.rows import AGENTIC, FIXED, ConfigRow, read_rows, with_keys
+from agentbench.sweep.rows import ConfigRow, read_rows, with_keys
 from agentbench.sweep.runners import Runners
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys

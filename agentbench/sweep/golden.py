@@ -11,12 +11,12 @@ from pathlib import Path
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.files import shipped, user_path
+from agentbench.core.point import SAMPLE_METHODS
 from agentbench.core.yaml_file import read_yaml
 
 _METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
 # Words of a file name that say nothing of the drafts. Verification is replaced by the synthetic kind.
 _FILLER = {"sample", "method", "block", "standard", "rejection", "model", "gpu"}
-_SAMPLE_METHODS = {"greedy", "probabilistic"}
 _PRECISION = re.compile(r"(nv|mx)?fp\d+|bf16|int\d")
 
 
@@ -81,7 +81,7 @@ def find_curve(
         method = methods.pop() if len(methods) == 1 else None
     drafts = {
         draft_sample_method or "greedy",
-        *(set(_words((draft_model or "").replace("/", " "))) - _SAMPLE_METHODS),
+        *(set(_words((draft_model or "").replace("/", " "))) - set(SAMPLE_METHODS)),
     }
     fitting = [c for c in family if c.method in (None, *_words(method or "mtp")) and c.qualifiers <= drafts]
 
@@ -113,7 +113,7 @@ def open_curves(
     all_methods = sorted({curve.method or "mtp" for curve in curves})
     # A draft model's name tells its method and its kind, unless it is only some folder's.
     named = [word for word in _words(draft_model or "") if word in all_methods]
-    kinds = sorted({" ".join(sorted(curve.qualifiers - _SAMPLE_METHODS)) for curve in curves})
+    kinds = sorted({" ".join(sorted(curve.qualifiers - set(SAMPLE_METHODS))) for curve in curves})
     found = (
         find_curve(
             curves,
@@ -125,7 +125,7 @@ def open_curves(
         )
         for one_method in ([method] if method else named or all_methods)
         for kind in ([""] if named else kinds)
-        for sampling in ([draft_sample_method] if draft_sample_method else sorted(_SAMPLE_METHODS))
+        for sampling in ([draft_sample_method] if draft_sample_method else sorted(set(SAMPLE_METHODS)))
     )
     return list({(curve.path, curve.model): curve for curve in found if curve}.values())
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
 from agentbench.core.point import VLLM, engine_of
+from agentbench.core.scenario import AGENTIC, FIXED
 from agentbench.core.yaml_file import YamlFile
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
 from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row, WorkerKeys
-
-AGENTIC, FIXED = "agentic-coding", "fixed-seq-len"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS
 from agentbench.core.scenario import PositiveSeconds, Seconds
 
-_Ranks = Annotated[int, Meta(ge=1, le=1024)]
+_Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 _Count = Annotated[int, Meta(ge=1, le=10**7)]
 _Tokens = Annotated[int, Meta(ge=1, le=10**12)]
-_Gigabytes = Annotated[float, Meta(ge=0.001, le=1e6)]
+_Gigabytes = Annotated[float, Meta(ge=DRAM_RANGE_GB[0], le=DRAM_RANGE_GB[1])]
 _Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -149,7 +150,7 @@ class SlurmKeys(_Keys, kw_only=True):
 class SpeculativeKeys(_Keys, kw_only=True):
     """The keys of `speculative` that are ours. Any other is the engine's."""
 
-    draft_tokens: Annotated[int, Meta(ge=0, le=64)] = 0
+    draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] = 0
     method: str | None = None
     model: str | None = None
     draft_sample_method: str | None = None

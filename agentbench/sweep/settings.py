@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.errors import Refusal, choice
-from agentbench.core.point import Point, Server
+from agentbench.core.point import SAMPLE_METHODS, Point, Server
 from agentbench.sweep.args import as_text, merge
 from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
 from agentbench.sweep.speculation import Drafting
@@ -98,7 +98,7 @@ def drafting_for(
         problem, _, where = str(error).partition(" - at `$.")
         raise Refusal(f"{where[:-1]}: {problem}.", "speculative", where[:-1]) from None
     sampling = keys.draft_sample_method and choice(
-        keys.draft_sample_method, ("greedy", "probabilistic"), "speculative", "draft-sample-method"
+        keys.draft_sample_method, SAMPLE_METHODS, "speculative", "draft-sample-method"
     )
     thinks = choice(keys.thinking, ("on", "off", "true", "false"), "speculative", "thinking") in (
         "on",

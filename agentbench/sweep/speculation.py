@@ -88,7 +88,10 @@ def for_attached(claimed: Drafting, account: Account, *, verified: bool) -> Spec
         length = claimed.acceptance_length or account.acceptance_length
         return structs.replace(_unpinned(merged, merged.method), acceptance_length=length)
     is_claim = bool(claimed.draft_tokens or claimed.model_prefix)
-    speculation = _looked_up(merged, account.model, needs_cell=is_claim)
+    # It may serve the weights under an alias.
+    weights = account.weights_name
+    model = weights if weights and _curve(merged, weights) else account.model
+    speculation = _looked_up(merged, model, needs_cell=is_claim)
     if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
         return structs.replace(speculation, acceptance_length=account.acceptance_length)
     return speculation

@@ -9,8 +9,9 @@ from msgspec import Meta
 from agentbench.core.blocks import BlockIndex, Runs, count_blocks, first_blocks, reuse_blocks
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
+from agentbench.workload.documents import documents
 from agentbench.workload.trace import Call, Stream, Trace
-from agentbench.workload.weka import MAX_CALL_TOKENS, documents
+from agentbench.workload.weka import MAX_CALL_TOKENS
 
 MAX_REQUESTS = 2_000_000
 

@@ -16,8 +16,9 @@ from agentbench.audit.review.policy import WAIVERS
 from agentbench.audit.review.workflow import budget, launchers, settings
 from agentbench.audit.unknown import without_marks
 from agentbench.core.point import layout
+from agentbench.core.scenario import AGENTIC
 from agentbench.sweep.golden import prefix_of
-from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.schema import Geometry
 
 # altered: its row or what it starts differs. edited: its own script or recipe does, with the same launch.

@@ -6,7 +6,8 @@ from agentbench.audit.review.change import Change, Curve, Effect
 from agentbench.audit.review.changelog import CHANGELOG, Entry
 from agentbench.audit.review.rules import Found
 from agentbench.core.findings import Level, finding
-from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.core.scenario import AGENTIC
+from agentbench.sweep.rows import ConfigRow
 
 Affected = tuple[ConfigRow, dict[int, Effect], set[str]]  # with the changed files that it reads
 Keyed = tuple[Found, str | None]

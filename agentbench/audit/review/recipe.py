@@ -12,10 +12,11 @@ from typing import Any
 import yaml
 
 from agentbench.audit.bash.tree import Stuck
-from agentbench.audit.engines import SGLANG_LENGTH, SGLANG_METHOD, SGLANG_TOKENS, Settings
+from agentbench.audit.engines import Settings
 from agentbench.audit.review.outcome import Started
 from agentbench.audit.unknown import Place
 from agentbench.core.yaml_file import parse_yaml
+from agentbench.serving.engines import sglang
 from agentbench.sweep.args import merge
 
 _ENGINES = {"vllm_config": "vllm", "sglang_config": "sglang", "trtllm_config": "trt"}
@@ -121,8 +122,7 @@ def _locator(name: str, text: str, selector: str) -> Callable[[str, str], Place]
 def injected(worker: Started, length: str) -> Started:
     """As InferenceX's injector rewrites a recipe: each vLLM speculative config, or SGLang's variables."""
     if worker.engine == "sglang":
-        pins = {SGLANG_LENGTH: length, SGLANG_METHOD: "match-expected", SGLANG_TOKENS: "real-draft-token"}
-        return replace(worker, env=worker.env | pins)
+        return replace(worker, env=worker.env | sglang.pins(length))
     words = list(worker.words)
     for number, word in enumerate(words[:-1]):
         if word == "--speculative-config":

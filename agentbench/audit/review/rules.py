@@ -23,9 +23,10 @@ from agentbench.audit.unknown import (
     without_marks,
 )
 from agentbench.core.findings import Finding, Level, finding
-from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB
-from agentbench.sweep.budget import limit_gb
-from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, DRAM_TOLERANCE
+from agentbench.core.scenario import AGENTIC
+from agentbench.sweep.budget import budget_gb, limit_gb
+from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.schema import Geometry
 from agentbench.sweep.speculation import Drafting
 
@@ -39,7 +40,7 @@ _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
 _KEEPS_FLOPS = re.compile(
     r"rope_\w+|max_position_embeddings|original_max_\w+|factor|type|text_config|architectures"
 )
-_ROUNDING, _SMALL_SHARE = 1.01, 0.5
+_ROUNDING, _SMALL_SHARE = 1 + DRAM_TOLERANCE, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,7 +237,8 @@ def _size(subject: Subject, started: Started, backend: str, launch: Launch) -> I
         yield _unknown(subject, "host memory", str(why), why.cause, started.locate(f"hicache.ratio|{_TIER}"))
         return
     used_gb, most_gb = size.gb_per_gpu * gpus, limit_gb(node, gpus)
-    seen = f"The host tier takes {used_gb:,.0f} GB, where the row's budget is {int(share * most_gb):,} GB"
+    own_gb = budget_gb(node, share, gpus, multinode=False)
+    seen = f"The host tier takes {used_gb:,.0f} GB, where the row's budget is {own_gb:,} GB"
     place = started.locate(size.pattern)
     if used_gb > most_gb:
         yield Found(

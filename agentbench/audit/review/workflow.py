@@ -8,8 +8,9 @@ import msgspec
 from agentbench.audit.review.checkout import Checkout
 from agentbench.audit.unknown import Kind, mark
 from agentbench.core.errors import InputError
+from agentbench.core.scenario import AGENTIC
 from agentbench.sweep.budget import budget_gb
-from agentbench.sweep.rows import AGENTIC, ConfigRow
+from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.schema import FixedGroup
 
 # Stands for every concurrency of a row at once. Most launches do not depend on it in any way that we check.

@@ -8,6 +8,7 @@ from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.groups import grouped
 from agentbench.core.point import layout, model_name
 from agentbench.report.inputs.result import Result
+from agentbench.report.inputs.settings import same_setting
 from agentbench.report.text import one_line
 
 Label = Callable[[Result], Any]
@@ -135,16 +136,16 @@ def _are_repeats(results: list[Result], across_runs: bool) -> bool:
     def one(label: Label) -> bool:
         return all(label(result) == label(results[0]) for result in results)
 
-    def setup(result: Result) -> object:
-        # A GPU's capacity moves by some blocks from one launch to the next.
-        server = result.settings.get("server", {})
-        return result.settings | {
-            "server": {k: f"{float(v):.1e}" if k.endswith("kv_tokens") else v for k, v in server.items()}
-        }
+    def alike() -> bool:
+        names = {(kind, name) for r in results for kind, settings in r.settings.items() for name in settings}
+        return all(
+            same_setting(name, {r.settings.get(kind, {}).get(name, "") for r in results})
+            for kind, name in names
+        )
 
     return (
         all(map(one, _DETAILS))
-        and (one(lambda r: (r.source, r.sweep)) or (across_runs and one(setup)))
+        and (one(lambda r: (r.source, r.sweep)) or (across_runs and alike()))
         and len({(result.sweep, result.point.repeat) for result in results}) == len(results)
     )
 

@@ -7,7 +7,8 @@ from typing import get_args
 
 from agentbench.core.groups import grouped
 from agentbench.report.compare.arms import Contest
-from agentbench.report.inputs.result import Kind, Result
+from agentbench.report.inputs.result import Kind
+from agentbench.report.inputs.settings import same_setting
 
 _ABSENT: dict[Kind, str] = {"server": "not told", "version": "not recorded", "label": "not stated"}
 # What a label sets, by the name that it has in a command, a version list or the server's account.
@@ -24,8 +25,6 @@ _FOLLOWS = {
     "framework": "framework",
     "precision": "precision",
 }
-# It moves by some blocks from one launch to the next.
-_GPU_TOKENS, _GPU_TOKENS_SHARE = "gpu_kv_tokens", 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +71,6 @@ def _in_contest(contest: Contest) -> Iterator[Difference]:
             if len(set(values.values())) > 1:
                 causes = [label for label, names in _FOLLOWS.items() if re.fullmatch(names, name)]
                 alike = grouped(values, lambda r: tuple(arms[r].labels[c] for c in causes))  # noqa: B023
-                labelled = all(_agree(name, same, values) for same in alike.values())
+                labelled = all(same_setting(name, {values[r] for r in same}) for same in alike.values())
                 held = dict.fromkeys((arms[result].name, value) for result, value in values.items())
                 yield Difference(kind, name, tuple(held), labelled, (contest.conc,))
-
-
-def _agree(name: str, results: list[Result], values: dict[Result, str]) -> bool:
-    found = {values[result] for result in results}
-    if name == _GPU_TOKENS and all(map(str.isdecimal, found)):
-        return max(map(int, found)) <= (1 + _GPU_TOKENS_SHARE) * min(map(int, found))
-    return len(found) == 1

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 
 from agentbench.core.groups import grouped
-from agentbench.core.point import model_name, same_length
+from agentbench.core.point import DRAM_TOLERANCE, model_name, same_length
 from agentbench.report.compare.arms import Contest, Side
 from agentbench.report.compare.ratios import workload_differences
 from agentbench.report.inputs.result import Result
 from agentbench.report.text import listed, one_line
 
-# Rounding to whole GB stays within this, and GiB taken for GB (7%) does not.
-_BUDGET_SHARE = 0.01
 _MEASURED_SHARE = 0.05
 
 
@@ -59,7 +57,7 @@ def _workloads(sides: list[Side]) -> Iterator[str]:
 def _budgets(sides: list[Side]) -> Iterator[str]:
     budgets = [(name, r.dram_gb) for name, r in _each(sides) if r.offloads and r.dram_gb]
     sizes_gb = [size_gb for _, size_gb in budgets]
-    if budgets and max(sizes_gb) > (1 + _BUDGET_SHARE) * min(sizes_gb):
+    if budgets and max(sizes_gb) > (1 + DRAM_TOLERANCE) * min(sizes_gb):
         yield f"the DRAM budgets are unequal ({who_has([(name, f'{gb:g} GB') for name, gb in budgets])})"
 
 

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.records import BY_SOURCE, HOST_HIT, KV_USAGE, RUNNING, WAITING, Request, Sample
+from agentbench.core.records import (
+    BY_SOURCE,
+    COMPLETED,
+    HOST_HIT,
+    KV_USAGE,
+    RUNNING,
+    WAITING,
+    Request,
+    Sample,
+)
 from agentbench.results.columns import Columns, Floats, Ids, floats
 from agentbench.results.counters import Growth, levels, window_samples
 from agentbench.results.folder import Run
@@ -78,7 +87,7 @@ def _timeline(samples: list[Sample], window: tuple[float, float]) -> tuple[Float
 def _lane_states(sent: Columns, lanes: list[int], window: tuple[float, float]) -> NDArray[np.uint8]:
     """Each lane's state at evenly spaced instants, so that the areas are true however short the requests."""
     shown = sent.where(np.isin(sent.lane, lanes))
-    row, lost = np.searchsorted(lanes, shown.lane), ~shown.having("ok", "short")
+    row, lost = np.searchsorted(lanes, shown.lane), ~shown.having(*COMPLETED)
 
     def instant(times_s: Floats) -> Ids:
         places = (times_s - window[0]) / (window[1] - window[0]) * _INSTANTS

@@ -7,12 +7,12 @@ import msgspec
 from msgspec import Meta, field
 
 from agentbench.core.errors import InputError
-from agentbench.core.findings import Finding
+from agentbench.core.findings import Finding, finding
 from agentbench.core.point import MAX_CONC, Point, Speculation, Worker
+from agentbench.core.scenario import AGENTIC
 from agentbench.report.inputs.result import Result
 from agentbench.report.inputs.settings import labels_of, texts
 from agentbench.results.metrics import STATISTICS, THROUGHPUT
-from agentbench.sweep.rows import AGENTIC
 
 MAX_BYTES, MAX_POINTS = 64 * 2**20, 5000
 # All that a published result tells of its workload: its traces were replayed at their own size.
@@ -227,7 +227,7 @@ def _summary(said: _Aggregate, ours: Ours, point: Point) -> dict[str, Any]:
     # Without a count by source its rates are of lookups, each with its own total, and no shares of prompts.
     shares = None not in (gpu, overall) and abs((gpu or 0) + (host or 0) - (overall or 0)) < 0.001
     findings = (
-        ours.findings if said.agentbench else [Finding("published", "warning", w) for w in said.warnings]
+        ours.findings if said.agentbench else [finding("published", "warning", w) for w in said.warnings]
     )
     failed = said.request_accounting.get("records_error_dropped")
     return {

@@ -44,7 +44,7 @@ class Result:
 
     @property
     def offloads(self) -> bool:
-        return self.point.offload not in (None, "none")
+        return self.point.offloads
 
     @property
     def marks(self) -> list[str]:

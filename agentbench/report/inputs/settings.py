@@ -16,6 +16,8 @@ from agentbench.results.folder import Run
 from agentbench.serving.arguments import split_argument
 from agentbench.simulator.profile import with_defaults
 
+# A capacity moves by some blocks from one launch to the next.
+_CAPACITY_SHARE = 0.01
 # They change with every launch, and no figure with them.
 _ADDRESS = re.compile(r"(--(http-|rpc-|metrics-|server-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
 # Of a scenario: what judges the calls, or chooses the traces, for which their fingerprint stands.
@@ -124,3 +126,9 @@ def _parsed(value: str) -> Any:
         return json.loads(value) if value.startswith("{") and value.count("{") < 100 else value
     except (ValueError, RecursionError):
         return value
+
+
+def same_setting(name: str, values: set[str]) -> bool:
+    if name.endswith("_kv_tokens") and all(map(str.isdecimal, values)):
+        return max(map(int, values)) <= (1 + _CAPACITY_SHARE) * min(map(int, values))
+    return len(values) == 1

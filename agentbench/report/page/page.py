@@ -28,8 +28,7 @@ from agentbench.report.points import (
     shared_findings,
     subject,
 )
-from agentbench.report.table import SIMULATED
-from agentbench.report.text import number, one_line, percent
+from agentbench.report.text import SIMULATED, number, one_line, percent
 
 MOST_TIMELINES = 120  # each is up to 65 KB
 _HERE = Path(__file__).parent

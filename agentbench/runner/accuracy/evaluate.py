@@ -14,7 +14,7 @@ import msgspec
 from agentbench.audit.acceptance import with_counters
 from agentbench.audit.accuracy import check_restored, check_score, check_verification, threshold_for
 from agentbench.audit.workers import check_moved, check_workers
-from agentbench.core.errors import InputError, LaunchError
+from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
 from agentbench.core.records import FORMAT, Account
@@ -25,10 +25,10 @@ from agentbench.results.counters import Growth
 from agentbench.results.folder import write_json
 from agentbench.results.metrics import transfer_of
 from agentbench.runner.accuracy.task import Score, Task, score
-from agentbench.runner.job import Sweep, Target
 from agentbench.runner.launch import Launch
 from agentbench.runner.prepare import Proving
 from agentbench.runner.sweep import watch_signals
+from agentbench.runner.target import Sweep, Target
 from agentbench.serving.endpoint import Endpoint, open_session
 from agentbench.serving.restore import Restore, check_restore
 from agentbench.serving.witness import combined
@@ -97,7 +97,7 @@ async def _evaluate(
         except (LaunchError, InputError) as error:
             tell(f"error: {(message := mask(str(error), hidden))}")
             code = "unfinished" if launch.started else "launch-failed"
-            seen.findings.append(finding(code, "error", message.partition(" The end of ")[0]))
+            seen.findings.append(finding(code, "error", message.partition(BEFORE_LOG)[0]))
         finally:
             work.cancel()
             await asyncio.wait([work])
@@ -145,7 +145,7 @@ async def _restores(
     point: Point,
     proving: Proving,
 ) -> dict[str, Restore]:
-    if proving.budget_s == 0 or point.offload in (None, "none"):
+    if proving.budget_s == 0 or not point.offloads:
         return {}
     pool, _ = await launch.text_pool(endpoints, combined(accounts).model)
     may_reset, hidden = bool(launch.services) or proving.reset_attached, point_secrets([point])

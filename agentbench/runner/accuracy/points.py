@@ -14,7 +14,7 @@ _VERIFIER = "rejection_sample_method"
 
 def highest(planned: list[Planned]) -> list[Planned]:
     """Of each arm, as InferenceX chooses: faults of batching and of caches show under load."""
-    arms = grouped(planned, lambda one: structs.replace(one.point, conc=0, speculation=None).name)
+    arms = grouped(planned, lambda one: one.point.arm)
     return [max(same, key=lambda one: one.point.conc) for same in arms.values()]
 
 

@@ -7,6 +7,7 @@ from agentbench.core.records import Account
 from agentbench.core.scenario import Scenario
 from agentbench.report.inputs.load import each_run, find_inputs
 from agentbench.results.expected import recorded_host_tokens
+from agentbench.results.folder import Run
 from agentbench.runner.predict.calibrate import Fit, fit, joined, rows_of
 from agentbench.runner.sizing import Witness
 from agentbench.serving.account import read_account
@@ -49,12 +50,15 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
                     bool(run.manifest.commands) and not run.account.simulated,
                 ),
             )
-            if summary["valid"] and run.account
+            if summary["valid"] and run.account and _is_modelled(run)
             else None
         ),
     )
     if not (valid := [one for one in found if one]):
-        raise InputError(f"--calibrate needs a valid point, and {typed} has none.")
+        raise InputError(
+            f"--calibrate needs a valid point, and {typed} has none that it can model. It leaves out "
+            "several workers, and data parallelism that is open-loop or has several GPUs to an engine."
+        )
     witnesses = [witness for _, witness in valid]
     if len(models := sorted({witness.point.model for witness in witnesses})) > 1:
         raise InputError(
@@ -62,6 +66,15 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
         )
     first, rest = (joined([rows[kind] for rows, _ in valid]) for kind in (0, 1))
     return Calibration(fit(profile, first, rest), witnesses)
+
+
+def _is_modelled(run: Run) -> bool:
+    point = run.manifest.point
+    return (
+        not point.workers
+        and run.engines == point.engines
+        and not (run.manifest.open_loop and run.engines > 1)
+    )
 
 
 def _name(kind: str, account: Account) -> str:

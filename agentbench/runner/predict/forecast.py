@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 import msgspec
-from msgspec import structs
 
 from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
@@ -28,7 +27,7 @@ Summary = dict[str, Any]
 
 
 def forecast(cases: list[Case], seeds: int, target_conc: int | None, *, search: bool) -> list[Summary]:
-    arms = grouped(cases, lambda case: structs.replace(case.point, conc=1, speculation=None).name)
+    arms = grouped(cases, lambda case: case.point.arm)
     work: dict[Any, Callable[[], Any]] = {}
     for name, same in arms.items():
         top = max(same, key=lambda case: case.point.conc)
@@ -43,10 +42,9 @@ def forecast(cases: list[Case], seeds: int, target_conc: int | None, *, search: 
     }
     tasks = list(work.values())
     done = dict(zip(work, shared_out(lambda number: tasks[number](), len(tasks), worth_it=True), strict=True))
-    arm_of = {id(case): name for name, same in arms.items() for case in same}
     return [
         _summary(case, [done[number, more] for more in range(seeds)])
-        | {kind: done.get((kind, arm_of[id(case)])) for kind in ("band", "dram")}
+        | {kind: done.get((kind, case.point.arm)) for kind in ("band", "dram")}
         for number, case in enumerate(cases)
     ]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from agentbench.runner.accuracy.evaluate import RESTORE_BUDGET_S, RESULT, Result, unfinished
 from agentbench.runner.accuracy.task import Task
-from agentbench.runner.job import Sweep
 from agentbench.runner.prepare import Proving
 from agentbench.runner.slurm.jobs import run_jobs
 from agentbench.runner.slurm.order import Order
 from agentbench.runner.slurm.request import request_for
+from agentbench.runner.target import Sweep
 from agentbench.sweep.runners import Runners
 
 _TASK_S = 3600.0  # a guess, for the default time limit

@@ -11,10 +11,10 @@ from agentbench.core.errors import InputError
 from agentbench.core.secrets import mask, point_secrets
 from agentbench.report.text import tell
 from agentbench.runner.accuracy.evaluate import evaluate_points
-from agentbench.runner.job import launch
 from agentbench.runner.prepare import prepare
 from agentbench.runner.slurm.order import unpack
 from agentbench.runner.sweep import run_points
+from agentbench.runner.target import launch
 
 
 def work() -> None:

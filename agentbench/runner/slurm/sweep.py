@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from agentbench.audit.verdict import summarize
+from agentbench.audit.verdict import write_summary
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.records import AbortEvent
 from agentbench.report.text import tell
-from agentbench.results.folder import SUMMARY, Recorder, read_run, write_json
+from agentbench.results.folder import Recorder
 from agentbench.runner import resume as folders
 from agentbench.runner.plan import launch_key
 from agentbench.runner.prepare import Job, manifest_for
@@ -78,6 +78,4 @@ def _summary(job: Job, planned: Planned, ending: str) -> dict[str, object]:
         recorder = Recorder(folder, manifest_for(job, planned, [], "", reused=False))
         recorder.add(AbortEvent(0.0, "error", f"It never began. {ending}"))
         recorder.close()
-    summary = summarize(read_run(folder))
-    write_json(folder / SUMMARY, summary)
-    return summary
+    return write_summary(folder)

@@ -38,7 +38,7 @@ _OWNED = {
     for flag in flags.split()
 }
 _TIER_VARIABLES = ("LMCACHE_LOCAL_CPU", "LMCACHE_MAX_LOCAL_CPU_SIZE", "LMCACHE_CHUNK_SIZE")
-_RELAXED = "ATOM_ENABLE_RELAXED_MTP"  # accepts drafts that the model would not have chosen
+RELAXED = "ATOM_ENABLE_RELAXED_MTP"  # accepts drafts that the model would not have chosen
 
 
 def _services(point: Point, site: Site) -> list[Service]:
@@ -65,7 +65,7 @@ def _services(point: Point, site: Site) -> list[Service]:
     command = ["python3", "-m", "atom.entrypoints.openai_server", *as_flags(flags), *point.engine_args]
     env = interfaces(site, ATOM_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
     if _verifies(point):
-        env[_RELAXED] = "0"
+        env[RELAXED] = "0"
     if point.offload == "lmcache":
         rank_gib = (point.dram_gb or 0) * BYTES_PER_GB / BYTES_PER_GIB / (point.gpus or 1)
         env |= zip(_TIER_VARIABLES, ("True", f"{rank_gib:.6f}", str(chunk_tokens(point))), strict=True)
@@ -94,8 +94,8 @@ def _transfer_config(point: Point, site: Site) -> dict[str, Any] | None:
 def _check(point: Point) -> Point:
     common.check_plainly(point, "ATOM", _OWNED, "lmcache", ("mtp", "eagle3", "dspark"))
     common.refuse_variables(point, _TIER_VARIABLES, "Use the budget and chunk-size.")
-    if _verifies(point) and point.server.env.get(_RELAXED) == "1":
-        raise Refusal(f"{_RELAXED} is not real verification. Remove it.", "server", "env", _RELAXED)
+    if _verifies(point) and point.server.env.get(RELAXED) == "1":
+        raise Refusal(f"{RELAXED} is not real verification. Remove it.", "server", "env", RELAXED)
     if point.ep not in (1, point.tp):
         raise Incomplete(f"ATOM spreads experts over all ranks or none. Set ep to 1 or {point.tp}.", "ep")
     if point.offload != "none" and turns_caching_off(point.engine_args):

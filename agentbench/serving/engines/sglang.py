@@ -8,7 +8,7 @@ import msgspec
 
 from agentbench.core import records
 from agentbench.core.errors import Incomplete, Refusal
-from agentbench.core.point import HICACHE, Point, Speculation
+from agentbench.core.point import DRAM_TOLERANCE, HICACHE, Point, Speculation
 from agentbench.core.workers import ROLES
 from agentbench.serving.arguments import flags_in
 from agentbench.serving.endpoint import Endpoint
@@ -25,6 +25,7 @@ from agentbench.serving.service import (
 )
 
 LENGTH, METHOD, TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN", "METHOD", "TOKEN_MODE"))
+THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
 SERIES = (
     r"sglang:(?:prompt_tokens|generation_tokens|cached_tokens|num_requests|spec_verify_calls)_total"
     r"|sglang:(?:num_(?:running|queue)_reqs|token_usage|hicache_host_(?:used|total)_tokens)"
@@ -50,7 +51,6 @@ _OWNED = {
     )
     for flag in flags.split()
 }
-_ROUNDING_SHARE = 0.01
 
 
 def _services(point: Point, site: Site) -> list[Service]:
@@ -107,12 +107,12 @@ def _drafting(speculation: Speculation | None) -> dict[str, Any]:
 def _acceptance(speculation: Speculation | None) -> dict[str, str]:
     if not (speculation and speculation.acceptance_length):
         return {LENGTH: "-1"}
-    # The other modes give another mean, or the same token throughout.
-    return {
-        LENGTH: str(speculation.acceptance_length),
-        METHOD: "match-expected",
-        TOKEN_MODE: "real-draft-token",
-    }
+    return pins(str(speculation.acceptance_length))
+
+
+def pins(length: str) -> dict[str, str]:
+    """The other modes give another mean, or the same token throughout."""
+    return {LENGTH: length, METHOD: "match-expected", TOKEN_MODE: "real-draft-token"}
 
 
 def _check(point: Point) -> Point:
@@ -135,7 +135,7 @@ def _check(point: Point) -> Point:
             "SGLang takes no size for DeepSeek V4's HiCache. Give hicache-ratio.", "server", "args"
         )
     gpus = point.gpus or 1
-    if _rank_gb(point) * gpus < (1 - _ROUNDING_SHARE) * (point.dram_gb or 0):
+    if _rank_gb(point) * gpus < (1 - DRAM_TOLERANCE) * (point.dram_gb or 0):
         raise Incomplete(
             f"HiCache takes whole GB for each GPU. Make dram-gb a multiple of {gpus}.", "dram-gb"
         )

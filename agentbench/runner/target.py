@@ -6,7 +6,7 @@ from functools import partial
 
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
-from agentbench.core.scenario import Scenario
+from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.workers import node_count
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
@@ -54,7 +54,7 @@ class Sweep:
 
 
 def from_flags(model: str, grid: Grid, asked: Drafting, scenario_for: ScenarioFor) -> list[Planned]:
-    scenario = scenario_for("agentic-coding")
+    scenario = scenario_for(AGENTIC)
     points = launched_points(grid, model, scenario, for_launch(asked, model, verified=bool(scenario.isl)))
     return [Planned(point=point, scenario=scenario) for point in points]
 
