@@ -97,6 +97,9 @@ def run(
     the geometry flags pick its rows. With --url it attaches to a server, and they are claims for that
     server to confirm. With none of these it uses the simulator.
     """
+    from agentbench.core.cores import import_numpy_on_one_core
+
+    import_numpy_on_one_core()
     import uvloop
 
     from agentbench.results.lock import claim

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
 _MOST_WORKERS = 8
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 T = TypeVar("T")
 
@@ -27,6 +28,15 @@ def shared_out(work: Callable[[int], T], count: int, *, worth_it: bool, at_a_tim
         return list(pool.map(_do, range(count), chunksize=at_a_time))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def import_numpy_on_one_core() -> None:
+    """Else it starts a spinning thread for each core. The servers that we start must not inherit this."""
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        import numpy  # noqa: F401
+
+        del os.environ[_BLAS_THREADS]
 
 
 def _do(number: int) -> Any:
