@@ -125,6 +125,15 @@ def test_a_trade_is_no_win_and_a_gain_without_host_hits_is_not_offload_s(tmp_pat
     assert "Offload does not detectably pay at concurrency 8 and 32" in said
 
 
+def test_a_rival_is_credited_only_with_its_own_gains(tmp_path):
+    write_point(tmp_path, requests=quiet(ttft=0.9, tpot=1.1, pace=1.9))
+    write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.8, tpot=1.1))
+    write_point(tmp_path, "vllm-simple", requests=quiet(2, ttft=0.9))
+    said = compare(tmp_path).said
+    assert "no offload is better in throughput, and lmcache in TTFT" in said
+    assert "no offload is better in throughput, and vllm-simple in TPOT" in said
+
+
 def test_a_gain_from_dcp_is_not_credited_to_offload(tmp_path):
     write_point(tmp_path, requests=quiet())
     write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.5), dcp=8)

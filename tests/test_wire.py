@@ -1,6 +1,7 @@
 """The timed request's own HTTP, against servers that answer in raw bytes."""
 
 import asyncio
+import gzip
 import ssl
 import subprocess
 import time
@@ -21,9 +22,9 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None):
+def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
     """The reply's status and error, and the request's head."""
-    heads = []
+    heads, reply = [], reply or Reply()
 
     async def serve(reader, writer):
         try:
@@ -38,7 +39,7 @@ def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None):
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
             route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"})
-            await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply := Reply(), time.monotonic), 30)
+            await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply, time.monotonic), 30)
         return reply.status(1), reply.error or "", b"".join(heads)
 
     return uvloop.run(main())
@@ -61,13 +62,21 @@ def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None):
         (b"SSH-2.0\r\n", "failed", "not HTTP"),
         (OK + b"A: " + b"b" * 10**6, "failed", "headers are larger"),
         (b"HTTP/1.1 400 Bad\r\n\r\nprompt is too long", "overflow", "HTTP 400: prompt"),
-        (b"HTTP/1.1 307 Go\r\nLocation: /\r\nContent-Length: 0\r\n\r\n", "failed", "HTTP 307"),
+        (b"HTTP/1.1 307 Go\r\nLocation: /\r\nContent-Length: 0\r\n\r\n", "failed", "307: a redirect"),
+        (OK + b"A: " + b"b" * 70_000 + b"\r\n\r\n" + EVENTS, "failed", "headers are larger"),
+        (OK + b"Content-Encoding: gzip\r\n\r\n" + gzip.compress(EVENTS), "failed", "compression"),
     ],
     ids=lambda value: str(value)[-30:],
 )
 def test_each_way_that_a_reply_can_end(answer, status, words):
     got, error, _ = exchange(answer)
     assert (got, words in error) == (status, True), error
+
+
+def test_chunks_that_arrive_together_have_no_pace():
+    chunks = chunk(delta(content="a")) * 9 + chunk(EVENTS + DONE)
+    assert exchange(OK + CHUNKED + chunks, reply=(reply := Reply()))[0] == "ok"
+    assert reply.first_text_s == reply.last_text_s > 0
 
 
 def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):

@@ -87,20 +87,22 @@ class _Reader(asyncio.Protocol):
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._headers: dict[bytes, bytes] = {}
         self._head_bytes = 0
+        self._read_s = 0.0
         self._status = 0  # until the head is whole
         self._refusal: bytearray | None = None  # the body, if it is no stream
 
     def data_received(self, data: bytes) -> None:
         if (parser := self._parser) is None:
             return
+        # Once a read: between chunks that came together, only our own parsing would be timed.
+        self._read_s = self._clock()
         try:
             parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._end(f"the reply is not HTTP: {error}")
         if not self._status:
             self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self._end(f"the reply's headers are larger than the limit of {_MAX_HEAD_BYTES:,} bytes")
+            self._limit_head(self._head_bytes)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value.lower()
@@ -108,12 +110,17 @@ class _Reader(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if self._parser and (status := self._parser.get_status_code()) >= 200:  # else another head follows
             self._status = status
-            if status != 200 or self._headers.get(b"content-type", b"").startswith(b"application/json"):
+            self._limit_head(sum(len(name) + len(value) for name, value in self._headers.items()))
+            if 300 <= status < 400:
+                self._end(f"HTTP {status}: a redirect would be timed too. Give --url the final address")
+            elif self._headers.get(b"content-encoding", b"identity") != b"identity":
+                self._end(f"HTTP {status}, with a Content-Encoding. Turn off the proxy's compression")
+            elif status != 200 or self._headers.get(b"content-type", b"").startswith(b"application/json"):
                 self._refusal = bytearray()
 
     def on_body(self, received: bytes) -> None:
         if self._refusal is None:
-            self._reply.feed(received, self._clock())
+            self._reply.feed(received, self._read_s)
             if self._reply.over:
                 self._end(None)
         else:
@@ -133,6 +140,10 @@ class _Reader(asyncio.Protocol):
             if runs_to_close and not error
             else f"{how} {'during' if self._status else 'before'} its reply"
         )
+
+    def _limit_head(self, size_bytes: int) -> None:
+        if size_bytes > _MAX_HEAD_BYTES:
+            self._end(f"the reply's headers are larger than the limit of {_MAX_HEAD_BYTES:,} bytes")
 
     def _end(self, problem: str | None) -> None:
         self._parser = None  # it holds us, and a cycle would wait for the collector

@@ -30,6 +30,8 @@ def find_program(name: str, env: dict[str, str]) -> list[str]:
     if name == "agentbench":
         return [*_PYTHON, name]
     found = shutil.which(name, path=env.get("PATH")) or shutil.which(name, path=Path(sys.executable).parent)
+    if not found and name == "vllm-router":
+        raise InputError("`vllm-router` is not on PATH. Install agentbench with its extra `router`.")
     if not found:
         raise InputError(
             f"`{name}` is not on PATH. Activate the environment that has it, set a config's "

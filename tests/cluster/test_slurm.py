@@ -37,9 +37,9 @@ def config(folder, *rows, settings=None, **entry):
 
 def submit(slurm, *arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(
-        command("run", *arguments, "--slurm", "--json"), env=os.environ | slurm[0], **pipes
-    )
+    words = command("run", *arguments, "--slurm", "--json")
+    # Tests that run under nohup would pass on an ignored SIGHUP, which the client respects.
+    return subprocess.Popen(["env", "--default-signal=HUP", *words], env=os.environ | slurm[0], **pipes)
 
 
 def measuring(out):

@@ -16,6 +16,7 @@ _WORDS = {
     "tpot_s": "TPOT",
     "interactivity_tps": "interactivity",
     "throughput": "throughput",
+    PER_GPU: "throughput per GPU",
 }
 # Below this share of the prompt tokens, the host tier cannot be the cause of a gain.
 _LEAST_HOST_SHARE = 0.005
@@ -45,7 +46,8 @@ def _name(side: Side) -> str:
 
 
 def _having(pair: Pair, verdict: Verdict) -> list[str]:
-    return list(dict.fromkeys(_WORDS[r.metric.split(".")[0]] for r in pair.telling if r.verdict == verdict))
+    metrics = (ratio.metric for ratio in pair.telling if ratio.verdict == verdict)
+    return list(dict.fromkeys(_WORDS.get(metric) or _WORDS[metric.split(".")[0]] for metric in metrics))
 
 
 def _beats(pair: Pair) -> bool:
@@ -84,18 +86,26 @@ def _outcome(sides: list[Side], compare: Compare) -> str:
         between = "the arms" if len(level) == len(against) > 2 else leaders
         clauses += [f"there is no detectable difference between {between}"] if level else []
     if trading:
-        better, worse = (
-            [word for word in _WORDS.values() if any(word in _having(against[o], verdict) for o in trading)]
-            for verdict in ("better", "worse")
-        )
-        rivals = _in_order(measured, trading) if len(trading) < 3 else f"{len(trading)} other arms"
-        clauses = (
-            [f"no arm wins: {name} is better in {listed(better)}, and {rivals} in {listed(worse)}"]
-            if better
-            else [*clauses, f"{name} is worse than {rivals} in {listed(worse)}"]
-        )
+        trades = _trades(name, {rival: against[rival] for rival in trading})
+        is_trade = any(_having(against[rival], "better") for rival in trading)
+        clauses = [f"no arm wins: {trades}"] if is_trade else [*clauses, trades]
     clauses += [f"there are too few calls to judge {name} against {listed(untold)}"] if untold else []
     return "; ".join(clauses) + " (published results aside)" * (len(measured) < len(sides))
+
+
+def _trades(name: str, against: dict[str, Pair]) -> str:
+    """Rivals share a clause only where the same metrics are decided for each."""
+
+    def decided(rival: str) -> tuple[str, ...]:
+        both = (_having(against[rival], "better"), _having(against[rival], "worse"))
+        return tuple(listed(words) if words else "" for words in both)
+
+    clauses = []
+    for (better, worse), same in grouped(against, decided).items():
+        rivals = listed(same) if len(same) < 3 else f"{len(same)} other arms"
+        trade = f"{name} is better in {better}, and {rivals} in {worse}"
+        clauses.append(trade if better else f"{name} is worse than {rivals} in {worse}")
+    return "; ".join(clauses)
 
 
 def _in_order(sides: list[Side], names: list[str]) -> str:
@@ -157,7 +167,7 @@ def _pays(pair: Pair) -> bool:
 
 def _gain(pairs: list[Pair]) -> str:
     """Of one arm, and only in what is decided."""
-    named = {"throughput.total_tps": "throughput", PER_GPU: "throughput", "ttft_s.p50": "median TTFT"}
+    named = {"throughput.total_tps": "throughput", PER_GPU: _WORDS[PER_GPU], "ttft_s.p50": "median TTFT"}
     best = max(pairs, key=lambda pair: _promise(pair.arm))
     better = [ratio for ratio in best.telling if ratio.verdict == "better"]
     shown = [ratio for ratio in reversed(better) if ratio.metric in named] or better[:1]
