@@ -43,6 +43,7 @@ def copy_traces(paths, folder, idle_cap_s, speed=1.0):
         trace = json.loads(path.read_text())
         _retime(trace, idle_cap_s, speed)
         (folder / path.name).write_text(json.dumps(trace, separators=(",", ":")))
+    os.sync()  # or the first client would share its start with the write-back
     return folder
 
 
@@ -91,21 +92,32 @@ class Cost:
         return max(mb for _, mb in self.memory_mb)
 
 
-def costed(command, log, env=None):
+def _memory_mb(tree, url):
+    """Dividing shared pages walks the page tables, which could stall a client. So not among requests."""
+    if len(tree) > 1 and not json.load(urllib.request.urlopen(f"{url}/idle")):
+        return None
+    size = 0
+    for process in tree:
+        with contextlib.suppress(psutil.Error):
+            size += process.memory_full_info().pss if len(tree) > 1 else process.memory_info().rss
+    return size / 1e6
+
+
+def costed(command, log, url, env=None):
     cost, cpu_s = Cost(time.monotonic(), [], []), {}
     with log.open("w") as output:
         words = list(map(str, command))
         root = psutil.Popen(words, stdout=output, stderr=output, env=os.environ | (env or {}))
         while not (ended := os.wait4(root.pid, os.WNOHANG))[0]:
-            memory_mb, reads_memory = 0.0, len(cost.cpu_s) % _MEMORY_EVERY == 0
+            reads_memory = len(cost.cpu_s) % _MEMORY_EVERY == 0
             # Finding children reads every process's entry, which is too much to do each time.
             tree = [root, *root.children(recursive=True)] if reads_memory else list(cpu_s)
             for process in tree:
                 with contextlib.suppress(psutil.Error):
                     cpu_s[process] = sum(process.cpu_times()[:2])
-                    memory_mb += process.memory_full_info().pss / 1e6 if reads_memory else 0
             cost.cpu_s.append((time.monotonic(), sum(cpu_s.values())))
-            cost.memory_mb += [(time.monotonic(), memory_mb)] * reads_memory
+            if reads_memory and (memory_mb := _memory_mb(tree, url)):
+                cost.memory_mb.append((time.monotonic(), memory_mb))
             time.sleep(_SAMPLE_S)
     usage = ended[2]
     cost.cpu_s.append((time.monotonic(), max(sum(cpu_s.values()), usage.ru_utime + usage.ru_stime)))
@@ -130,7 +142,7 @@ def run_agentbench(url, traces, folder, conc, duration_s, **scenario):
     flags = {"scenario": folder / "scenario.yaml", "url": url, "traces": traces, "conc": conc, "seed": SEED}
     flags |= {"duration": duration_s, "out": folder / "out"}
     command = [sys.executable, "-m", "agentbench", "run", *(f"--{k}={v}" for k, v in flags.items())]
-    cost = costed(command, folder / "log")
+    cost = costed(command, folder / "log", url)
     (point,) = (path.parent for path in (folder / "out").glob("*/point.json"))
     calls = [
         Call(r["input_tokens"], r["trace"], f"{r['lane']} {r['play']} {r['stream']}", r["ttft_s"])
@@ -163,7 +175,7 @@ def run_aiperf(environment, url, traces, folder, conc, duration_s, start_range, 
         *switches,
         *(f"--{k}={v}" for k, v in flags.items()),
     ]
-    cost = costed(command, folder / "log", env)
+    cost = costed(command, folder / "log", url, env)
     if not (export := folder / "profile_export.jsonl").exists():
         sys.exit(f"AIPerf wrote no records:\n{(folder / 'log').read_text()[-3000:]}")
     rows = (json.loads(line) for line in export.read_text().splitlines())

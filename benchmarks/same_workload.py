@@ -47,6 +47,9 @@ def compare(ours, theirs, traces):
     print(f"they hold {len(pairs)} of the {recorded} recorded calls")
     for key in ours.keys() - theirs.keys():
         print("  only ours:", key[0], len(key[1]), "calls")
+    # AIPerf's later plays are cut off by the end of its run.
+    extra = [k for k in theirs if not any((trace, asked[: len(k[1])]) == k for trace, asked in ours)]
+    print("streams of AIPerf's that are neither one of ours nor the start of one:", len(extra))
     alike = [(a, b) for a, b in pairs if [m[0] for m in a["messages"]] == [m[0] for m in b["messages"]]]
     print(f"same roles: {len(alike)} of {len(pairs)}")
     sizes = [[sum(count for _, count in note["messages"]) for note in pair] for pair in pairs]
@@ -57,10 +60,14 @@ def compare(ours, theirs, traces):
     def pauses(own):
         return [later["began_s"] - earlier["end_s"] for earlier, later in pairwise(own)]
 
-    gaps = defaultdict(list)
+    gaps, late_s = defaultdict(list), []
     for key in filter(streams.__contains__, shared):
-        for call, a, b in zip(streams[key].calls[1:], pauses(ours[key]), pauses(theirs[key]), strict=True):
+        steps = zip(pairwise(streams[key].calls), pauses(ours[key]), pauses(theirs[key]), strict=True)
+        for (earlier, call), a, b in steps:
             gaps["that wait for another stream" if call.waits else "within a stream"].append(b - a)
+            if not call.waits:
+                late_s.append(a - max(0, call.start_s - earlier.start_s - earlier.duration_s))
+    print(f"our pauses within a stream, less the trace's: {spread(late_s)} s")
     for kind, own in gaps.items():
         apart = sum(abs(gap) > APART_S for gap in own)
         print(f"{len(own)} pauses {kind}, AIPerf's less ours: {spread(own)} s; {apart} beyond {APART_S}")

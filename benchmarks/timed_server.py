@@ -23,7 +23,7 @@ HEAD = b'data: {"id":"chatcmpl-%032d","object":"chat.completion.chunk","created"
 TOKEN = HEAD + b'"choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}]'
 FINISH = HEAD + b'"choices":[{"index":0,"delta":{},"finish_reason":"length"}]}\n\n' + HEAD + b'"choices":[]'
 USAGE = b',"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}'
-EDGE_BYTES = 4096
+EDGE_BYTES, IDLE_S = 4096, 3
 FAULTS = {"5xx": 0.02, "dropped": 0.01, "broken": 0.02, "stalled": 0.02, "endless": 0.0005}
 NOTES = []
 
@@ -59,6 +59,10 @@ class Connection(asyncio.Protocol):
             self.loop.call_later(RNG.choice((0, 0, 0, 3, 15)), self.reply, 200, page)
         elif path == b"/tokenize":
             self.reply(200, json.dumps({"tokens": [0] * count(json.loads(body)["prompt"])}).encode())
+        elif path == b"/idle":
+            self.reply(
+                200, json.dumps(not NOTES or time.monotonic() - NOTES[-1]["began_s"] > IDLE_S).encode()
+            )
         elif path == b"/log":
             self.reply(200, json.dumps([counted(note) for note in NOTES]).encode())
         else:
