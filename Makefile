@@ -28,7 +28,7 @@ test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest -m engine
 
 test-install: $(VENV)/installed-test
-	$(BIN)/pytest -m install
+	$(BIN)/pytest --numprocesses 2 -m install
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/side_by_side.py $(TRACES) $(if $(AIPERF),--aiperf $(AIPERF))
