@@ -1,5 +1,6 @@
 """What the benchmarks of the client share: the timed server, the traces, and running either tool."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -136,6 +137,8 @@ class Call:
 
 def run_agentbench(url, traces, folder, conc, duration_s, **scenario):
     """Its cost, its measured calls, and the point's folder."""
+    # pip compiled AIPerf. An editable install under PYTHONDONTWRITEBYTECODE would compile at every start.
+    compileall.compile_dir(ROOT / "agentbench", quiet=1)
     folder.mkdir()
     keys = {key.replace("_", "-"): value for key, value in ({"warmup_requests": 0} | scenario).items()}
     (folder / "scenario.yaml").write_text(yaml.safe_dump(keys))
