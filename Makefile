@@ -25,7 +25,7 @@ test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-r
 
 test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \
-	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest -m engine
+	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest --numprocesses 2 --dist loadfile -m engine
 
 test-install: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 2 -m install

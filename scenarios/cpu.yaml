@@ -5,7 +5,7 @@ max-turns: 4
 max-context-tokens: 900
 output-tokens: 8
 duration-s: 90
-grace-s: 300
+grace-s: 600
 start-range: [0, 0]
 warmup-requests: 0
 system-idle-cap-s: 1

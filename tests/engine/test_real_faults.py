@@ -15,6 +15,8 @@ from agentbench.sweep.config import Choices, expand_config
 
 pytestmark = pytest.mark.engine
 START_S = 900
+# A slow CPU needs about 100 s to show that a tier is lost. If vLLM hangs, the test waits all of this.
+PROOF_S = 240
 
 
 def is_healthy(url):
@@ -68,9 +70,9 @@ def test_an_attached_server_contradicts_wrong_claims_and_cannot_hide_a_dead_side
     with started_by_hand(engine, tmp_path) as (url, sidecar):
         scenario = tmp_path / "brief.yaml"
         scenario.write_text(
-            (ROOT / "scenarios" / "cpu.yaml").read_text().replace("grace-s: 300", "grace-s: 30")
+            (ROOT / "scenarios" / "cpu.yaml").read_text().replace("grace-s: 600", "grace-s: 30")
         )
-        replay = ("--url", url, "--scenario", scenario, "--traces", weka, "--proof-budget", 75)
+        replay = ("--url", url, "--scenario", scenario, "--traces", weka, "--proof-budget", PROOF_S)
         true_claims = ("--offload", "lmcache", "--dcp", 1, "--acceptance-length", 3)
         assert check("--url", url, *true_claims)[:2] == (3, {"acceptance-no-curve": "unknown"})
         assert "has synthetic acceptance" in refusal("eval", "--url", url)
