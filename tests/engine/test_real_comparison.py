@@ -12,14 +12,18 @@ pytestmark = pytest.mark.engine
 def test_no_offload_is_compared_with_lmcache(tmp_path, engine, weka):
     (entry,) = yaml.safe_load((ROOT / "configs" / "cpu.yaml").read_text()).values()
     del entry["speculative"], entry["scenarios"]["fixed-seq-len"]
-    row = {"tp": 1, "conc-list": [10]}  # ten calls at least, however slow the machine: enough for an interval
-    entry["scenarios"]["agentic-coding"][0]["search-space"] = [
-        row,
-        row | offloading("lmcache", **{"chunk-size": 64}),
-    ]
+    row = {"tp": 1, "conc-list": [10]}  # ten calls at least: enough for an interval
+    # Warm-up sends every first turn, so that the window has prefixes to reuse however slow the machine.
+    changes = {"warmup-requests": 1, "output-tokens": 2, "duration-s": 20}
+    settings = yaml.safe_load((ROOT / "scenarios" / "cpu.yaml").read_text()) | changes
+    (scenario := tmp_path / "warmed.yaml").write_text(yaml.safe_dump(settings))
+    entry["scenarios"]["agentic-coding"][0] |= {
+        "scenario": str(scenario),
+        "search-space": [row, row | offloading("lmcache", **{"chunk-size": 64})],
+    }
     (config := tmp_path / "config.yaml").write_text(yaml.safe_dump({"cpu": entry}))
     out = tmp_path / "out"
-    done = cli("run", config, "--traces", weka, "--duration", 40, "--out", out, env=engine, timeout_s=1500)
+    done = cli("run", config, "--traces", weka, "--out", out, env=engine, timeout_s=1500)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "At concurrency 10" in done.stdout
     assert "SIMULATED:" not in (out / "report.html").read_text()
