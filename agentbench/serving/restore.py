@@ -13,6 +13,8 @@ _OUTPUT_TOKENS = 32
 # A GPU's arithmetic depends on where a hit ends, and can tip one near tie. So two prompts must agree.
 _AGREEING, _MOST_PROMPTS = 2, 4
 _DRAIN_WAITS_S = (1.0, 3.0, 6.0)
+# After a bare acknowledgement, a small model mostly repeats that and ignores the restored text.
+_REPLY = "What shall I do with this text?"
 _QUESTION = "Copy out the first three lines of my first message."
 
 
@@ -60,9 +62,14 @@ async def check_restore(
     async def decide() -> bool:
         while len(trials) < _MOST_PROMPTS:
             trials.append(await _trial(prober, may_reset and not prober.lazy))
-            for verdict in (True, False):
-                if sum(trial.matched is verdict for trial in trials) == _AGREEING:
-                    return verdict
+            if sum(trial.matched is False for trial in trials) == _AGREEING:
+                return False
+            kept = [trial.after for trial in trials if trial.matched]
+            # A reply that ignores its prompt would survive any damage. The simulator has only one reply.
+            if len(kept if prober.account.simulated else set(kept)) == _AGREEING:
+                return True
+        if len(kept) >= _AGREEING:
+            raise Undecided("Different prompts got the same reply, so damaged KV might not show in it.")
         raise Undecided("Greedy output differs even between two hits on the GPU.")
 
     try:
@@ -77,7 +84,7 @@ async def check_restore(
 async def _trial(prober: Prober, may_reset: bool) -> Trial:
     # A second turn: a hybrid model keeps its state only where one would resume.
     chat = await prober.store(prober.opening(prober.short))
-    chat += ({"role": "assistant", "content": "Noted."}, {"role": "user", "content": _QUESTION})
+    chat += ({"role": "assistant", "content": _REPLY}, {"role": "user", "content": _QUESTION})
     before = [(await _greedy(prober, chat, ""))[0] for _ in range(2)]
     if not all(before):
         raise Undecided("The model's reply is empty, so there is nothing to compare.")

@@ -45,8 +45,8 @@ def test_a_task_that_cannot_be_scored_costs_no_launch(tmp_path, changes, more, w
     assert (done.returncode, words in done.stderr, (tmp_path / "out").exists()) == (2, True, False)
 
 
-def toy_tier(restored_text):
-    """Its GPU holds one conversation, and its host tier all the others."""
+def toy_tier(text, restored_text):
+    """Its GPU holds one conversation, and its host tier all the others. {} in a reply quotes the prompt."""
     seen, tokens = [], Counter(dict.fromkeys(("local_compute", "local_cache_hit", "external_kv_transfer"), 0))
 
     def script(chat):
@@ -62,10 +62,9 @@ def toy_tier(restored_text):
         tokens[source] += chat.tokens
         if chat.body.get("stream"):
             return plain(chat)
-        choice = {
-            "index": 0,
-            "message": {"content": restored_text if source == "external_kv_transfer" else "token"},
-        }
+        reply = restored_text if source == "external_kv_transfer" else text
+        is_task = any(question in first[-40:] for question in HALF_RIGHT)
+        choice = {"index": 0, "message": {"content": "token" if is_task else reply.format(first[:80])}}
         return web.json_response({"choices": [choice], "usage": {"prompt_tokens": chat.tokens}})
 
     def page():
@@ -76,16 +75,17 @@ def toy_tier(restored_text):
 
 
 @pytest.mark.parametrize(
-    ("text", "more", "status", "code"),
+    ("texts", "more", "status", "code"),
     [
-        ("token", ("--offload", "lmcache"), 0, None),
-        ("garbled", ("--offload", "lmcache"), 1, "restore-differs"),
-        ("token", (), 3, "restore-unknown"),
+        (("{}", "{}"), ("--offload", "lmcache"), 0, None),
+        (("{}", "garbled"), ("--offload", "lmcache"), 1, "restore-differs"),
+        (("Noted.", "Noted."), ("--offload", "lmcache"), 3, "restore-unknown"),
+        (("{}", "{}"), (), 3, "restore-unknown"),
     ],
 )
-def test_output_must_be_the_same_after_a_restore(tmp_path, text, more, status, code):
+def test_output_must_be_the_same_after_a_restore(tmp_path, texts, more, status, code):
     key = "sk-never-to-be-stored"
-    with toy_tier(text) as server:
+    with toy_tier(*texts) as server:
         got, result = evaluate(
             "--url", server.url, *flags(tmp_path), "--threshold", 0.5, *more, env={"OPENAI_API_KEY": key}
         )

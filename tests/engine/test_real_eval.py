@@ -28,10 +28,10 @@ def test_a_point_with_drafts_and_lmcache_passes_under_real_verification(tmp_path
     told = [result["server"][key] for key in ("draft_tokens", "verification", "synthetic", "offload")]
     assert told == [3, "standard", False, "lmcache"]
     trials = result["restore"]["engine"]["trials"]
-    assert [(t["probe"]["host_tokens"] >= 3 * 64, t["after"] in t["before"]) for t in trials] == [
+    assert {(t["probe"]["host_tokens"] >= 3 * 64, t["after"] in t["before"]) for t in trials} == {
         (True, True)
-    ] * 2
-    assert trials[0]["after"] != trials[1]["after"]  # so the output does depend on the KV
+    }
+    assert len({t["after"] for t in trials}) == 2  # so the output does depend on the KV
 
 
 def test_a_score_below_the_threshold_fails(tmp_path, engine):
