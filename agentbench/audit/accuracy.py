@@ -60,8 +60,11 @@ def check_restored(point: Point, restores: Mapping[str, Restore]) -> Iterator[Fi
             "restore-unknown", "unknown", why, None if point.offload else "State it with --offload."
         )
     for name, restore in restores.items():
-        seen = restore.detail if name == ENGINE else f"{name}: {restore.detail}"
+        worker = "" if name == ENGINE else f"{name}: "
         if restore.matched is None:
-            yield finding("restore-unknown", "unknown", seen)
-        elif not all(trial.matched for trial in restore.trials):
-            yield finding("restore-differs", "warning" if restore.matched else "error", seen)
+            yield finding("restore-unknown", "unknown", worker + restore.detail)
+        if changed := sum(trial.matched is False for trial in restore.trials):
+            seen = f"Greedy output changed after a restore for {changed} of {len(restore.trials)} prompts."
+            yield finding(
+                "restore-differs", "error" if restore.matched is False else "warning", worker + seen
+            )

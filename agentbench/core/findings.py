@@ -35,7 +35,7 @@ REMEDIES = {
     "accuracy-low": "Read the answers in the point's lm-eval folder.",
     "accuracy-partial": "A submission needs them all: leave out --limit.",
     "restore-differs": "The outputs are in eval.json. Try the backend at DCP 1, and without drafts.",
-    "restore-unknown": "Raise --proof-budget or, with --url, allow --reset-cache.",
+    "restore-unknown": "If time ran out, raise --proof-budget or, with --url, allow --reset-cache.",
     "acceptance-not-real": "Accuracy and fixed-length runs verify their drafts: remove the setting.",
     "token-drift": "The chat template adds tokens to each message, which shows most in short prompts.",
     "text-unmeasured": "Let /tokenize through to the server for exact prompt sizes.",

@@ -9,7 +9,8 @@ from agentbench.core.records import Probe
 from agentbench.core.secrets import mask
 from agentbench.serving.prober import FILLERS_AT_ONCE, Chat, Prober, Undecided
 
-_OUTPUT_TOKENS = 32
+# Short first, since every token is a chance of a near tie. Longer for a model that always opens alike.
+_OUTPUT_TOKENS = (32, 128)
 # A GPU's arithmetic depends on where a hit ends, and can tip one near tie. So two prompts must agree.
 _AGREEING, _MOST_PROMPTS = 2, 4
 _DRAIN_WAITS_S = (1.0, 3.0, 6.0)
@@ -60,17 +61,22 @@ async def check_restore(
     trials: list[Trial] = []
 
     async def decide() -> bool:
-        while len(trials) < _MOST_PROMPTS:
-            trials.append(await _trial(prober, may_reset and not prober.lazy))
-            if sum(trial.matched is False for trial in trials) == _AGREEING:
-                return False
-            kept = [trial.after for trial in trials if trial.matched]
-            # A reply that ignores its prompt would survive any damage. The simulator has only one reply.
-            if len(kept if prober.account.simulated else set(kept)) == _AGREEING:
+        for output_tokens in _OUTPUT_TOKENS:
+            kept: list[str] = []
+            for _ in range(_MOST_PROMPTS):
+                trials.append(await _trial(prober, output_tokens, may_reset and not prober.lazy))
+                if sum(trial.matched is False for trial in trials) == _AGREEING:
+                    return False
+                if trials[-1].matched:
+                    kept.append(trials[-1].after)
+                if len(kept) == _AGREEING:
+                    break
+            else:
+                raise Undecided("Greedy output differs even between two hits on the GPU.")
+            # A constant reply would survive any damage. The simulator has no other.
+            if len(set(kept)) > 1 or prober.account.simulated:
                 return True
-        if len(kept) >= _AGREEING:
-            raise Undecided("Different prompts got the same reply, so damaged KV might not show in it.")
-        raise Undecided("Greedy output differs even between two hits on the GPU.")
+        raise Undecided("Different prompts got the same reply, so damaged KV might not show in it.")
 
     try:
         matched = await prober.within(budget_s, decide)
@@ -81,32 +87,37 @@ async def check_restore(
     return Restore(matched, f"{seen} for {same} of {len(trials)} prompts.", trials)
 
 
-async def _trial(prober: Prober, may_reset: bool) -> Trial:
+async def _trial(prober: Prober, output_tokens: int, may_reset: bool) -> Trial:
     # A second turn: a hybrid model keeps its state only where one would resume.
     chat = await prober.store(prober.opening(prober.short))
     chat += ({"role": "assistant", "content": _REPLY}, {"role": "user", "content": _QUESTION})
-    before = [(await _greedy(prober, chat, ""))[0] for _ in range(2)]
+    hits = [await _greedy(prober, chat, output_tokens, "") for _ in range(2)]
+    before = [text for text, _ in hits]
     if not all(before):
         raise Undecided("The model's reply is empty, so there is nothing to compare.")
+    # What the host already gave to those two would be damaged alike on both sides of the comparison.
+    shared_tokens = max(probe.host_tokens for _, probe in hits)
     pressure_tokens = prober.account.gpu_kv_tokens or FILLERS_AT_ONCE * prober.long
     for wait_s in _DRAIN_WAITS_S:
         await asyncio.sleep(wait_s)
         if not (was_reset := may_reset and await prober.reset()):
             await prober.press(pressure_tokens)
-        after, probe = await _greedy(prober, chat, "reset" if was_reset else "pressure")
-        if probe.host_tokens:
+        after, probe = await _greedy(prober, chat, output_tokens, "reset" if was_reset else "pressure")
+        if probe.host_tokens >= shared_tokens + prober.unit:
             return Trial(before, after, probe)
         if prober.stayed(probe):
             may_reset, pressure_tokens = False, pressure_tokens * (1 if was_reset else 2)
-    raise Undecided("The host tier served none of a stored prompt, so nothing was restored.")
+    if shared_tokens:
+        raise Undecided("The host tier served the prompt from the start, so no output is the GPU's own.")
+    raise Undecided(f"The host tier served under {prober.unit:,} tokens of a stored prompt.")
 
 
-async def _greedy(prober: Prober, chat: Chat, after: str) -> tuple[str, Probe]:
+async def _greedy(prober: Prober, chat: Chat, output_tokens: int, after: str) -> tuple[str, Probe]:
     text = ""
 
     async def send() -> int:
         nonlocal text
-        answer = await prober.post(chat, temperature=0, max_completion_tokens=_OUTPUT_TOKENS)
+        answer = await prober.post(chat, temperature=0, max_completion_tokens=output_tokens)
         if not (completion := answer.parsed(_Completion)):
             raise Undecided("A probe's reply is not a chat completion with usage.")
         message = completion.choices[0].message

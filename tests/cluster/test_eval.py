@@ -45,26 +45,36 @@ def test_a_task_that_cannot_be_scored_costs_no_launch(tmp_path, changes, more, w
     assert (done.returncode, words in done.stderr, (tmp_path / "out").exists()) == (2, True, False)
 
 
-def toy_tier(text, restored_text):
-    """Its GPU holds one conversation, and its host tier all the others. {} in a reply quotes the prompt."""
-    seen, tokens = [], Counter(dict.fromkeys(("local_compute", "local_cache_hit", "external_kv_transfer"), 0))
+# A prompt's two replies from the GPU, and its reply after the restore. {} quotes the prompt.
+SOUND = ("{}", "{}", "{}")
+DAMAGED = ("{}", "{}", "garbled")
+UNSTABLE = ("a {}", "b {}", "c {}")
+CONSTANT = ("Noted.",) * 3
+SLOW_TO_BEGIN = ("The user wants a copy. " * 8 + "{}",) * 3
+EMPTY = ("",) * 3
+COMPUTED, GPU, HOST = "local_compute", "local_cache_hit", "external_kv_transfer"
+
+
+def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000):
+    """Its GPU holds one conversation, and its host tier all the others. The last of `replies` repeats."""
+    seen, asked, tokens = [], Counter(), Counter(dict.fromkeys((COMPUTED, GPU, HOST), 0))
 
     def script(chat):
         first = chat.body["messages"][0]["content"]
-        source = (
-            "local_cache_hit"
-            if seen[-1:] == [first]
-            else "external_kv_transfer"
-            if first in seen
-            else "local_compute"
-        )
+        source = GPU if has_gpu_cache and seen[-1:] == [first] else HOST if first in seen else COMPUTED
         seen.append(first)
-        tokens[source] += chat.tokens
+        served = min(chat.tokens, most_host_tokens) if source == HOST else chat.tokens
+        tokens[source] += served
+        tokens[COMPUTED] += chat.tokens - served
         if chat.body.get("stream"):
             return plain(chat)
-        reply = restored_text if source == "external_kv_transfer" else text
-        is_task = any(question in first[-40:] for question in HALF_RIGHT)
-        choice = {"index": 0, "message": {"content": "token" if is_task else reply.format(first[:80])}}
+        if any(question in first[-40:] for question in HALF_RIGHT):
+            text = "token"
+        else:
+            asked[first] += 1
+            reply = replies[min(len(asked), len(replies)) - 1][min(asked[first], 3) - 1]
+            text = " ".join(reply.format(first[:80]).split()[: chat.body["max_completion_tokens"]])
+        choice = {"index": 0, "message": {"content": text}}
         return web.json_response({"choices": [choice], "usage": {"prompt_tokens": chat.tokens}})
 
     def page():
@@ -75,20 +85,40 @@ def toy_tier(text, restored_text):
 
 
 @pytest.mark.parametrize(
-    ("texts", "more", "status", "code"),
+    ("replies", "tier", "status", "differs", "unknown"),
     [
-        (("{}", "{}"), ("--offload", "lmcache"), 0, None),
-        (("{}", "garbled"), ("--offload", "lmcache"), 1, "restore-differs"),
-        (("Noted.", "Noted."), ("--offload", "lmcache"), 3, "restore-unknown"),
-        (("{}", "{}"), (), 3, "restore-unknown"),
+        ([UNSTABLE, SOUND], {}, 0, None, None),
+        ([SLOW_TO_BEGIN], {}, 0, None, None),
+        ([DAMAGED, SOUND], {}, 0, "warning", None),
+        ([SOUND, DAMAGED], {}, 1, "error", None),
+        ([CONSTANT, CONSTANT, DAMAGED, CONSTANT], {}, 3, "warning", "the same reply"),
+        ([SOUND, UNSTABLE], {}, 3, None, "even between two hits"),
+        ([EMPTY], {}, 3, None, "is empty"),
+        ([SOUND], {"has_gpu_cache": False}, 3, None, "from the start"),
+        ([SOUND], {"most_host_tokens": 1}, 3, None, "served under"),
     ],
 )
-def test_output_must_be_the_same_after_a_restore(tmp_path, texts, more, status, code):
-    key = "sk-never-to-be-stored"
-    with toy_tier(*texts) as server:
+def test_output_must_be_the_same_after_a_restore(tmp_path, replies, tier, status, differs, unknown):
+    with toy_tier(replies, **tier) as server:
         got, result = evaluate(
-            "--url", server.url, *flags(tmp_path), "--threshold", 0.5, *more, env={"OPENAI_API_KEY": key}
+            "--url", server.url, *flags(tmp_path), "--threshold", 0.5, "--offload", "lmcache"
         )
-    assert (got, levels(result).keys() - {"label-unconfirmed"}) == (status, {code} - {None})
+    found = levels(result)
+    assert (got, found.get("restore-differs"), "restore-unknown" in found) == (status, differs, bool(unknown))
+    assert (unknown or "as before") in result["restore"]["engine"]["detail"]
+
+
+def test_a_tier_that_is_not_stated_is_no_pass(tmp_path):
+    with toy_tier([SOUND]) as server:
+        got, result = evaluate("--url", server.url, *flags(tmp_path), "--threshold", 0.5)
+    assert (got, levels(result).keys() - {"label-unconfirmed"}) == (3, {"restore-unknown"})
+
+
+def test_the_key_is_sent_and_never_stored(tmp_path):
+    key = "sk-never-to-be-stored"
+    with toy_tier([SOUND]) as server:
+        more = ("--threshold", 0.5, "--offload", "lmcache")
+        got, result = evaluate("--url", server.url, *flags(tmp_path), *more, env={"OPENAI_API_KEY": key})
+    assert (got, levels(result).keys() - {"label-unconfirmed"}) == (0, set())
     assert {chat.headers["Authorization"] for chat in server.chats} == {f"Bearer {key}"}
     assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and key.encode() in p.read_bytes()]

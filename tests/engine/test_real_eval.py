@@ -31,7 +31,6 @@ def test_a_point_with_drafts_and_lmcache_passes_under_real_verification(tmp_path
     assert {(t["probe"]["host_tokens"] >= 3 * 64, t["after"] in t["before"]) for t in trials} == {
         (True, True)
     }
-    assert len({t["after"] for t in trials}) == 2  # so the output does depend on the KV
 
 
 def test_a_score_below_the_threshold_fails(tmp_path, engine):
