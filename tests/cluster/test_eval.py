@@ -103,8 +103,9 @@ def test_output_must_be_the_same_after_a_restore(tmp_path, replies, tier, status
         got, result = evaluate(
             "--url", server.url, *flags(tmp_path), "--threshold", 0.5, "--offload", "lmcache"
         )
-    found = levels(result)
-    assert (got, found.get("restore-differs"), "restore-unknown" in found) == (status, differs, bool(unknown))
+    found = {code: level for code, level in levels(result).items() if code != "label-unconfirmed"}
+    expected = {"restore-differs": differs, "restore-unknown": unknown and "unknown"}
+    assert (got, found) == (status, {code: level for code, level in expected.items() if level})
     assert (unknown or "as before") in result["restore"]["engine"]["detail"]
 
 

@@ -31,6 +31,9 @@ def test_a_point_with_drafts_and_lmcache_passes_under_real_verification(tmp_path
     assert {(t["probe"]["host_tokens"] >= 3 * 64, t["after"] in t["before"]) for t in trials} == {
         (True, True)
     }
+    first, second, *longer = (t["after"] for t in trials)
+    assert len(longer) == (2 if first == second else 0)
+    assert trials[-2]["after"] != trials[-1]["after"]
 
 
 def test_a_score_below_the_threshold_fails(tmp_path, engine):
