@@ -41,7 +41,8 @@ class Launch:
         self.services = []
         if target.host:
             site = free_site(target.host, point, target.allocation)
-            self.services = target.services(point, replace(site, folder=folder.absolute()))
+            versions = machine.versions if (machine := target.machine(point)) else {}
+            self.services = target.services(point, replace(site, folder=folder.absolute(), versions=versions))
         attached = (
             {ROUTER: target.url, **target.metrics_urls} if target.metrics_urls else {ENGINE: target.url}
         )

@@ -12,7 +12,7 @@ from agentbench.core.errors import Refusal
 from agentbench.core.point import BYTES_PER_GB, VLLM, Point
 from agentbench.serving.arguments import argument_value
 from agentbench.serving.processes import find_program
-from agentbench.serving.service import with_variables
+from agentbench.serving.service import release, with_variables
 
 _PROBE_TIMEOUT_S = 120
 _DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization
@@ -75,7 +75,7 @@ def check_versions(point: Point, machine: Machine | None) -> None:
         message = f"The config pins {package} {pinned}, but {seen}. Install that version, or change the pin."
         raise Refusal(message, "kv-offload-backend", "version")
     broken_from = _BROKEN_FROM.get(versions.get("lmcache", "").partition("+")[0])
-    vllm = tuple(map(int, re.findall(r"\d+", versions.get("vllm", ""))[:2]))
+    vllm = release(versions.get("vllm", ""))
     if point.offload == "lmcache" and point.engine == VLLM and broken_from and vllm >= broken_from:
         raise Refusal(
             f"vLLM {versions['vllm']} does not work with LMCache {versions['lmcache']}. Install a vLLM "

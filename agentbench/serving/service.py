@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,17 @@ class Site:
     first_worker_port: int = 8100  # each worker has a block of ports from here on
     allocation: Allocation = Allocation()
     devices: str | None = None  # the CUDA_VISIBLE_DEVICES that we were given
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages where the engine runs
     # The rest is of one worker.
     name: str = ENGINE
     role: str | None = None
     address: str = LOOPBACK  # at which the launch's other processes reach it
     peers: tuple[str, ...] = ()  # the addresses of its nodes, if it has several
     rank: int = 0  # among those
+
+    def is_before(self, package: str, *first: int) -> bool:
+        """Whether a flag that came with that release is missing. A plan is for the newest."""
+        return () < release(self.versions.get(package, "")) < first
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +75,13 @@ class Service:
     wrapped: bool = False  # by srun or a container, so the process that listens is no child of ours
     # A worker's own, with the budget of its whole node. Not in repr, which tells one launch from another.
     point: Point | None = field(default=None, repr=False)
+
+
+def release(version: str) -> tuple[int, ...]:
+    """Empty for a build from a checkout without tags, which calls itself 0.1.devN or 0.0.0."""
+    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version)
+    numbers = tuple(map(int, found.groups())) if found else ()
+    return numbers if any(numbers) else ()
 
 
 def sidecar_name(worker: str, kind: str) -> str:
