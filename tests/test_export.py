@@ -156,3 +156,27 @@ def test_results_are_never_overwritten(tmp_path):
     assert "never overwritten" in refusal("export", folder, "--out", folder / "point.json")
     assert "never overwritten" in refusal("report", file, "--out", file)
     assert agentbench.read_summary(folder)["valid"]
+
+
+def test_the_aggregate_names_its_data_set_router_and_transfer_where_it_has_them(tmp_path):
+    sizes = {"count": 1, "tp": 8, "pp": 1, "ep": 1, "dp_attn": False, "dcp": 1, "pcp": 1}
+    traces = {"source": "hf://datasets/acme/traces@v2/all.jsonl", "fingerprint": "f", "found": 9, "used": 8}
+    traces |= {"left_out": 1, "stopped": 0, "max_context_tokens": 1000}
+    routed = {"workers": [sizes] * 2, "router": "vllm-router", "transfer": "nixl"}
+    write_point(tmp_path / "routed", manifest={"traces": traces}, **routed)
+    write_point(tmp_path / "plain", manifest={"traces": traces | {"source": "/home/me/traces"}})
+    (found,) = json.loads(export(tmp_path / "routed", "--format", "inferencex"))
+    (plain,) = json.loads(export(tmp_path / "plain", "--format", "inferencex"))
+    named = {
+        "dataset": {
+            "source_type": "public_dataset",
+            "hf_dataset_name": "acme/traces",
+            "num_dataset_entries": 9,
+        },
+        "router": {"name": "vllm-router", "version": "unknown"},
+        "kv_p2p_transfer": "nixl",
+    }
+    assert ({name: found.get(name) for name in named}, plain.keys() & named) == (named, set())
+    other = save(tmp_path / "agg.json", found | {"kv_p2p_transfer": "Mooncake"})
+    said = compare(tmp_path / "routed", other).said
+    assert ("differ in transfer" in said, "mooncake" in said, "router" in said) == (True, True, False), said

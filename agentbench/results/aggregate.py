@@ -1,5 +1,6 @@
 """A point as InferenceX's aggregate JSON, by its formulas where they differ from ours."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from agentbench.core.findings import finding_line
 from agentbench.core.point import Point, Worker
-from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES
+from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES, Manifest
 from agentbench.core.scenario import AGENTIC, FIXED, MAX_SECONDS
 from agentbench.core.workers import ROLES
 from agentbench.results.columns import Columns, Floats
@@ -34,6 +35,7 @@ def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
     found = list(map(finding_line, summary["findings"]))
     body = {
         **_labels(point, summary["simulated"]),
+        **_dataset(run.manifest),
         "num_requests_total": accounting["records_total"],
         "num_requests_successful": len(run.completed),
         "request_accounting": accounting,
@@ -93,6 +95,20 @@ def _labels(point: Point, simulated: bool) -> dict[str, Any]:
         "kv_offload_backend": {"name": point.offload, **version} if point.offloads else None,
         "allocated_cpu_dram_gb": point.dram_gb if point.offload != "none" else 0,
         **(_workers(point) if point.workers else {}),
+        # The format wants a version, and a run records none for its router.
+        **({"router": {"name": point.router, "version": "unknown"}} if point.router else {}),
+        **({"kv_p2p_transfer": point.transfer} if point.transfer else {}),
+    }
+
+
+def _dataset(manifest: Manifest) -> dict[str, Any]:
+    """InferenceX names only a public one, with the traces that were asked of it."""
+    traces = manifest.traces
+    if not (traces and (hub := re.match(r"hf://(?:datasets/)?([^/]+/[^/@]+)", traces.source))):
+        return {}
+    asked = min(traces.found, manifest.scenario.max_traces or traces.found)
+    return {
+        "dataset": {"source_type": "public_dataset", "hf_dataset_name": hub[1], "num_dataset_entries": asked}
     }
 
 

@@ -49,7 +49,7 @@ class _Metrics(msgspec.Struct):
     cache: _Cache = field(default_factory=_Cache)
 
 
-class _Backend(msgspec.Struct):
+class _Component(msgspec.Struct):
     name: str
     version: str | None = None
 
@@ -93,7 +93,9 @@ class _Aggregate(msgspec.Struct, kw_only=True):
     pcp_size: Size | None = None
     dp_attention: bool | None = None
     kv_offloading: str | None = None
-    kv_offload_backend: _Backend | None = None
+    kv_offload_backend: _Component | None = None
+    router: _Component | None = None
+    kv_p2p_transfer: str | None = None
     allocated_cpu_dram_gb: Amount | None = None
     num_requests_successful: Size | None = None
     request_accounting: dict[str, Any] = {}
@@ -155,6 +157,7 @@ def _result(row: dict[str, Any], path: Path, source: str, place: str) -> Result:
         span_throughput=summary["throughput"],
         dram_gb=point.dram_gb,
         settings={
+            "argument": texts({"router": point.router, "transfer": point.transfer}),
             "label": labels_of(point) | recipe,
             "workload": ours.workload or workload | texts({"dataset": said.dataset}),
         },
@@ -207,6 +210,8 @@ def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
         precision=said.precision or None,
         image=said.image or None,
         runner=None if ours.simulated else said.hw or None,
+        transfer=said.kv_p2p_transfer.strip().lower() if said.kv_p2p_transfer else None,
+        router=said.router.name.strip().lower() if said.router else None,
     )
 
 
