@@ -238,6 +238,25 @@ def test_other_people_s_text_stays_text(tmp_path):
     assert outcome.startswith("Undecided")
 
 
+@pytest.mark.parametrize("count", [10, 12])
+def test_what_github_would_not_annotate_is_counted_and_logged_with_its_place(tmp_path, count):
+    names = [f"{number}.txt" for number in range(count)]
+    for name in names:
+        (tmp_path / name).write_text(vllm(2.2))
+    (tmp_path / "unknown.txt").write_text(vllm(model="m"))
+    lines = cli("check", *names, "unknown.txt", "--format", "github", cwd=tmp_path).stdout.splitlines()
+    errors = [line for line in lines if line.startswith("::error ")]
+    shown, logged = errors[:10], [line.split("::", 2)[2] for line in errors[10:]]
+    assert sum(line.startswith("::warning file=unknown.txt,") for line in lines) == 1
+    if count == 10:
+        assert (all(" file=" in line for line in shown), logged) == (True, [])
+    else:
+        assert "3 more are in this step's log" in shown[-1]
+        assert [line.split(": ")[:2] for line in logged] == [
+            ["error acceptance-not-golden", f"{name}:1"] for name in names[9:]
+        ]
+
+
 @pytest.mark.parametrize(
     ("flags", "text", "words"),
     [

@@ -11,6 +11,9 @@ from agentbench.report.text import markdown, printable
 
 _LEVELS = (*WORST_FIRST, "ok")
 _WIDTH = 100
+# GitHub annotates so many of a kind in one step, and cuts a message at 4,096 characters, in the log too.
+_MOST_ANNOTATIONS, _MESSAGE_CHARACTERS = 10, 4000
+_KINDS = {"error": "error", "unknown": "warning", "warning": "warning", "ok": "notice"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,16 +97,37 @@ def as_markdown(items: list[Item], lead: list[str]) -> str:
 
 
 def as_annotations(items: list[Item], lead: list[str]) -> str:
-    lines = [f"::notice title=points::{_escaped(chr(10).join(lead), '%')}"] if lead else []
-    for item in items:
-        kind = {"error": "error", "ok": "notice"}.get(item.level, "warning")
-        title = " ".join(filter(None, (item.level, item.code)))
-        in_file = item.line and item.path != "standard input"
-        settings = {"file": item.path, "line": item.line} if in_file else {}
-        named = ",".join(f"{k}={_escaped(str(v), '%:,')}" for k, v in (settings | {"title": title}).items())
-        message = " ".join(filter(None, ("" if in_file else f"{item.place}:", item.message, item.scope)))
-        lines.append(f"::{kind} {named}::{_escaped(message, '%')}")
+    points = "\n".join(lead)
+    parts = range(0, len(points), _MESSAGE_CHARACTERS)
+    notes = [("notice", {"title": "points"}, points[at : at + _MESSAGE_CHARACTERS]) for at in parts]
+    lines = []
+    for kind, same in grouped([*notes, *map(_annotation, items)], lambda one: one[0]).items():
+        room = len(same) if len(same) <= _MOST_ANNOTATIONS else _MOST_ANNOTATIONS - 1
+        lines += (_command(*one) for one in same[:room])
+        if rest := same[room:]:
+            said = (
+                f"GitHub shows {_MOST_ANNOTATIONS} {kind}s a step. {len(rest):,} more are in this step's log."
+            )
+            lines.append(_command(kind, {"title": f"more {kind}s"}, said))
+        for _, settings, message in rest:  # the log shows a command's message alone
+            place = "file" in settings and f"{settings['file']}:{settings['line']}"
+            lines.append(
+                _command(kind, settings, ": ".join(filter(None, (settings["title"], place, message))))
+            )
     return "\n".join((*lines, outcome(items)))
+
+
+def _annotation(item: Item) -> tuple[str, dict[str, str], str]:
+    in_file = item.line and item.path != "standard input"
+    settings = {"file": item.path, "line": str(item.line)} if in_file else {}
+    title = " ".join(filter(None, (item.level, item.code)))
+    message = " ".join(filter(None, ("" if in_file else f"{item.place}:", item.message, item.scope)))
+    return _KINDS[item.level], settings | {"title": title}, message
+
+
+def _command(kind: str, settings: dict[str, str], message: str) -> str:
+    named = ",".join(f"{name}={_escaped(value, '%:,')}" for name, value in settings.items())
+    return f"::{kind} {named}::{_escaped(message, '%')}"
 
 
 def _escaped(text: str, special: str) -> str:
