@@ -224,6 +224,17 @@ def test_atom_s_counters_give_shares_and_show_a_wrong_acceptance_length(tmp_path
     )
 
 
+@pytest.mark.slow  # as above
+def test_atom_is_told_each_conversation_s_engine_in_the_body(tmp_path):
+    names = ("prefix_cache_full", "prefix_cache_cached", "lmcache_loaded")
+    page = "\n".join(f"atom:{name}_tokens_total 0" for name in names)
+    with counting(lambda _: page, {"/kv_transfer_info": {"tp_size": 1, "dp_size": 2}}) as server:
+        run(tmp_path, "--url", server.url, "--conc", 2, "--offload", "lmcache", "--proof-budget", 8)
+    pins = {(chat.headers["X-Session-ID"], chat.body.get("data_parallel_rank")) for chat in server.chats}
+    assert ({rank for _, rank in pins}, len(pins)) == ({0, 1}, len(dict(pins)))
+    assert [rank for session, rank in pins if session.endswith("-opening")] == [0]  # the proof's
+
+
 @pytest.mark.parametrize("role", [None, "decode"])
 def test_the_settings_of_one_worker_are_not_taken_for_the_deployment_s(tmp_path, role):
     pages = {"/server_info": {"tp_size": 8, "disaggregation_mode": role}}

@@ -26,6 +26,13 @@ def session_headers(session: str, own_name: str | None) -> dict[str, str]:
     return dict.fromkeys((*_SESSION_HEADERS, *own), session)
 
 
+def rank_pins(rank: int | None, key: str | None) -> tuple[dict[str, str], dict[str, int]]:
+    """The headers, and the keys of the body, that choose a data-parallel engine."""
+    if rank is None:
+        return {}, {}
+    return {"X-data-parallel-rank": str(rank)}, {key: rank} if key else {}
+
+
 @dataclass(slots=True, kw_only=True)
 class Client:
     route: Route
@@ -35,6 +42,7 @@ class Client:
     nonce: str
     secrets: tuple[str, ...]
     engines: int
+    rank_key: str | None = None
     session_header: str | None = None
     clock: Callable[[], float]
     on_record: Callable[[Request], None]
@@ -42,7 +50,10 @@ class Client:
 
     async def send(self, send: Send) -> Request:
         """The record also goes to `on_record`, even when this task is cancelled: then it is `cut`."""
-        reply, body, headers = Reply(), [self._body(send)], self._headers(send)
+        # Each data-parallel engine has a cache of its own, and the server would pick one by load.
+        pinned = self.engines > 1 and not send.trace.open_loop  # or its one lane would use one engine
+        in_headers, in_body = rank_pins(send.lane % self.engines if pinned else None, self.rank_key)
+        reply, body, headers = Reply(), [self._body(send, in_body)], in_headers | self._headers(send)
         start_s = self.clock()
         try:
             await post(self.route, headers, body, reply, self.clock)
@@ -59,7 +70,7 @@ class Client:
             )
         return self._prompts[lane][1]
 
-    def _body(self, send: Send) -> bytes:
+    def _body(self, send: Send, pin: dict[str, int]) -> bytes:
         prompts = self.prompts_for(send.lane, send.play, send.trace)
         settings = {
             "model": self.model,
@@ -68,6 +79,7 @@ class Client:
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
             "max_completion_tokens": send.output_tokens,
             "ignore_eos": True,
+            **pin,
         }
         parts = prompts.messages(send.stream, send.turn)
         return b"".join((json.dumps(settings)[:-1].encode(), b', "messages":', *parts, b"}"))
@@ -75,14 +87,7 @@ class Client:
     def _headers(self, send: Send) -> dict[str, str]:
         digest = hashlib.sha256(f"{self.nonce}:{send.lane}:{send.play}:{send.stream}".encode()).digest()
         session = str(uuid.UUID(bytes=digest[:16], version=4))
-        # Each data-parallel engine has a cache of its own, and vLLM would pick one by load.
-        pinned = self.engines > 1 and not send.trace.open_loop  # or its one lane would use one engine
-        rank = {"X-data-parallel-rank": str(send.lane % self.engines)} if pinned else {}
-        return {
-            **rank,
-            "X-Request-ID": str(uuid.uuid4()),
-            **session_headers(session, self.session_header),
-        }
+        return {"X-Request-ID": str(uuid.uuid4()), **session_headers(session, self.session_header)}
 
     def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:
         lag_s = max(0.0, start_s - send.due_s)

@@ -20,7 +20,7 @@ from agentbench.results.folder import Recorder
 from agentbench.results.pool import Pool
 from agentbench.runner.sampler import Sampler
 from agentbench.serving.endpoint import Endpoint
-from agentbench.serving.engines import counter_delay_s
+from agentbench.serving.engines import counter_delay_s, rank_key
 from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
@@ -79,6 +79,7 @@ async def measure(
             model=account.model,
             session_header=session_header,
             engines=engines,
+            rank_key=rank_key(account.engine),
             pool=pool,
             seed=seed,
             nonce=nonce,

@@ -12,10 +12,10 @@ import msgspec
 
 from agentbench.core.point import Point
 from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Account, Probe, hit_unit_tokens
-from agentbench.replay.client import session_headers
+from agentbench.replay.client import rank_pins, session_headers
 from agentbench.replay.stream import Reply, error_message
 from agentbench.serving.endpoint import Answer, Endpoint, Unreachable
-from agentbench.serving.engines import counter_delay_s, translated
+from agentbench.serving.engines import counter_delay_s, rank_key, translated
 from agentbench.serving.engines.common import series
 from agentbench.serving.scrape import scrape
 from agentbench.workload.text import TextPool
@@ -55,10 +55,10 @@ class Prober:
         metrics: Endpoint | None = None,
         session_header: str | None = None,
     ) -> None:
-        # Every request must reach one cache, whether vLLM or a router chooses among several.
-        pins = session_headers(nonce, session_header)
-        if max(point.engines, account.engines or 1) > 1:
-            pins["X-data-parallel-rank"] = "0"
+        # Every request must reach one cache, whether the server or a router chooses among several.
+        rank = 0 if max(point.engines, account.engines or 1) > 1 else None
+        pins, self._body_pin = rank_pins(rank, rank_key(account.engine))
+        pins |= session_headers(nonce, session_header)
         self._engine, self._metrics = replace(engine, headers=engine.headers | pins), metrics or engine
         self.account, self._pool, self._rng = account, pool, random.Random(f"proof:{nonce}")
         self.lazy = bool(point.lazy_offload or account.lazy_offload)
@@ -140,7 +140,7 @@ class Prober:
         return Probe(after, total, *grown)
 
     async def post(self, chat: Chat, **settings: Any) -> Answer:
-        body = {"model": self.account.model, "messages": chat, **settings}
+        body = {"model": self.account.model, "messages": chat, **self._body_pin, **settings}
         try:
             # The budget ends it first.
             timeout_s = self._deadline_s - time.monotonic() + 1

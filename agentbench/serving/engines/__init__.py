@@ -25,3 +25,7 @@ def translated(values: Values) -> Values:
 
 def counter_delay_s(engine: str | None) -> float:
     return ENGINES.get(engine or VLLM, vllm.ENGINE).counter_delay_s
+
+
+def rank_key(engine: str | None) -> str | None:
+    return ENGINES.get(engine or VLLM, vllm.ENGINE).rank_key

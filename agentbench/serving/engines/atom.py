@@ -149,7 +149,12 @@ class _Info(msgspec.Struct):
 async def _read_facts(engine: Endpoint, values: Values) -> Facts:
     facts: Facts = {"draft_tokens": max(_steps(values), default=None)}
     if info := await engine.ask("/kv_transfer_info", _Info):
-        facts |= {"tp": info.tp_size, "dp": info.dp_size, "role": role_of(info.kv_role)}
+        facts |= {
+            "tp": info.tp_size,
+            "dp": info.dp_size,
+            "engines": info.dp_size,
+            "role": role_of(info.kv_role),
+        }
     return facts
 
 
@@ -163,4 +168,5 @@ ENGINE = Engine(
     translate=_translate,
     read_facts=_read_facts,
     counter_delay_s=5.5,  # /metrics shows a snapshot, taken every 5 s
+    rank_key="data_parallel_rank",
 )

@@ -39,6 +39,7 @@ class Engine:
     translate: Callable[[Values], Values] = lambda _: {}
     read_facts: Callable[[Endpoint, Values], Awaitable[Facts]] | None = None
     counter_delay_s: float = 0.0
+    rank_key: str | None = None  # of a request's body, if the header does not choose a data-parallel engine
 
 
 def router_service(
