@@ -1,5 +1,6 @@
 """SGLang, ATOM and workers: their commands, and scripted servers in the shapes that their sources give."""
 
+import json
 import shlex
 from collections import Counter
 
@@ -78,6 +79,20 @@ def test_each_engine_gets_the_budget_in_its_own_unit(tmp_path):
     assert flag(sglang["commands"][0], "--hicache-size") == "200"
     assert float(atom["env"]["LMCACHE_MAX_LOCAL_CPU_SIZE"]) == pytest.approx(200e9 / 2**30)
     assert check("-", stdin=shlex.join(sglang["commands"][0]))[:2] == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("version", "flags"),
+    [("0.5.21", "--dp-size 4 --enable-dp-attention"), ("0.5.22", "--attn-dp-size 4")],
+)
+def test_sglang_gets_dp_attention_by_the_flags_of_its_release(tmp_path, engines, version, flags):
+    write_machine(tmp_path, versions={"sglang": version})
+    path = write_config(tmp_path, {"tp": 4, "dp-attn": True}, framework="sglang", server={})
+    (command,) = json.loads((run(tmp_path, path, env=engines).folder() / "point.json").read_text())[
+        "commands"
+    ]
+    assert f"--tp-size 4 {flags} --enable-metrics" in shlex.join(command)
+    assert flag(plan(path)[0]["commands"][0], "--attn-dp-size") == "4"
 
 
 def test_workers_that_share_a_node_get_gpus_and_ports_of_their_own(tmp_path, monkeypatch):

@@ -60,7 +60,7 @@ def _services(point: Point, site: Site) -> list[Service]:
         "host": site.host,
         "port": site.port,
         "tp-size": point.tp,
-        "attn-dp-size": point.engines > 1 and point.engines,
+        **_dp_attention(point, site),
         "ep-size": (point.ep or 1) > 1 and point.ep,
         "pp-size": (point.pp or 1) > 1 and point.pp,
         "dcp-size": (point.dcp or 1) > 1 and point.dcp,
@@ -80,6 +80,14 @@ def _services(point: Point, site: Site) -> list[Service]:
     command = with_variables(_acceptance(point.speculation), [*command, *point.engine_args])
     env = interfaces(site, SGLANG_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
     return [Service(site.name, "sglang.launch_server", command, site.host, site.port, "/health", env)]
+
+
+def _dp_attention(point: Point, site: Site) -> dict[str, Any]:
+    if point.engines == 1:
+        return {}
+    if site.is_before("sglang", 0, 5, 22):
+        return {"dp-size": point.engines, "enable-dp-attention": True}
+    return {"attn-dp-size": point.engines}
 
 
 def _has_ratio(point: Point) -> bool:
@@ -175,7 +183,7 @@ class _Info(msgspec.Struct):
     tp_size: int
     dp_size: int = 1
     attn_dp_size: int | None = None
-    enable_dp_attention: bool = False  # before 1.0, it made dp_size the attention's
+    enable_dp_attention: bool = False  # before 0.5.22, it made dp_size the attention's
     ep_size: int = 1
     pp_size: int = 1
     dcp_size: int = 1
