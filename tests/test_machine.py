@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import shutil
 import sys
 
 import pytest
-from support import write_machine
+from support import run, write_machine
 
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point, Server
@@ -21,6 +22,13 @@ REPLIES = {
         {f"card{n}": CARD | {"VRAM Total Used Memory (B)": str((n + 1) * MIB)} for n in range(3)}
     ),
 }
+
+
+def amd_cards(*used_mb, size=lambda mb: {"value": mb, "unit": "MB"}):
+    return [
+        {"gpu": n, "mem_usage": {"total_vram": size(80), "used_vram": size(mb)}}
+        for n, mb in enumerate(used_mb)
+    ]
 
 
 def point(server=None, **labels):
@@ -47,6 +55,42 @@ def test_the_probe_runs_behind_the_prefix_and_sees_the_engine_s_gpus(tmp_path, t
     assert machine.gpus == [(used * MIB, 80 * MIB) for used in used_mib]
     assert machine.versions["lmcache"] == "9.9"
     assert machine.available_bytes > 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "used_mib"),
+    [
+        (json.dumps(amd_cards(1, 2, size=int)), [1, 2]),
+        (json.dumps(amd_cards(1, size=int)[0]), [1]),
+        (json.dumps(amd_cards(1, 2)), [1, 2]),
+        (json.dumps({"gpu_data": amd_cards(1, 2)}) * 2, [1, 2]),
+        (json.dumps(amd_cards("N/A", size=str)), None),
+        ('[{"gpu": 0, "mem_usage": "N/A"}]', None),
+    ],
+    ids=range(6),
+)
+def test_amd_smi_is_read_in_the_shapes_of_its_releases(tmp_path, reply, used_mib):
+    (tmp_path / "amd-smi").write_text(f"#!/bin/sh\necho '{reply}'\n")
+    (tmp_path / "amd-smi").chmod(0o755)
+    (tmp_path / "python3").symlink_to(sys.executable)
+    machine = read_machine(point(Server(command_prefix=("/usr/bin/env", "-i"), env={"PATH": str(tmp_path)})))
+    assert machine.gpus == (used_mib and [(used * MIB, 80 * MIB) for used in used_mib])
+
+
+def test_a_launch_waits_for_the_gpu_that_amd_smi_shows_in_use(tmp_path, engines):
+    programs = tmp_path / "bin"
+    (programs / "python3").unlink()
+    for name in ("sh", "sleep", "python3"):
+        (programs / name).symlink_to(shutil.which(name) if name != "python3" else sys.executable)
+    busy, free = (json.dumps({"gpu_data": amd_cards(0, used_mb)}) for used_mb in (70, 0))
+    (programs / "amd-smi").write_text(  # the sweep asks once, and then the launch
+        f"#!/bin/sh\ncd {tmp_path}\n[ -f twice ] && : > freed && echo '{free}' && exit\n"
+        f"[ -f once ] && : > twice\n: > once\necho '{busy}'\n"
+    )
+    (programs / "amd-smi").chmod(0o755)
+    env = engines | {"PATH": str(programs), "HIP_VISIBLE_DEVICES": "1"}
+    result = run(tmp_path, "--model", "m", "--tp", 1, "--conc", 1, env=env)
+    assert (result.status, (tmp_path / "freed").exists()) == (0, True), result.stderr
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,21 @@ def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
 
 
+def _rocm_smi_cards() -> Iterator[tuple[str, int, int]]:
+    for name, card in json.loads(_output("rocm-smi", "--showmeminfo", "vram", "--json")).items():
+        yield name, int(card["VRAM Total Used Memory (B)"]), int(card["VRAM Total Memory (B)"])
+
+
+def _amd_smi_cards() -> Iterator[tuple[str, int, int]]:
+    """ROCm 6.0 gives bare numbers, and one GPU without a list. Later ones add units, and then gpu_data."""
+    # Some builds print it twice.
+    reply, _ = json.JSONDecoder().raw_decode(_output("amd-smi", "metric", "--mem-usage", "--json").lstrip())
+    for card in reply if isinstance(reply, list) else reply.get("gpu_data", [reply]):
+        sizes = (card["mem_usage"][name] for name in ("used_vram", "total_vram"))
+        used_mib, total_mib = (int(size["value"] if isinstance(size, dict) else size) for size in sizes)
+        yield f"card{card['gpu']}", used_mib << 20, total_mib << 20  # its "MB" are MiB
+
+
 def gpus() -> "list[tuple[int, int]] | None":
     """Used and total bytes of each visible GPU, in an engine's order. None if the tool failed."""
     cards: list[tuple[str, int, int]] = []
@@ -83,16 +98,13 @@ def gpus() -> "list[tuple[int, int]] | None":
             for line in _output("nvidia-smi", query, "--format=csv,noheader,nounits").splitlines():
                 uuid, used_mib, total_mib = line.split(", ")
                 cards.append((uuid, int(used_mib) << 20, int(total_mib) << 20))
-        elif shutil.which("rocm-smi"):
+        elif shutil.which("rocm-smi") or shutil.which("amd-smi"):
             filters = [
                 "ROCR_VISIBLE_DEVICES",
                 "HIP_VISIBLE_DEVICES" if os.getenv("HIP_VISIBLE_DEVICES") else filters[0],
             ]
-            for name, card in json.loads(_output("rocm-smi", "--showmeminfo", "vram", "--json")).items():
-                cards.append(
-                    (name, int(card["VRAM Total Used Memory (B)"]), int(card["VRAM Total Memory (B)"]))
-                )
-    except (OSError, ValueError, KeyError, subprocess.SubprocessError):
+            cards += _rocm_smi_cards() if shutil.which("rocm-smi") else _amd_smi_cards()
+    except (OSError, ValueError, KeyError, TypeError, subprocess.SubprocessError):
         return None
     for variable in filter(os.environ.__contains__, filters):
         names = [name.strip() for name in os.environ[variable].split(",") if name.strip()]
