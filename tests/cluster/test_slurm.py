@@ -163,21 +163,57 @@ def test_bad_settings_are_refused_before_any_job(tmp_path, slurm, settings, word
     assert not (tmp_path / "out" / "slurm").exists()
 
 
-def test_gpus_and_the_container_come_from_the_runner(tmp_path, slurm):
-    """This cluster has neither, so a stand-in for sbatch keeps the request, and one for srun the step."""
-    (programs := tmp_path / "bin").mkdir()
+def with_containers(folder, slurm, step="exit 7"):
+    """There are no GPUs and no pyxis, so stand-ins keep the request, the step and the containers."""
+    (programs := folder / "bin").mkdir()
     stand_ins = {
-        "sbatch": f'[ -f "$1" ] && cp "$1" {tmp_path}/asked && sed -i /--gpus/d "$1"\n'
+        "sbatch": f'[ -f "$1" ] && cp "$1" {folder}/asked && sed -i /--gpus/d "$1"\n'
         f'exec {shutil.which("sbatch")} "$@"',
-        "srun": f'echo "$@" > {tmp_path}/step; exit 7',
+        "srun": f'case "$*" in *--container-name=*) ;; *) exec {shutil.which("srun")} "$@";; esac\n'
+        f'echo "$@" > {folder}/step\n'
+        "for word; do case $word in\n"
+        "  --nodelist=*) node=${word#*=};;\n"
+        f"  --container-name=*) touch {folder}/$node/pyxis_${{word#*=}};;\n"
+        f"esac; done\n{step}",
+        "enroot": f'cd {folder}/$SLURMD_NODENAME; case $1 in list) ls;; remove) rm "$3";; esac',
     }
     for name, script in stand_ins.items():
         (programs / name).write_text(f"#!/bin/sh\n{script}\n")
         (programs / name).chmod(0o755)
+    for node in ("n1", "n2"):
+        (folder / node).mkdir()
+        (folder / node / "pyxis_other").touch()
+    return slurm[0] | {"PATH": f"{programs}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
+
+
+def containers(folder):
+    return [path.name for path in folder.glob("n[12]/*")]
+
+
+def test_a_job_removes_its_containers_from_every_node_and_no_other(tmp_path, slurm):
+    settings, entry = {"container-image": "i"}, {"framework": "sglang", "multinode": True}
+    path = config(tmp_path, workers(1, 1, tp=2), settings=settings, **entry)
+    # Each worker fails once both nodes have their container.
+    both = f"until [ $(ls {tmp_path}/n?/pyxis_agentbench-* | wc -l) = 2 ]; do sleep 0.1; done"
+    env = with_containers(tmp_path, slurm, f'case "$*" in *launch_server*) {both};; esac; exit 7')
+    result = run(tmp_path, path, "--slurm", env=env)
+    assert (result.findings(), containers(tmp_path)) == ({"launch-failed": "error"}, ["pyxis_other"] * 2)
+
+
+def test_a_cancelled_job_removes_the_container_of_its_first_node(tmp_path, slurm):
+    path = config(tmp_path, {}, settings={"container-image": "i"}, framework="vllm")
+    loads = f'case "$*" in *"vllm serve"*) touch {tmp_path}/loading; exec sleep 600;; esac; exit 7'
+    with submit((with_containers(tmp_path, slurm, loads),), path, *run_flags(tmp_path)) as client:
+        wait_for((tmp_path / "loading").exists, 60)
+        client.send_signal(signal.SIGINT)
+        client.communicate(timeout=120)
+    assert containers(tmp_path) == ["pyxis_other"] * 2
+
+
+def test_gpus_and_the_container_come_from_the_runner(tmp_path, slurm):
     settings = {"gpu-type": "b200", "container-image": "{{ image }}", "container-mounts": ["/m:/m"]}
     path = config(tmp_path, {"tp": 2}, settings=settings, framework="vllm", image="vllm/vllm-openai:v1")
-    env = slurm[0] | {"PATH": f"{programs}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
-    result = run(tmp_path, path, "--slurm", env=env)
+    result = run(tmp_path, path, "--slurm", env=with_containers(tmp_path, slurm))
     assert (result.status, result.findings()) == (1, {"launch-failed": "error"})
     assert "exited with status 7" in result.stderr
     assert "--gpus-per-node=b200:2" in (tmp_path / "asked").read_text()

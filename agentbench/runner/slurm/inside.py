@@ -1,6 +1,8 @@
 """What runs in a job, on its first node: the client, which starts the servers."""
 
+import contextlib
 import os
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +15,13 @@ from agentbench.report.text import tell
 from agentbench.runner.accuracy.evaluate import evaluate_points
 from agentbench.runner.prepare import prepare
 from agentbench.runner.slurm.order import unpack
+from agentbench.runner.slurm.request import CONTAINER
 from agentbench.runner.sweep import run_points
 from agentbench.runner.target import launch
+
+_REMOVAL_TIMEOUT_S = 600
+# A node may never have started it. Under container_scope=job it has another name, and pyxis removes it.
+_REMOVE = 'names=$(enroot list) || exit; if echo "$names" | grep -qxF "$0"; then enroot remove -f "$0"; fi'
 
 
 def work() -> None:
@@ -35,3 +42,22 @@ def work() -> None:
     except (InputError, OSError) as error:
         tell(f"error: {mask(str(error), point_secrets(one.point for one in planned))}")
         sys.exit(1)
+    finally:
+        if order.container:
+            _remove_container(f"pyxis_{CONTAINER.replace('JOB_ID', os.environ['SLURM_JOB_ID'])}")
+
+
+def _remove_container(name: str) -> None:
+    """pyxis keeps a named container, which is the whole image unpacked, after its job."""
+    remove = ("sh", "-c", _REMOVE, name)
+    everywhere = ("srun", "--overlap", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--export=ALL", *remove)
+    # Ours first and without srun, since a job that is being ended gets no further step.
+    commands = [remove, everywhere] if int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 else [remove]
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        ends = [
+            subprocess.run(words, stdin=subprocess.DEVNULL, timeout=_REMOVAL_TIMEOUT_S) for words in commands
+        ]
+        if not ends[-1].returncode:
+            return
+    nodes = os.environ["SLURM_JOB_NODELIST"]
+    tell(f"warning: A container may be left on {nodes}. Run `enroot remove {name}` there.")

@@ -15,6 +15,7 @@ from agentbench.sweep.planned import Planned, located
 from agentbench.sweep.runners import Runners
 from agentbench.sweep.templates import fill
 
+CONTAINER = "agentbench-JOB_ID"
 _TIME_MARGIN, _SPARE_MINUTES = 1.5, 30
 _OWNED = "job-name nodes output error array export wrap chdir signal requeue time wait test-only clusters"
 
@@ -72,7 +73,7 @@ def request_for(
     mounts = ",".join((f"{out}:{out}", *settings.container_mounts))
     container = (
         f"--container-image={image}",
-        "--container-name=agentbench-JOB_ID",
+        f"--container-name={CONTAINER}",
         f"--container-mounts={mounts}",
     )
     return Request(planned, kept, container if image and point.engine != SIMULATOR else ())
