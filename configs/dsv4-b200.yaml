@@ -1,5 +1,5 @@
 # DeepSeek-V4-Pro on eight B200: tensor, expert or data parallelism?
-# It has passed vLLM's parser, and has never run on a GPU.
+# It passes `check --dry`, and has never run on a GPU.
 dsv4-fp4-b200-vllm:
   model: deepseek-ai/DeepSeek-V4-Pro
   model-prefix: dsv4
@@ -9,7 +9,6 @@ dsv4-fp4-b200-vllm:
   runner: cluster:b200-dgxc
   multinode: false
   server:
-    env: {VLLM_ENGINE_READY_TIMEOUT_S: "7200"}
     args:    # none depends on conc, so one launch serves a whole row
       trust-remote-code: true
       tokenizer-mode: deepseek_v4

@@ -1,5 +1,5 @@
 # Kimi-K3 on eight MI355X: which backend serves agents best under DCP 8?
-# It has passed vLLM's parser, and has never run on a GPU.
+# It passes `check --dry`, and has never run on a GPU.
 kimik3-fp4-mi355x-vllm:
   model: moonshotai/Kimi-K3
   model-prefix: kimik3
@@ -9,9 +9,7 @@ kimik3-fp4-mi355x-vllm:
   runner: cluster:mi355x-amds
   multinode: false
   server:
-    env: {VLLM_ROCM_USE_AITER: "1", VLLM_ENGINE_READY_TIMEOUT_S: "7200"}
-    # A hybrid model: vLLM settles this at start-up and logs it. LMCache's chunk becomes 8 times this.
-    kv-block-size: 1536
+    env: {VLLM_ROCM_USE_AITER: "1"}
     load-estimate: 1800
     args:
       trust-remote-code: true
@@ -27,8 +25,7 @@ kimik3-fp4-mi355x-vllm:
     # Long drafts pay while the GPUs are idle, and cost once batches are large.
     draft-tokens: "{{ 8 if conc == 1 else 2 }}"
     draft-sample-method: probabilistic
-    attention_backend: TRITON_MLA
-    kv_cache_dtype: auto
+    # vLLM chooses the draft's attention backend. TRITON_MLA cannot serve it under DCP.
   scenarios:
     agentic-coding:
     - traces: hf://semianalysisai/cc-traces-weka-062126
@@ -39,8 +36,10 @@ kimik3-fp4-mi355x-vllm:
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: vllm-simple}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
-         kv-offloading: dram, kv-offload-backend: {name: lmcache, args: {shm-name: ""}}}  # a pool outside /dev/shm
+         kv-offloading: dram, kv-offload-backend: {name: lmcache}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
-         kv-offloading: dram, kv-offload-backend: {name: vllm-native}}
+         kv-offloading: dram, kv-offload-backend: {name: vllm-native},
+         # This connector restores only at whole DCP blocks, where vLLM otherwise keeps no recurrent state.
+         server: {args: {prefix-cache-retention-interval: 12288}}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: mooncake}}

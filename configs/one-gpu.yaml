@@ -1,5 +1,5 @@
 # A small open model on one GPU of 16 GB or more, with 32 GB of host memory to spare.
-# It has passed vLLM's parser, and has never run on a GPU.
+# It passes `check --dry --gpu h100`, and has never run on a GPU.
 qwen3-1.7b:
   model: Qwen/Qwen3-1.7B
   server:

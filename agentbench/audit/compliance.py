@@ -40,6 +40,7 @@ class Checked:
     key: str | None = None
     conc: int | None = None
     simulated: bool = False
+    dry: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

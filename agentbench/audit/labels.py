@@ -57,6 +57,8 @@ def _offload(point: Point, account: Account) -> Iterator[tuple[str, Any, Any]]:
             yield "host GB", point.dram_gb, account.dram_gb
         if point.offload == "vllm-simple" or point.lazy_offload:
             yield "lazy offload", point.lazy_offload, account.lazy_offload
+        if point.offload == "lmcache" and point.chunk_tokens and account.chunk_tokens:
+            yield "chunk size", point.chunk_tokens, account.chunk_tokens  # the sidecar may round it up
         if point.offload:
             yield "prefix caching", True, account.prefix_caching
 

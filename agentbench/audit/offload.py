@@ -25,6 +25,7 @@ from agentbench.results.counters import Growth, whole_point, window_samples
 from agentbench.results.expected import recorded_host_tokens
 from agentbench.results.folder import Run
 from agentbench.results.metrics import Figures
+from agentbench.serving.capacity import tiers_of
 from agentbench.simulator.cache import Lru
 
 _IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
@@ -129,11 +130,11 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
         "lmcache_mp_l1_evicted_chunks_total"
     )
-    # LMCache evicts well before it is full.
-    host_tokens = (
-        account.host_kv_tokens if run.manifest.point.offload == LMCACHE else recorded_host_tokens(run)
-    )
-    capacity = _SURE_SHARE * (host_tokens or 0) * run.engines
+    point = run.manifest.point
+    host_tokens = account.host_kv_tokens if point.offload == LMCACHE else recorded_host_tokens(run)
+    habits = tiers_of(point, 0, 0, 1)  # LMCache evicts well before it is full
+    kept_share = 1.0 if account.simulated else habits.watermark * (1 - habits.evicted_share)
+    capacity = _SURE_SHARE * kept_share * (host_tokens or 0) * run.engines
     within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * unit) / counted
     if never_evicted or within_reach - cache["gpu_share"] - cache["host_share"] >= _NEEDED_SHARE:
         return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")

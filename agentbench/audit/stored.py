@@ -33,9 +33,8 @@ def check_folder(folder: Path, rules: Rules) -> Checked:
         findings = kept + [found for found in verdict.findings if found.code not in {f.code for f in kept}]
         passed += f" {verdict.passed or ''}".rstrip()
     findings += _compare(folder / SUMMARY, summary)
-    return Checked(
-        Verdict(tuple(findings), passed), str(folder), None, point.key, point.conc, summary["simulated"]
-    )
+    marks = summary["simulated"], summary["dry"]
+    return Checked(Verdict(tuple(findings), passed), str(folder), None, point.key, point.conc, *marks)
 
 
 def _acceptance(run: Run, rules: Rules) -> Verdict | None:
@@ -71,6 +70,7 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
     wrong, lacking = [], []
     # A model's output, which a later release may improve. Nothing shows the stored one.
     fresh = {key: value for key, value in fresh.items() if key != "expected_cache"}
+    stored = {"dry": False} | stored  # a summary older than dry runs is of none
     for name, said, true in _pairs(_by_code(stored), _by_code(fresh), ""):
         if said is UNSET:
             lacking.append(name)

@@ -43,9 +43,11 @@ def summarize(run: Run) -> dict[str, Any]:
     findings = list(check_workers(point, workers, account)) if (account := witnessed(run)) else []
     findings += (found for rule in _RULES for found in rule(run, measured))
     findings.sort(key=lambda found: _LEVELS.index(found.level))
+    dry = bool(point.dry or (run.account and run.account.dry))
     return {
         "format": FORMAT,
-        "simulated": run.manifest.simulated or bool(run.account and run.account.simulated),
+        "simulated": run.manifest.simulated or dry or bool(run.account and run.account.simulated),
+        "dry": dry,
         "valid": all(found.level != "error" for found in findings),
         "point": point.labels(),
         "findings": msgspec.to_builtins(findings),

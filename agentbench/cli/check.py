@@ -1,6 +1,8 @@
 """agentbench check"""
 
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,22 +11,23 @@ from typer import Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError, choice
-from agentbench.report.text import json_text, tell
+from agentbench.report.text import DRY, json_text, tell
 
 _FORMATS = ("text", "json", "markdown", "github")
+_FLAGS = "--dry and no config"
 # The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
 _ONLY_WITH = {
     "key": ("a config", "a checkout"),
     "runners": ("a config",),
     **dict.fromkeys(("base", "pr", "deprecations"), ("a checkout",)),
-    **dict.fromkeys(("accuracy", "model_prefix"), ("a config", "a run folder", "a command", "--url")),
-    **dict.fromkeys(
-        ("model", "tp", "dcp", "offload", "dram_gb", "lazy_offload", "acceptance_length"), ("--url",)
-    ),
+    **dict.fromkeys(("accuracy", "model_prefix"), ("a config", "a run folder", "a command", "--url", _FLAGS)),
+    **dict.fromkeys(("tp", "dcp", "offload"), ("--url", "--dry")),
+    **dict.fromkeys(("model", "dram_gb", "lazy_offload", "acceptance_length"), ("--url", _FLAGS)),
     **dict.fromkeys(
         ("draft_tokens", "spec_method", "draft_model", "draft_sample_method", "scenario"),
-        ("a command", "--url"),
+        ("a command", "--url", _FLAGS),
     ),
+    "dry": ("a config", "--model"),
 }
 
 
@@ -73,19 +76,26 @@ def check(
     acceptance_length: Annotated[
         float | None, Option(metavar="LENGTH", help="The length it should have.")
     ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="Which of the server's models.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Which of the server's models, or what --dry starts.")
+    ] = None,
     tp: options.Tp = None,
     dcp: Annotated[str | None, Option(metavar="N", help="Decode-context-parallel size.")] = None,
     offload: Annotated[str | None, Option(metavar="NAME", help="The backend it should have.")] = None,
     dram_gb: options.DramGb = None,
     lazy_offload: options.LazyOffload = False,
+    dry: options.Dry = False,
+    gpu: options.Gpu = None,
+    model_config: options.ModelConfig = None,
+    conc: options.Conc = None,
     form: Annotated[str | None, Option("--format", metavar="|".join(_FORMATS), help="Default: text.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check that acceptance is golden, and that results are what they claim to be.
 
-    With --url, the geometry flags are claims for the server to confirm. Exit status: 0 passed,
-    1 failed, 2 bad input, 3 undecided.
+    With --url, the geometry flags are claims for the server to confirm. With --dry, the installed vLLM
+    starts each launch of a config, or of --model, with no GPU; the flags then work as in `run`.
+    Exit status: 0 passed, 1 failed, 2 bad input, 3 undecided.
     """
     import uvloop
 
@@ -97,22 +107,36 @@ def check(
     from agentbench.core.scenario import AGENTIC
     from agentbench.report import check as report
     from agentbench.runner import check as inputs
+    from agentbench.runner.check_dry import check_launches_dry
     from agentbench.runner.review import Review, check_checkout
+    from agentbench.runner.target import from_flags
     from agentbench.sweep.golden import check_prefix, load_curves
+    from agentbench.sweep.grid import Grid
     from agentbench.sweep.scenarios import load_scenario
 
     form = choice(form or ("json" if as_json else "text"), _FORMATS, "--format")
     if as_json and form != "json":
         raise InputError(f"--json does not go with --format {form}. Leave one of them out.")
     choices = options.read_choices(context.params)
-    if not (paths or url) and sys.stdin.isatty():
+    starting = options.read_dry(context.params, "model_config", "conc")
+    if dry and (url or not (paths or model)):
+        raise InputError(
+            "--dry starts the launches of a config or of --model. Give one of them, and no --url."
+        )
+    if not (paths or url or dry) and sys.stdin.isatty():
         raise InputError("Give a config, a run folder, a file with a launch command, or --url.")
     if not all(path.strip() for path in paths or ()):
         raise InputError("A PATH is empty.")
-    kinds = {path: inputs.kind_of(path) for path in paths or (() if url else (inputs.STDIN,))}
+    kinds = {path: inputs.kind_of(path) for path in paths or (() if url or dry else (inputs.STDIN,))}
+    ways = {
+        *kinds.values(),
+        url and "--url",
+        dry and "--dry",
+        *((_FLAGS, "--model") if dry and not paths else ()),
+    }
     for name, needed in _ONLY_WITH.items():
         given = context.params[name] is not False and context.params[name] not in (None, (), [])
-        if given and not {*kinds.values(), url and "--url"} & {*needed}:
+        if given and not ways & {*needed}:
             flag = "--eval" if name == "accuracy" else f"--{name.replace('_', '-')}"
             raise InputError(f"{flag} goes only with {' or '.join(needed)}. Leave it out.")
     if pr and not base:
@@ -133,19 +157,29 @@ def check(
     )
     accepted = load_waivers(waivers) if waivers else []
 
-    checked, lead, notes = [], [], []
+    checked, lead, planned = [], [], []
+    notes: list[str] = []
     for path, kind in kinds.items():
         if kind == "a checkout":
             found, lines = check_checkout(user_path(path), review)
             lead += lines
         elif kind == "a config":
-            found, lines = inputs.check_config(path, choices, recorded)
-            notes += lines
+            # Without --dry, the geometry flags are claims about --url.
+            points, lines = inputs.config_points(path, choices if dry else replace(choices, grid=Grid()))
+            found, launchable, more = inputs.check_points(points, context.obj, recorded)
+            notes += (*lines, *([] if dry else more))
+            planned += launchable
         elif kind == "a run folder":
             found = inputs.check_run(path, recorded)
         else:
             found = inputs.check_command(path, launched)
         checked += found
+    if model and dry:
+        points = from_flags(model, choices.grid, choices.drafting, partial(load_scenario, scenario))
+        checked, planned, _ = inputs.check_points(points, context.obj, recorded)
+    if starting:
+        checked += uvloop.run(check_launches_dry(planned, starting, tell))
+        lead.append(DRY)
     if url:
         checked.append(uvloop.run(inputs.check_server(base_url(url), model, choices.grid, launched)))
     checked, idle = waive(checked, accepted)

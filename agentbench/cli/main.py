@@ -50,7 +50,8 @@ def _agentbench(
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     ours, for_engine = sys.argv[1:], []
-    if ours[:1] in (["run"], ["plan"], ["eval"]) and "--" in ours:
+    launches = ours[:1] in (["run"], ["plan"], ["eval"]) or (ours[:1] == ["check"] and "--dry" in ours)
+    if launches and "--" in ours:
         ours, for_engine = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
     try:
         app(ours, prog_name="agentbench", obj=for_engine)

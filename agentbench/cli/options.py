@@ -14,6 +14,7 @@ from agentbench.core.files import user_path
 from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, SAMPLE_METHODS
 
 if TYPE_CHECKING:
+    from agentbench.runner.dry import DryOptions
     from agentbench.runner.prepare import Proving
     from agentbench.sweep.config import Choices
 
@@ -29,7 +30,7 @@ Scenario = Annotated[
 Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Profile = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="The simulator's costs: node, demo or a file.")
+    str | None, Option(metavar="NAME|FILE", help="Simulated or dry costs: node, demo or a file.")
 ]
 Tp = Annotated[int | None, Option(min=1, max=MAX_RANKS, metavar="N", help="Tensor-parallel size.")]
 DramGb = Annotated[
@@ -80,6 +81,14 @@ ResetCache = Annotated[
     bool, Option("--reset-cache", help="Let probes empty an attached server's GPU cache: much quicker.")
 ]
 Slurm = Annotated[bool, Option("--slurm", help="Submit each launch as a Slurm job.")]
+Dry = Annotated[bool, Option("--dry", help="Start the installed vLLM over pretend GPUs.")]
+Gpu = Annotated[
+    str | None, Option(metavar="KIND", help="For --dry, such as b200 or mi355x. Default: the runner's.")
+]
+ModelConfig = Annotated[
+    str | None,
+    Option(metavar="PATH", help="The model's config.json or folder, or a folder of OWNER/NAME folders."),
+]
 Out = Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")
@@ -150,6 +159,17 @@ def refuse_strays(
         raise InputError(
             "Arguments after `--` are for an engine that agentbench launches from a CONFIG or --model."
         )
+
+
+def read_dry(given: dict[str, Any], *only_dry: str) -> "DryOptions | None":
+    """`only_dry` names the command's further flags that mean nothing without --dry."""
+    from agentbench.runner.dry import DryOptions
+
+    if given["dry"]:
+        return DryOptions(gpu=given["gpu"], model_config=given["model_config"], profile=given.get("profile"))
+    for name in filter(given.get, ("gpu", *only_dry)):
+        raise InputError(f"--{name.replace('_', '-')} goes only with --dry. Add that, or leave it out.")
+    return None
 
 
 def read_proving(given: dict[str, Any]) -> "Proving":

@@ -10,6 +10,10 @@ from agentbench.cli import options
 from agentbench.core.errors import InputError
 from agentbench.report.text import json_text, tell
 
+_SEEDS = 5
+# vLLM settles the sizes, and the steps' costs go to it before any run could be fitted.
+_NOT_DRY = ("calibrate", "url", "gpu_kv_tokens", "host_kv_tokens", "kv_block_size")
+
 
 def predict(
     context: typer.Context,
@@ -30,7 +34,10 @@ def predict(
     traces: options.Traces = None,
     duration: options.Duration = None,
     seed: options.Seed = options.DEFAULT_SEED,
-    seeds: Annotated[int, Option(min=1, max=100, metavar="N", help="Trials of each point.")] = 5,
+    seeds: Annotated[
+        int | None,
+        Option(min=1, max=100, metavar="N", help="Trials of each point. Default: 5, or 1 with --dry."),
+    ] = None,
     target_conc: Annotated[
         int | None, Option(min=1, max=2048, metavar="N", help="Size the DRAM for this. Default: the highest.")
     ] = None,
@@ -40,7 +47,9 @@ def predict(
         str | None, Option(metavar="RUN", help="Take times and capacities from a run.")
     ] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Take capacities from a server.")] = None,
-    model_config: Annotated[str | None, Option(metavar="FILE", help="The model's config.json.")] = None,
+    dry: Annotated[bool, Option("--dry", help="Take sizes and scheduling from the installed vLLM.")] = False,
+    gpu: options.Gpu = None,
+    model_config: options.ModelConfig = None,
     gpu_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's GPU cache.")] = None,
     host_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's host tier.")] = None,
     kv_block_size: options.KvBlockSize = None,
@@ -52,6 +61,7 @@ def predict(
     from agentbench.core.addresses import base_url
     from agentbench.report.forecast import render
     from agentbench.runner.predict.band import BAND_SHARE, ENOUGH_SHARE
+    from agentbench.runner.predict.dry import dry_trials
     from agentbench.runner.predict.evidence import ask_server
     from agentbench.runner.predict.forecast import forecast
     from agentbench.runner.predict.prepare import Asked, prepare_cases
@@ -60,6 +70,8 @@ def predict(
 
     if no_search and target_conc:
         raise InputError("--target-conc does not go with --no-search. Leave one of them out.")
+    if dry_options := options.read_dry(context.params):
+        options.refuse_strays(context.params, dict.fromkeys(_NOT_DRY, ()), "--dry", [])
     planned, notes = expand_config(config, options.read_choices(context.params))
     tell(*notes)
     stated = Stated(
@@ -70,9 +82,14 @@ def predict(
     )
     server = uvloop.run(ask_server(base_url(url))) if url else None
     asked = Asked(stated=stated, block_tokens=kv_block_size, server=server, calibrate=calibrate, seed=seed)
-    cases, notes = prepare_cases(planned, asked)
-    tell(*notes)
-    summaries = forecast(cases, seeds, target_conc, search=not no_search)
+    seeds, trials = seeds or (1 if dry else _SEEDS), None
+    if dry_options:
+        found = uvloop.run(dry_trials(planned, asked, dry_options, seeds, tell))
+        cases, trials = [case for case, _ in found], [figures for _, figures in found]
+    else:
+        cases, notes = prepare_cases(planned, asked)
+        tell(*notes)
+    summaries = forecast(cases, seeds, target_conc, search=not no_search, trials=trials)
     print(json_text(summaries) if as_json else render(summaries, BAND_SHARE, ENOUGH_SHARE), flush=True)
 
 

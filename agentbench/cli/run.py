@@ -34,6 +34,7 @@ _ONLY_WITH = {
     "kv_block_size": ("--model",),
     "lazy_offload": ("--url", "--model", "the simulator"),
     "profile": ("the simulator",),
+    "dry": ("CONFIG", "--model"),
     "host": ("CONFIG", "--model", "the simulator"),
     "fresh_server": ("CONFIG", "--model", "the simulator"),
 }
@@ -86,6 +87,9 @@ def run(
     ] = None,
     reset_cache: options.ResetCache = False,
     slurm: options.Slurm = False,
+    dry: options.Dry = False,
+    gpu: options.Gpu = None,
+    model_config: options.ModelConfig = None,
     profile: options.Profile = None,
     host: options.Host = None,
     out: options.Out = None,
@@ -95,7 +99,7 @@ def run(
 
     With a CONFIG or --model it launches servers, and arguments after `--` go to the engine; with a CONFIG,
     the geometry flags pick its rows. With --url it attaches to a server, and they are claims for that
-    server to confirm. With none of these it uses the simulator.
+    server to confirm. With none of these it uses the simulator. With --dry, a launch needs no GPU.
     """
     from agentbench.core.cores import import_numpy_on_one_core
 
@@ -150,11 +154,17 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
 
     config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
     way = "CONFIG" if config else "--url" if url else "--model" if model else "the simulator"
-    options.refuse_strays(given, _ONLY_WITH, way, engine_args)
+    dry = options.read_dry(given, "model_config")
+    options.refuse_strays(
+        given, _ONLY_WITH | ({"profile": _ONLY_WITH["dry"]} if dry else {}), way, engine_args
+    )
+    if dry:
+        options.refuse_strays(given, {"slurm": (), "host": ()}, "--dry", [])
+    launch = partial(target.launch, host=host, more_args=engine_args, resuming=given["resume"], dry=dry)
     if config:
         planned, notes = expand_config(config, choices)
         tell(*notes)
-        return target.launch(planned, host, engine_args, resuming=given["resume"], submitting=given["slurm"])
+        return launch(planned, submitting=given["slurm"])
     grid, drafting = choices.grid, choices.drafting
     scenario_for = partial(
         load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
@@ -165,12 +175,7 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
             attach(url, model, grid, drafting, scenario_for, metrics_urls=urls, session_header=header)
         )
     if model:
-        return target.launch(
-            target.from_flags(model, grid, drafting, scenario_for),
-            host,
-            engine_args,
-            resuming=given["resume"],
-        )
+        return launch(target.from_flags(model, grid, drafting, scenario_for))
     return target.simulate(given["profile"], host, grid, drafting, scenario_for)
 
 

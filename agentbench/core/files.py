@@ -10,6 +10,12 @@ def user_path(typed: str | Path) -> Path:
     return Path(os.path.expanduser(typed))  # Path.expanduser raises for an unknown ~name
 
 
+def model_folder(typed: str, name: str) -> Path:
+    """What was typed is one model's file or folder, or a folder with an OWNER/NAME for each of several."""
+    path = user_path(typed)
+    return path / name if os.path.isdir(path / name) and not os.path.isabs(name) else path
+
+
 def shipped(folder: str) -> Path:
     """A data folder: inside the package when installed from a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent

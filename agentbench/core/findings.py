@@ -54,6 +54,8 @@ REMEDIES = {
     "acceptance-caution": "",
     "command-unreadable": "Give the command as it ran: the output of `set -x`, or of `printf '%q '`.",
     "config-refused": "",
+    "launch-refused": "A node would refuse it too. Mend the setting.",
+    "dry-unknown": "",
     "recipe-elsewhere": "Check the root of its checkout, or the launch's log.",
     "launch-missing": "Mend the script, or remove the point.",
     "launch-unknown": "Read it yourself, or check the run's log.",

@@ -60,6 +60,15 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
     expect_log: tuple[str, ...] = ()
 
 
+class Dry(msgspec.Struct, frozen=True, kw_only=True):
+    """A launch over pretend GPUs."""
+
+    gpu: str
+    costs: dict[str, float]  # as Profile.costs gives them
+    model_config: str | None = None
+    skipped_prefix: tuple[str, ...] = ()  # the command prefix that a node would have
+
+
 class Worker(msgspec.Struct, frozen=True):
     """All the workers of one role."""
 
@@ -122,6 +131,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     transfer: str | None = None  # what moves KV from prefill to decode
     router: str | None = None
     router_args: tuple[str, ...] = ()
+    dry: Dry | None = None
 
     @property
     def engine(self) -> str:

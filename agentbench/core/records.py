@@ -14,6 +14,7 @@ from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 
 FORMAT = 1
+_SAME_CAPACITY = 1.02
 
 # The names of the processes, their logs and their samples.
 ENGINE, LMCACHE, MOONCAKE, ROUTER = "engine", "lmcache", "mooncake", "router"
@@ -149,11 +150,23 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     varying_drafts: bool | None = None  # whether the draft length changes at run time
     engine: str | None = None  # only if it is SGLang or ATOM
     role: str | None = None  # prefill, decode, or either: it transfers KV and does not say which way
+    dry: bool = False  # its GPUs are pretend ones
+    most_prefix_tokens: int | None = None  # see prefix_bound_tokens
 
     @property
     def tp_label(self) -> int | None:
         """InferenceX's `tp`, which counts the data-parallel engines too."""
         return self.tp and self.tp * (self.dp or 1)
+
+
+def prefix_bound_tokens(gpu_tokens: int, gpu_blocks: int, block_tokens: int) -> int | None:
+    """The most that the GPU's prefix cache can hold, if that is not `gpu_tokens`.
+
+    vLLM's figure is for requests in flight. Layers with a window or a state then take blocks too, which a
+    cached prefix keeps only at checkpoints, so what it holds depends on the traffic.
+    """
+    most = gpu_blocks * block_tokens
+    return most if most > _SAME_CAPACITY * gpu_tokens else None
 
 
 def block_span_tokens(point: Point, account: Account) -> int:

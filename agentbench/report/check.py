@@ -27,6 +27,7 @@ class Item:
     path: str
     line: int | None
     simulated: bool
+    dry: bool
     conc: tuple[int, ...] = ()
 
     @property
@@ -36,7 +37,7 @@ class Item:
     @property
     def scope(self) -> str:
         conc = f"conc {', '.join(map(str, self.conc))}" if self.conc else ""
-        parts = ", ".join(filter(None, ("simulated" if self.simulated else "", self.key, conc)))
+        parts = ", ".join(filter(None, ("simulated" * self.simulated, "dry" * self.dry, self.key, conc)))
         return parts and f"({parts})"
 
 
@@ -48,7 +49,7 @@ def collect(checked: list[Checked]) -> list[Item]:
         if one.verdict.passed and all(level == "warning" for _, level, _ in said):
             said.append(("", "ok", one.verdict.passed))
         for code, level, message in said:
-            item = Item(code, level, message, one.key, one.path, one.line, one.simulated)
+            item = Item(code, level, message, one.key, one.path, one.line, one.simulated, one.dry)
             concs.setdefault(item, set()).add(one.conc)
     items = (replace(item, conc=tuple(sorted(filter(None, conc)))) for item, conc in concs.items())
     return sorted(items, key=lambda item: _LEVELS.index(item.level))
@@ -100,7 +101,7 @@ def as_annotations(items: list[Item], lead: list[str]) -> str:
     points = "\n".join(lead)
     parts = range(0, len(points), _MESSAGE_CHARACTERS)
     notes = [("notice", {"title": "points"}, points[at : at + _MESSAGE_CHARACTERS]) for at in parts]
-    lines = []
+    lines: list[str] = []
     for kind, same in grouped([*notes, *map(_annotation, items)], lambda one: one[0]).items():
         room = len(same) if len(same) <= _MOST_ANNOTATIONS else _MOST_ANNOTATIONS - 1
         lines += (_command(*one) for one in same[:room])
@@ -110,7 +111,7 @@ def as_annotations(items: list[Item], lead: list[str]) -> str:
             )
             lines.append(_command(kind, {"title": f"more {kind}s"}, said))
         for _, settings, message in rest:  # the log shows a command's message alone
-            place = "file" in settings and f"{settings['file']}:{settings['line']}"
+            place = f"{settings['file']}:{settings['line']}" if "file" in settings else ""
             lines.append(
                 _command(kind, settings, ": ".join(filter(None, (settings["title"], place, message))))
             )

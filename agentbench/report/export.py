@@ -12,7 +12,7 @@ from agentbench.report.inputs.published import Ours
 from agentbench.report.inputs.result import Result
 from agentbench.report.inputs.settings import workload_of
 from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
-from agentbench.report.text import SIMULATED, markdown, one_line
+from agentbench.report.text import banners, markdown, one_line
 from agentbench.results.aggregate import aggregate
 from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
@@ -45,6 +45,7 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         **{f"expected_cache.{name}": (summary["expected_cache"] or {}).get(name) for name in _EXPECTED},
         "window_s": summary["window_s"],
         "findings": " | ".join(map(finding_line, summary["findings"])),
+        "dry": result.dry,
     }
 
 
@@ -64,7 +65,7 @@ def as_markdown(results: list[Result]) -> str:
     arms = find_arms(results)
     head, *rows = point_rows(arms)
     lines = [f"**{markdown(subject(results))}**", ""]
-    lines += (SIMULATED, "") if any(result.simulated for result in results) else ()
+    lines += (line for banner in banners(result.summary for result in results) for line in (banner, ""))
     lines += (f"| {' | '.join(head)} |", f"|---|{'--:|' * (len(head) - 2)}---|")
     lines += (f"| {' | '.join(map(markdown, row))} |" for row in rows)
     lines += ("", PUBLISHED) if not all(result.records for result in results) else ()
@@ -79,6 +80,7 @@ def as_aggregate(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
     point = run.manifest.point
     ours = Ours(
         simulated=summary["simulated"],
+        dry=summary["dry"],
         valid=summary["valid"],
         scenario=point.scenario,
         variant=point.variant,

@@ -5,10 +5,24 @@ from typing import Any
 from agentbench.core.groups import grouped
 from agentbench.core.point import layout
 from agentbench.report.table import Summary, finding_lines
-from agentbench.report.text import ABSENT, columns, number, one_line, percent, tokens_text, wrapped
+from agentbench.report.text import (
+    ABSENT,
+    DRY,
+    columns,
+    listed,
+    number,
+    one_line,
+    percent,
+    tokens_text,
+    wrapped,
+)
 from agentbench.results.counters import SHARES
 
 PREDICTED = "PREDICTED by the simulator's model: nothing here was measured, and times are rough."
+_PREDICTED_DRY = (
+    "PREDICTED by vLLM's own scheduler, with simulated step times: nothing here was measured. A band or a "
+    "DRAM size comes from the fast model, at vLLM's sizes."
+)
 
 
 def render(summaries: list[Summary], band_share: float, enough_share: float) -> str:
@@ -23,12 +37,21 @@ def render(summaries: list[Summary], band_share: float, enough_share: float) -> 
         ["", "conc", "GPU", "host", "computed", "p50", "p90", "p50", "output", "total"],
     ]
     rows += (_row(names[arm], summary) for arm, same in arms.items() for summary in same)
-    lines = [PREDICTED, one_line(", ".join(title)), "", *columns(rows, left=1)]
+    lines = [
+        *([_PREDICTED_DRY, DRY] if first["dry"] else [PREDICTED]),
+        one_line(", ".join(title)),
+        "",
+        *columns(rows, left=1),
+    ]
     if first["seeds"] > 1:
         lines.append(f"Each figure is the mean of {first['seeds']} seeds, with their range in brackets.")
     for arm, same in arms.items():
+        preempted = [
+            f"{s['preemptions']:,.0f} at conc {s['point']['conc']}" for s in same if s["preemptions"]
+        ]
         top = max(same, key=lambda summary: summary["point"]["conc"])  # from which both searches were made
         said = (*_capacity(top["capacity"]), *_band(top["band"], band_share), *_dram(top, enough_share))
+        said += (f"Preemptions: {listed(preempted)}.",) if preempted else ()
         lines += ("", f"{names[arm]}:", *(line for text in said for line in wrapped(text, "  ", "    ")))
     return "\n".join((*lines, *map(one_line, finding_lines(summaries))))
 
@@ -47,6 +70,8 @@ def _arm(summary: Summary) -> tuple[str, ...]:
 
 def _row(name: str, summary: Summary) -> list[str]:
     def share(key: str) -> str:
+        if summary["seeds"] == 1:
+            return percent(summary["cache"][key], 0)
         ends = summary["spread"][f"cache.{key}"]
         return (
             f"{percent(summary['cache'][key], 0)} ({ends[0] * 100:.0f}-{ends[1] * 100:.0f})"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentbench.core.point import layout
-from agentbench.report.text import ABSENT, SIMULATED, columns, number, percent, printable
+from agentbench.report.text import ABSENT, banners, columns, number, percent, printable
 
 Summary = dict[str, Any]
 
@@ -40,7 +40,8 @@ _LABELS: dict[str, Callable[[Summary], Any]] = {
 
 
 def _verdict(summary: Summary) -> str:
-    return ("valid" if summary["valid"] else "INVALID") + (", simulated" if summary["simulated"] else "")
+    marks = (mark for mark in ("simulated", "dry") if summary[mark])
+    return ", ".join(("valid" if summary["valid"] else "INVALID", *marks))
 
 
 _COLUMNS: tuple[tuple[str, str, Callable[[Summary], str]], ...] = (
@@ -82,7 +83,7 @@ def render(summaries: list[Summary]) -> str:
     for group, name, cell in _COLUMNS:
         if (speculates or group != "accept") and (sizes_differ or name != "a GPU"):
             table.append([group, name, *(printable(cell(summary)) for summary in summaries)])
-    lines = [SIMULATED] if any(summary["simulated"] for summary in summaries) else []
+    lines = banners(summaries)
     lines += (", ".join(part for part in title if part != ABSENT), "")
     lines += (*columns(list(zip(*table, strict=True)), left), *finding_lines(summaries))
     return printable("\n".join(lines))

@@ -30,7 +30,8 @@ def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
     point, done, account = run.manifest.point, run.completed_columns, run.account
     pool_tokens = account.gpu_kv_tokens * run.engines if account and account.gpu_kv_tokens else None
     accounting = _accounting(run)
-    marks = ["SIMULATED: these figures come from agentbench's simulator."] * summary["simulated"]
+    origin = "a dry run of vLLM, with no GPU" if summary["dry"] else "agentbench's simulator"
+    marks = [f"SIMULATED: these figures come from {origin}."] * summary["simulated"]
     marks += ["INVALID: agentbench found errors in this point."] * (not summary["valid"])
     found = list(map(finding_line, summary["findings"]))
     body = {

@@ -73,6 +73,8 @@ def _tiers(run: Run) -> Tiers | None:
     point, account = run.manifest.point, run.account
     if not (account and account.gpu_kv_tokens and account.block_tokens and account.prefix_caching):
         return None
+    if account.most_prefix_tokens:  # it hits only at checkpoints, of which the model knows nothing
+        return None
     host_tokens = 0 if point.offload == "none" else recorded_host_tokens(run)
     if host_tokens is None or point.isl or point.workers or account.engine:  # the model is of one vLLM
         return None

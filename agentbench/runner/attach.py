@@ -63,7 +63,7 @@ async def attach(
         url=url,
         metrics_urls=urls,
         session_header=session_header,
-        simulated=account.simulated,
+        simulated=account.simulated or account.dry,
         max_model_len=account.max_model_len,
     )
     points = [structs.replace(point, workers=workers, framework=account.engine) for point in points]

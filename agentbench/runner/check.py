@@ -3,10 +3,12 @@
 import codecs
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
+
+from msgspec import structs
 
 from agentbench.audit.acceptance import check_measured, with_counters
 from agentbench.audit.compliance import (
@@ -96,21 +98,38 @@ def _check_point(folder: Path, rules: Rules) -> Checked:
         )
 
 
-def check_config(typed: str, choices: Choices, rules: Rules) -> tuple[list[Checked], list[str]]:
-    asked = rules.asked
+def config_points(typed: str, choices: Choices) -> tuple[list[Planned], list[str]]:
+    """A point that is refused is kept, with its refusal."""
+    asked = choices.drafting
     drafting = Drafting(model_prefix=asked.model_prefix, thinking=asked.thinking, golden=asked.golden)
-    picked = Choices(keys=choices.keys, runners=choices.runners, drafting=drafting, reviewing=True)
-    planned, notes = expand_config(typed, picked)
-    checked = []
+    picked = Choices(keys=choices.keys, grid=choices.grid, runners=choices.runners, drafting=drafting)
+    return expand_config(typed, replace(picked, reviewing=True))
+
+
+def check_points(
+    planned: list[Planned], engine_args: Sequence[str], rules: Rules
+) -> tuple[list[Checked], list[Planned], list[str]]:
+    """Also those that could be launched, as their engines would run them, and notes."""
+    checked, launchable, notes = [], [], []
     for one in planned:
         try:
-            notes += [] if one.refusal else check_launches([one], (), download=False)[1]
+            if not one.refusal:
+                (settled,), said = check_launches([one], engine_args, download=False)
+                notes += said
+                launchable += [] if settled.reason else [settled]
         except Placed as refusal:
             one = replace(one, refusal=refusal)
         place = one.refusal.place if one.refusal else one.locate(())
-        path, _, line = place.removesuffix(": ").rpartition(":")
-        checked.append(Checked(_judge_planned(one, rules), path, int(line), one.point.key, one.point.conc))
-    return checked, list(dict.fromkeys(notes))
+        checked.append(checked_at(one, place, _judge_planned(one, rules)))
+    return checked, launchable, list(dict.fromkeys(notes))
+
+
+def checked_at(one: Planned, place: str, verdict: Verdict) -> Checked:
+    """A point from flags has no place but its name."""
+    if not place:
+        return Checked(verdict, structs.replace(one.point, conc=1).name.removesuffix("_c1_r1"))
+    path, _, line = place.removesuffix(": ").rpartition(":")
+    return Checked(verdict, path, int(line), one.point.key, one.point.conc)
 
 
 def _judge_planned(one: Planned, rules: Rules) -> Verdict:
@@ -157,7 +176,12 @@ async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) 
     if account.synthetic and account.acceptance_length:
         findings += check_measured(account, account.acceptance_length, growth)
     verdict = judge(Reading(account, counters=growth), rules)
-    return Checked(Verdict((*findings, *verdict.findings), verdict.passed), url, simulated=account.simulated)
+    return Checked(
+        Verdict((*findings, *verdict.findings), verdict.passed),
+        url,
+        simulated=account.simulated or account.dry,
+        dry=account.dry,
+    )
 
 
 def _check_claims(account: Account, claims: Grid, asked: Drafting) -> Iterator[Finding]:

@@ -11,22 +11,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
+from msgspec import structs
 
 from agentbench.core.addresses import local_url
 from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
-from agentbench.core.point import Point
+from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, Account, Proof
 from agentbench.core.workers import DECODE, Slot, slots
+from agentbench.dry.plugin.protocol import Sizes
 from agentbench.results.counters import Growth
 from agentbench.results.pool import Pool
+from agentbench.runner.dry import dry_variables, explained, logged
+from agentbench.runner.prepare import Proving
 from agentbench.runner.target import Target
-from agentbench.serving.account import read_account
+from agentbench.serving.account import read_account, take_first_step
 from agentbench.serving.deployment import free_site
 from agentbench.serving.endpoint import Endpoint, key_headers, open_session
 from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, read_machine
 from agentbench.serving.prober import Prober
 from agentbench.serving.processes import Process, wait_until_healthy
+from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.scrape import scrape
 from agentbench.serving.service import sidecar_name
 from agentbench.serving.tokens import measure_pieces
@@ -61,35 +66,57 @@ class Launch:
         return {name: Endpoint(session, url, keys.get(name, {})) for name, url in self.urls.items()}
 
     async def start(self, session: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
-        server, endpoints = self._point.server, self.endpoints(session)
+        try:
+            await self._start(self.endpoints(session), say)
+        except LaunchError as error:
+            await self.stop()  # only then are the logs whole
+            raise explained(error, (p.log for p in self._processes)) if self._point.dry else error from None
+        self.started = True
+
+    async def _start(self, endpoints: dict[str, Endpoint], say: Callable[[str], None]) -> None:
+        server, more_env = self._point.server, dry_variables(self._point) if self._point.dry else {}
         for service in self.services:
             if service.point and not self._target.simulates(self._point):
                 await wait_for_memory(service.point, self._target.machine(self._point), say)
         for stage in grouped(self.services, lambda service: service.stage).values():
             say(f"starting {', '.join(service.name for service in stage)}")
             for service in stage:
-                self._processes.append(Process(service, self._folder))
+                self._processes.append(Process(service, self._folder, more_env))
             for process in self._processes[-len(stage) :]:
                 if endpoint := endpoints.get(process.service.name):
                     await wait_until_healthy(process, self._processes, endpoint, server.ready_timeout_s)
+        if self._point.dry and not self.dry_sizes():
+            raise self._processes[-1].failure("started without it")
         if server.expect_log:
             await asyncio.sleep(_IDLE_POLL_S)  # the guard writes the log a moment behind
             log = "\n".join(process.log.read_text(errors="replace") for process in self._processes)
             for pattern in server.expect_log:
                 if not re.search(pattern, log, re.MULTILINE):
                     raise self._processes[-1].failure(f"started, but no log has `{pattern}` (expect-log)")
-        self.started = True
+
+    def dry_sizes(self) -> Sizes | None:
+        """What the stand-in workers have reported."""
+        return next((found for found in logged(self.logs.values()) if isinstance(found, Sizes)), None)
 
     async def accounts(self, endpoints: dict[str, Endpoint]) -> dict[str, Account]:
         """Each worker's."""
+        return {slot.name: await self._account(slot.name, endpoints) for slot in self.slots}
+
+    async def _account(self, name: str, endpoints: dict[str, Endpoint]) -> Account:
         # A server that we start may have another name for its model (--served-model-name).
         wanted = None if self.services else self._point.model
-        return {
-            name: await read_account(
-                endpoints[name], wanted, endpoints.get(sidecar_name(name, LMCACHE)), self.logs.get(name)
+        sources = endpoints[name], wanted, endpoints.get(sidecar_name(name, LMCACHE)), self.logs.get(name)
+        account = await read_account(*sources)
+        if account.offload == "vllm-simple" and not (account.host_kv_tokens or account.simulated):
+            await take_first_step(endpoints[name], account.model)
+            account = await read_account(*sources)
+        if self._point.dry and (sizes := self.dry_sizes()):
+            host_tokens = account.host_kv_tokens or sizes.host_tokens or None
+            dram_gb = (
+                sizes.host_bytes * self._point.engines / BYTES_PER_GB if sizes.host_bytes else account.dram_gb
             )
-            for name in (slot.name for slot in self.slots)
-        }
+            account = structs.replace(account, dry=True, host_kv_tokens=host_tokens, dram_gb=dram_gb)
+        return account
 
     async def text_pool(self, endpoints: dict[str, Endpoint], model: str) -> tuple[TextPool, bool]:
         """And whether the server's tokenizer sized it. A router may not pass /tokenize on."""
@@ -115,6 +142,19 @@ class Launch:
         if not (self._point.offloads and answers_alone):
             return {}
         return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}
+
+    async def prove(
+        self, probers: dict[str, Prober], proving: Proving, secrets: tuple[str, ...]
+    ) -> Proof | None:
+        """Of several workers' proofs, the worst."""
+        may_reset, proofs = bool(self.services) or proving.reset_attached, []
+        for name, prober in probers.items() if proving.budget_s != 0 else ():
+            budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.account.simulated else BUDGET_S)
+            proof = await prove(prober, budget_s, may_reset=may_reset, secrets=secrets)
+            proofs.append(
+                proof if name == ENGINE else structs.replace(proof, detail=f"{name}: {proof.detail}")
+            )
+        return min(proofs, key=lambda proof: (False, None, True).index(proof.served), default=None)
 
     async def counters(self, endpoints: dict[str, Endpoint]) -> dict[str, float]:
         """Of all workers together, or else none."""
@@ -166,7 +206,7 @@ async def wait_for_memory(
     while machine := await _look(point):
         shortage = gpu_shortage(point, machine) or host_shortage(point, machine)
         if machine.gpus is None and at_start and at_start.gpus:
-            shortage = "The GPUs no longer answer. Check nvidia-smi or rocm-smi."
+            shortage = "The GPUs no longer answer. Check nvidia-smi, amd-smi or rocm-smi."
         if not shortage:
             return
         if time.monotonic() > deadline_s:

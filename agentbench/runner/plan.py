@@ -53,17 +53,15 @@ def check_launches(
                     one = replace(one, reason=f"{one.locate(error.keys)}{error}")
         checked.append(one)
     checker = "only the engine" if download else "`run`"
-    return checked, [
-        f"{m}: config.json is not at hand, so {checker} checks DCP and the chunk against it." for m in unread
-    ]
+    return checked, [f"{m}: config.json is not at hand, so {checker} checks DCP against it." for m in unread]
 
 
 def shadow_warnings(planned: list[Planned]) -> list[str]:
     """One for each row whose host tier can serve nothing, as far as its sizes are known."""
     found = (
-        (one, shadow_warning(slots(one.point)[0].point, sizes))
+        (one, shadow_warning(slots(one.point)[0].point, sizes.gpu[0], sizes.host[0]))
         for one in planned
-        if one.point.dram_gb and (sizes := _sizes(one))
+        if one.point.dram_gb and (sizes := _sizes(one)) and sizes.gpu and sizes.host
     )
     return list(dict.fromkeys(f"warning: {one.locate(())}{said}" for one, said in found if said))
 
@@ -82,7 +80,7 @@ _load_profile = cache(load_profile)
 
 def launch_key(point: Point, services: Services) -> str:
     """Equal for points that one launch can serve."""
-    return repr((services(point, Site()), point.server.expect_log))
+    return repr((services(point, Site()), point.server.expect_log, point.dry))
 
 
 def in_order(planned: list[Planned], repeats: int, services: Services) -> list[Planned]:

@@ -38,7 +38,6 @@ from agentbench.runner.prepare import Job, manifest_for
 from agentbench.runner.sizing import size_point
 from agentbench.serving.endpoint import Endpoint, open_session
 from agentbench.serving.log import lost_sidecar
-from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.witness import combined
 from agentbench.sweep.planned import Planned
 from agentbench.workload.corpus import select_traces
@@ -166,7 +165,12 @@ class PointRun:
     def _host_tokens(self, account: Account) -> int | None:
         """Most backends do not tell, and the model's config.json is at hand only here and now."""
         is_ours = self._launch.services and self._point.engine == VLLM and not self._point.workers
-        if account.simulated or account.host_kv_tokens or not (is_ours and self._point.dram_gb):
+        if (
+            account.simulated
+            or account.dry
+            or account.host_kv_tokens
+            or not (is_ours and self._point.dram_gb)
+        ):
             return None
         found = size_point(self._planned, None, download=True).host
         return found[0] if found else None
@@ -174,18 +178,10 @@ class PointRun:
     async def _prove(
         self, endpoints: dict[str, Endpoint], accounts: dict[str, Account], pool: TextPool, name: str
     ) -> Proof | None:
-        """Of several workers' proofs, the worst."""
-        proving, proofs = self._job.proving, []
         probers = self._launch.probers(endpoints, accounts, pool, f"{self._manifest.nonce}-{name}")
-        if not probers or proving.budget_s == 0:
-            return None
-        self._progress.say("proving the host tier")
-        may_reset = bool(self._launch.services) or proving.reset_attached
-        for worker, prober in probers.items():
-            budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.account.simulated else BUDGET_S)
-            proof = await prove(prober, budget_s, may_reset=may_reset, secrets=self._job.secrets)
-            proofs.append(proof if worker == ENGINE else replace(proof, detail=f"{worker}: {proof.detail}"))
-        return min(proofs, key=lambda proof: (False, None, True).index(proof.served))
+        if probers and self._job.proving.budget_s != 0:
+            self._progress.say("proving the host tier")
+        return await self._launch.prove(probers, self._job.proving, self._job.secrets)
 
     async def _end(self, *, stop: bool) -> None:
         self._progress.say("stopping")

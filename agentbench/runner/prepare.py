@@ -90,7 +90,7 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
     installed = machine.versions if (machine := target.machine(point)) else {}
     used = {name: installed[name] for name in (point.engine, backend_package(point)) if name in installed}
     env = services[-1].env if services else {}
-    inherited = inherited_variables(env) if services and not target.simulates(point) else {}
+    inherited = inherited_variables(env) if services and (point.dry or not target.simulates(point)) else {}
     # What a cluster adds inside a job is kept apart, or --resume would take it for a change.
     if target.submitted_with is not None:
         env = {name: value for name, value in inherited.items() if name not in target.submitted_with} | env

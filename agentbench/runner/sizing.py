@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentbench.core.errors import InputError
+from agentbench.core.files import model_folder
 from agentbench.core.point import BYTES_PER_GB, Point, model_name
 from agentbench.core.records import Account, hit_unit_tokens
 from agentbench.core.tiers import Tiers
@@ -140,7 +141,7 @@ def size_point(
 def _model(one: Planned, profile: Profile | None, download: bool) -> tuple[Shape | None, Kv | str]:
     """Its KV, or else why that is unknown."""
     point, given = one.point, one.stated.model_config
-    model = given or point.server.model_path or point.model
+    model = str(model_folder(given, point.model)) if given else point.server.model_path or point.model
     if shape := read_shape(model, download=download):
         quantized = kv_dtype(point) == "auto" and quantizes_kv(model, download=download)
         return shape, kv_of(replace(shape, quantized_kv=shape.quantized_kv or quantized), point)
@@ -167,10 +168,10 @@ def host_bytes_a_token(point: Point, tiers: Tiers) -> float:
     return host_gb(point, tiers, 1) * BYTES_PER_GB / point.engines
 
 
-def shadow_warning(point: Point, sizes: Sizes) -> str | None:
-    if not (sizes.gpu and sizes.host):
+def shadow_warning(point: Point, gpu_tokens: int | None, host_tokens: int | None) -> str | None:
+    if not (gpu_tokens and host_tokens):
         return None
-    tiers = tiers_of(point, sizes.gpu[0], sizes.host[0], 1)
+    tiers = tiers_of(point, gpu_tokens, host_tokens, 1)
     if not tiers.host_is_shadowed:
         return None
     before = " before it evicts" if tiers.watermark < 1 else ""

@@ -77,4 +77,5 @@ def watch_signals() -> asyncio.Event:
 
 
 def _title(one: Planned, place: int, total: int, target: Target) -> str:
-    return f"[{place + 1}/{total}] {one.point.name}{' (simulated)' if target.simulates(one.point) else ''}"
+    mark = " (simulated, dry)" if one.point.dry else " (simulated)" * target.simulates(one.point)
+    return f"[{place + 1}/{total}] {one.point.name}{mark}"

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.workers import node_count
+from agentbench.runner.dry import DryOptions, dry_notes, dry_services, installed, make_dry
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
 from agentbench.serving.deployment import free_site, services_for
@@ -15,7 +17,7 @@ from agentbench.serving.endpoint import key_headers
 from agentbench.serving.engines import simulator
 from agentbench.serving.machine import Machine, check_versions, host_shortage, read_machine
 from agentbench.serving.processes import resolved
-from agentbench.serving.service import Allocation
+from agentbench.serving.service import Allocation, Site
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
@@ -43,7 +45,7 @@ class Target:
     submitted_with: frozenset[str] | None = None  # in a job: which tuning variables its submitter had
 
     def simulates(self, point: Point) -> bool:
-        return self.simulated or point.engine == SIMULATOR
+        return self.simulated or point.engine == SIMULATOR or bool(point.dry)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +69,17 @@ def launch(
     resuming: bool = False,
     submitting: bool = False,
     container: tuple[str, ...] = (),
+    dry: DryOptions | None = None,
 ) -> Sweep:
     """Whatever would stop a later point stops us now, before the first has cost anything."""
-    planned, notes = check_launches(planned, more_args, download=True)
+    planned, notes = check_launches(planned, more_args, download=not dry)
     if reasons := [one.reason for one in planned if one.reason]:
         others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
         raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
+    if dry:
+        planned = [make_dry(one, dry) for one in planned]
+        target, said = dry_target(planned)
+        return Sweep(planned, target, (*shadow_warnings(planned), *said))
     notes += shadow_warnings(planned)
     if is_spread := any(node_count(one.point) > 1 for one in planned):
         notes.append(
@@ -114,9 +121,24 @@ def launch(
             "python3 did not answer where the engine runs, so its versions and memory are unchecked."
         )
     if any(machine and machine.gpus is None for machine in machines.values()):
-        notes.append("nvidia-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers.")
+        notes.append(
+            "nvidia-smi, amd-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers."
+        )
     target = Target(host=host, services=services_for, machine=machine_for, allocation=allocation)
     return Sweep(planned, target, tuple(notes))
+
+
+def dry_target(planned: list[Planned]) -> tuple[Target, list[str]]:
+    """And notes on what stands in. This machine's memory and GPUs do not matter."""
+    notes = []
+    for one in planned:
+        machine = installed(one.point)
+        with located(one.locate, "model"):
+            for service in dry_services(one.point, Site()):
+                resolved(service)
+            check_versions(one.point, machine)
+            notes += dry_notes(one.point, machine.versions if machine else {})
+    return Target(host=LOOPBACK, services=dry_services, machine=installed), list(dict.fromkeys(notes))
 
 
 def simulate(

@@ -1,5 +1,6 @@
 """Asks a live server what it is. Only named fields are kept, since its config can hold secrets."""
 
+import asyncio
 import math
 import re
 from pathlib import Path
@@ -10,7 +11,8 @@ from msgspec import UNSET, UnsetType
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.point import BACKENDS, BYTES_PER_GB, SIMULATOR_OWNER, VLLM, model_name
-from agentbench.core.records import Account
+from agentbench.core.records import Account, prefix_bound_tokens
+from agentbench.dry.plugin.protocol import PACKAGE
 from agentbench.serving.endpoint import Endpoint, Unreachable
 from agentbench.serving.engines import ENGINES, engine_behind
 from agentbench.serving.log import connector_facts, read_start
@@ -19,6 +21,7 @@ from agentbench.serving.scrape import read_labels, read_values
 _MODELS_TIMEOUT_S = 15.0
 # vLLM lists the machine's packages and devices for this route, which takes a while the first time.
 _INFO_TIMEOUT_S = 120.0
+_COUNTED_AFTER_S = 0.2  # it updates its metrics just after it hands out the tokens
 
 
 class _Meta(msgspec.Struct):
@@ -48,6 +51,7 @@ class _Parallel(msgspec.Struct):
     decode_context_parallel_size: int | None = None
     prefill_context_parallel_size: int | None = None
     enable_expert_parallel: bool | None = None
+    worker_cls: Any = None
 
 
 class _Extra(msgspec.Struct):
@@ -98,9 +102,21 @@ class _Storage(msgspec.Struct):
     l1_manager: _HostPool
 
 
+class _Layout(msgspec.Struct):
+    cache_size_per_token: int = 0
+
+
+class _Registered(msgspec.Struct):
+    """A worker's GPU cache."""
+
+    world_size: int = 0  # how many workers store a part of each token
+    kv_cache_layout: _Layout = msgspec.field(default_factory=_Layout)
+
+
 class _SidecarStatus(msgspec.Struct):
     storage_manager: _Storage
     chunk_size: int | None = None
+    cache_context_meta: dict[str, _Registered] = {}
 
 
 async def read_account(
@@ -123,9 +139,8 @@ async def read_account(
         facts |= (read_start(log) if log else {}) | _told(_from_metrics(metrics, " ".join(values)))
         if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):
             facts |= _from_config(info.vllm_config, simulated)
-    if sidecar and (status := await sidecar.ask("/status", _SidecarStatus)):
-        facts["dram_gb"] = status.storage_manager.l1_manager.memory_configured_bytes / BYTES_PER_GB
-        facts |= _told({"chunk_tokens": status.chunk_size})
+    if sidecar:
+        facts |= await read_sidecar(sidecar, facts.get("engines") or 1)
     return Account(
         model=served.id,
         weights_name=served.root and model_name(served.root),
@@ -133,6 +148,26 @@ async def read_account(
         max_model_len=served.max_model_len or (served.meta.n_ctx if served.meta else None),
         **facts,
     )
+
+
+async def read_sidecar(sidecar: Endpoint, engines: int) -> dict[str, Any]:
+    """Fields of an Account, from LMCache."""
+    if not (status := await sidecar.ask("/status", _SidecarStatus)):
+        return {}
+    pool_bytes, workers = status.storage_manager.l1_manager.memory_configured_bytes, status.cache_context_meta
+    token_bytes = {one.world_size * one.kv_cache_layout.cache_size_per_token for one in workers.values()}
+    # The stages of a pipeline may differ, and the status does not tell which is which.
+    host_tokens = pool_bytes // engines // max(token_bytes) if len(token_bytes - {0}) == 1 else None
+    found = {"chunk_tokens": status.chunk_size, "host_kv_tokens": host_tokens}
+    return _told(found) | {"dram_gb": pool_bytes / BYTES_PER_GB}
+
+
+async def take_first_step(engine: Endpoint, model: str) -> bool:
+    """vLLM tells the size of SimpleCPUOffloadConnector's tier only once it has stepped."""
+    asked = {"model": model, "messages": [{"role": "user", "content": "x"}], "max_completion_tokens": 8}
+    reply = await engine.ask("/v1/chat/completions", dict, asked, timeout_s=_INFO_TIMEOUT_S)
+    await asyncio.sleep(_COUNTED_AFTER_S)
+    return reply is not None
 
 
 def read_config(sections: dict[str, Any]) -> dict[str, Any]:
@@ -207,6 +242,11 @@ def _from_metrics(body: bytes, series: str) -> dict[str, Any]:
         and gpu_blocks
         and host_blocks
         and gpu_tokens * host_blocks * max(1, len(engines)) // gpu_blocks,
+        "most_prefix_tokens": gpu_tokens
+        and gpu_blocks
+        and prefix_bound_tokens(
+            gpu_tokens, gpu_blocks // max(1, len(engines)), count("effective_attention_block_size") or 0
+        ),
         "offload": "vllm-simple" if host_blocks else None,
         "lazy_offload": {"true": True, "false": False}.get(cache.get("lazy_offload", "")),
         "draft_tokens": positions or (0 if no_drafts else None),
@@ -221,6 +261,7 @@ def _geometry(parallel: _Parallel) -> dict[str, Any]:
         "dcp": parallel.decode_context_parallel_size,
         "pcp": parallel.prefill_context_parallel_size,
         "expert_parallel": parallel.enable_expert_parallel,
+        "dry": str(parallel.worker_cls).startswith(f"{PACKAGE}.") or None,
     }
 
 

@@ -12,8 +12,9 @@ from agentbench.serving.arguments import argument_count, flags_in
 from agentbench.serving.service import Service, Site, as_flags, sidecar_name
 
 _DEFAULT_CHUNK_TOKENS = 256
-# LMCache's own 300 s run out while a request waits in a long queue.
-_READ_TTL_S, _QUEUE_TIMEOUT_S = 7200, 6000
+# LMCache's own limits, 300 s for a lock and 600 s for a session, run out while a request waits in a queue.
+_TTL_S, _QUEUE_TIMEOUT_S = 7200, 6000
+_MOONCAKE_LEASE_MS = 60_000  # as InferenceX has it. The master's own 10 s end before a queued request loads
 _MOONCAKE_BUFFER_BYTES = 4 * BYTES_PER_GIB
 
 
@@ -62,7 +63,9 @@ def offload_for(point: Point, site: Site) -> Offload:
             # Ranks find each other's blocks only if they hash alike, which older vLLM leaves to Python.
             env = {"MOONCAKE_CONFIG_PATH": str(site.folder / file), "PYTHONHASHSEED": "0"}
             files = {file: json.dumps(store | point.store)}
-            return Offload(transfer({"load_async": True}), _mooncake(point, site), env, files)
+            # Under vLLM's own policy, a block that was evicted after its lookup fails the request.
+            config = transfer({"load_async": True}, kv_load_failure_policy="recompute")
+            return Offload(config, _mooncake(point, site), env, files)
     return Offload()
 
 
@@ -72,13 +75,18 @@ def block_tokens(point: Point) -> int | None:
 
 def chunk_unit(point: Point) -> int:
     """A chunk holds whole blocks, and under DCP a block spans all its ranks."""
-    # 256 is a multiple of every block size that vLLM chooses, but for a hybrid model, which must state its.
+    # 256 is a multiple of every block size that vLLM chooses. For a hybrid model, LMCache rounds it up.
     return (point.dcp or 1) * (block_tokens(point) or _DEFAULT_CHUNK_TOKENS)
 
 
 def chunk_tokens(point: Point) -> int:
     unit = chunk_unit(point)
     return point.chunk_tokens or unit * math.ceil(_DEFAULT_CHUNK_TOKENS / unit)
+
+
+def _unless_given(flags: dict[str, Any], point: Point) -> list[str]:
+    given = {flag.removeprefix("--").removeprefix("no-") for flag in flags_in(point.sidecar_args)}
+    return as_flags({name: value for name, value in flags.items() if name.replace("_", "-") not in given})
 
 
 def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
@@ -88,15 +96,18 @@ def _lmcache(point: Point, site: Site, budget_bytes: int) -> Service:
         "http-host": site.address,
         "http-port": site.sidecar_http_port,
         "l1-size-gb": round(budget_bytes / BYTES_PER_GIB, 6),  # really GiB
+        # Else the pool starts at 20 GiB, and is still being pinned in the window. It is cut to the size.
+        "l1-init-size-gb": math.ceil(budget_bytes / BYTES_PER_GIB),
         "chunk-size": chunk_tokens(point),
         "eviction-policy": "LRU",
-        "l1-read-ttl-seconds": _READ_TTL_S,
+        "l1-read-ttl-seconds": _TTL_S,
+        "session-ttl-seconds": not site.is_before(LMCACHE, 0, 5, 6) and _TTL_S,
+        # Else a hybrid model's hit can restore the wrong state. Any other model has one group anyway.
+        "separate-object-groups": not site.is_before(LMCACHE, 0, 5, 1),
         "max-workers": point.tp,
         "supported-transfer-mode": "auto",  # the default serves only CUDA workers
     }
-    given = flags_in(point.sidecar_args)
-    ours = as_flags({name: value for name, value in flags.items() if f"--{name}" not in given})
-    command = ["lmcache", "server", *ours, *point.sidecar_args]
+    command = ["lmcache", "server", *_unless_given(flags, point), *point.sidecar_args]
     name = sidecar_name(site.name, LMCACHE)
     return Service(
         name, "lmcache server", command, site.address, site.sidecar_http_port, "/healthcheck", stage=0
@@ -109,11 +120,13 @@ def _mooncake(point: Point, site: Site) -> Service:
         "rpc_port": site.sidecar_port,
         "metrics_host": site.address,
         "metrics_port": site.sidecar_http_port,
+        "default_kv_lease_ttl": _MOONCAKE_LEASE_MS,
     }
     # Its flags have underscores, and a config's are all written with dashes.
     more = [
         f"--{word[2:].replace('-', '_')}" if word.startswith("--") else word for word in point.sidecar_args
     ]
-    command = ["mooncake_master", *as_flags(flags), *(word.replace("--no_", "--no") for word in more)]
+    more = [word.replace("--no_", "--no") for word in more]
+    command = ["mooncake_master", *_unless_given(flags, point), *more]
     name = sidecar_name(site.name, MOONCAKE)
     return Service(name, "mooncake_master", command, site.address, site.sidecar_http_port, "/health", stage=0)

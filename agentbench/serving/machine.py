@@ -11,8 +11,9 @@ import msgspec
 from agentbench.core.errors import Refusal
 from agentbench.core.point import BYTES_PER_GB, VLLM, Point
 from agentbench.serving.arguments import argument_value
+from agentbench.serving.model import named_hybrid, read_shape
 from agentbench.serving.processes import find_program
-from agentbench.serving.service import release, with_variables
+from agentbench.serving.service import is_before, release, with_variables
 
 _PROBE_TIMEOUT_S = 120
 _DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization
@@ -33,13 +34,17 @@ def probe_command(point: Point) -> list[str]:
     source = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     # One line, since `conda run` takes no more; and the working folder is kept off the import path.
     program = f"import sys; sys.path = [p for p in sys.path if p]; exec({source!r})"
-    python = "python3"
     if prefix := point.server.command_prefix:
-        return [*prefix, *with_variables(point.server.env, [python, "-c", program])]
-    if point.engine == VLLM:
-        beside = Path(find_program("vllm", point.server.env)[0]).resolve().parent
-        python = shutil.which(python, path=beside) or python
-    return [python, "-c", program]
+        return [*prefix, *with_variables(point.server.env, ["python3", "-c", program])]
+    return [engine_python(point), "-c", program]
+
+
+def engine_python(point: Point) -> str:
+    """vLLM may be in another environment than ours."""
+    if point.engine != VLLM:
+        return "python3"
+    beside = Path(find_program("vllm", point.server.env)[0]).resolve().parent
+    return shutil.which("python3", path=beside) or "python3"
 
 
 def read_machine(point: Point) -> Machine | None:
@@ -74,14 +79,29 @@ def check_versions(point: Point, machine: Machine | None) -> None:
         seen = f"{installed} is installed" if installed else "the engine's environment shows none"
         message = f"The config pins {package} {pinned}, but {seen}. Install that version, or change the pin."
         raise Refusal(message, "kv-offload-backend", "version")
+    if point.offload == "lmcache" and point.engine == VLLM:
+        _check_lmcache(point, versions)
+
+
+def _check_lmcache(point: Point, versions: dict[str, str]) -> None:
     broken_from = _BROKEN_FROM.get(versions.get("lmcache", "").partition("+")[0])
     vllm = release(versions.get("vllm", ""))
-    if point.offload == "lmcache" and point.engine == VLLM and broken_from and vllm >= broken_from:
+    if broken_from and vllm >= broken_from:
         raise Refusal(
             f"vLLM {versions['vllm']} does not work with LMCache {versions['lmcache']}. Install a vLLM "
             f"before {'.'.join(map(str, broken_from))}, or a newer LMCache.",
             "kv-offload-backend",
         )
+    # Later releases round their chunk up to what vLLM asks for.
+    if is_before(versions, "lmcache", 0, 5, 7) and not point.server.kv_block_tokens:
+        shape = read_shape(point.server.model_path or point.model, download=True)
+        if shape.hybrid if shape else named_hybrid(point.model, point.model_prefix):
+            raise Refusal(
+                f"The chunk of LMCache {versions['lmcache']} must be a multiple of the block size times DCP, "
+                "and vLLM settles a hybrid model's block size only at start-up. State it as kv-block-size, "
+                "which `check --dry` gives for a row without LMCache, or install LMCache 0.5.7.",
+                "kv-offload-backend",
+            )
 
 
 def host_shortage(point: Point, machine: Machine) -> str | None:
@@ -89,9 +109,10 @@ def host_shortage(point: Point, machine: Machine) -> str | None:
         ("available memory", machine.available_bytes, ""),
         ("room in the cgroup", machine.cgroup_bytes, ""),
     ]
-    # LMCache's pool may lie there, unless it is told otherwise. OffloadingConnector's always does.
-    no_segment = argument_value(point.sidecar_args, "--shm-name") == ""
-    has_segment = point.offload == "lmcache" and point.engine == VLLM and not no_segment
+    # LMCache's pool lies there if it has a name, as it once had by default. OffloadingConnector's does.
+    segment = argument_value(point.sidecar_args, "--shm-name")
+    is_named = is_before(machine.versions, "lmcache", 0, 5, 4) if segment is None else segment
+    has_segment = point.offload == "lmcache" and point.engine == VLLM and is_named
     if point.offload == "vllm-native" or has_segment:
         remedy = ", or enlarge /dev/shm"
         remedy += ', or give the sidecar `args: {shm-name: ""}`' if point.offload == "lmcache" else ""

@@ -85,9 +85,13 @@ class Prober:
     async def reset(self) -> bool:
         """Of the GPU tier alone. vLLM answers 200 whether or not it has done so."""
         for wait_s in _RESET_WAITS_S:
-            reply = await self._metrics.ask("/reset_prefix_cache", _Reset, {})
-            if reply is None or reply.success:
-                return reply is not None
+            try:
+                answer = await self._metrics.fetch("/reset_prefix_cache", {})
+            except Unreachable:
+                return False
+            # Up to 0.23 the body is empty. The next probe then shows whether the prompt has stayed.
+            if (reply := answer.parsed(_Reset)) is None or reply.success:
+                return reply is not None or (answer.status, answer.body) == (200, b"")
             # A store holds its blocks until the engine sees that it has ended, which takes a step.
             await asyncio.sleep(wait_s)
             await self._send(self.opening(_TAG_TOKENS), 1)

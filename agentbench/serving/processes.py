@@ -47,7 +47,7 @@ def resolved(service: Service) -> list[str]:
 
 
 class Process:
-    def __init__(self, service: Service, folder: Path) -> None:
+    def __init__(self, service: Service, folder: Path, more_env: dict[str, str] | None = None) -> None:
         self.service = service
         self.log = folder / f"{service.name}.log"
         self._died_with: int | None = None
@@ -62,7 +62,7 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | service.env,
+                env=os.environ | service.env | (more_env or {}),
                 start_new_session=True,
             )
         self._stopping = False

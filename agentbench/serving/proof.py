@@ -66,7 +66,8 @@ async def _by_pressure(prober: Prober, probes: list[Probe]) -> bool:
             f"The host tier holds {host_tokens:,} tokens, too few beside the GPU's {gpu_tokens:,} to "
             "keep a prompt that has been pushed out there."
         )
-    pressure_tokens = gpu_tokens or FILLERS_AT_ONCE * prober.long
+    full_tokens = prober.account.most_prefix_tokens or gpu_tokens
+    pressure_tokens = full_tokens or FILLERS_AT_ONCE * prober.long
     for tokens, waits_s in zip((modest, prober.long), _DRAIN_WAITS_S, strict=True):
         chat = await prober.store(prober.opening(tokens))
         while True:
@@ -78,6 +79,6 @@ async def _by_pressure(prober: Prober, probes: list[Probe]) -> bool:
             if not prober.stayed(probe):
                 break
             pressure_tokens *= 2
-    if pressure_tokens != gpu_tokens:
+    if pressure_tokens != full_tokens:
         raise Undecided("The GPU's capacity is uncertain, so the probe may have left the host tier too.")
     return False

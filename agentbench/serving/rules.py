@@ -14,7 +14,7 @@ from agentbench.serving.arguments import (
     turns_caching_off,
 )
 from agentbench.serving.backends import block_tokens, chunk_unit
-from agentbench.serving.model import Shape, named_hybrid
+from agentbench.serving.model import Shape
 
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 _BACKEND = "kv-offload-backend"
@@ -55,7 +55,7 @@ def check_offload_name(point: Point) -> None:
 
 
 def needs_shape(point: Point) -> bool:
-    return (point.dcp or 1) > 1 or (point.offload == "lmcache" and not point.server.kv_block_tokens)
+    return (point.dcp or 1) > 1
 
 
 def check_model(point: Point, shape: Shape | None) -> None:
@@ -72,14 +72,6 @@ def check_model(point: Point, shape: Shape | None) -> None:
             )
     if point.offload != "lmcache":
         return
-    hybrid = shape.hybrid if shape else named_hybrid(point.model, point.model_prefix)
-    if hybrid and not point.server.kv_block_tokens:
-        raise Incomplete(
-            "LMCache's chunk must be a multiple of the block size times DCP, and vLLM settles a hybrid "
-            "model's block size only at start-up. State it as kv-block-size, from a line such as "
-            "`Setting attention block size to 1536 tokens` in the log of a run without LMCache.",
-            _BACKEND,
-        )
     block, asked_block = block_tokens(point), argument_count(point.engine_args, "--block-size")
     if block and asked_block and block < asked_block:
         message = f"kv-block-size is {block}, but vLLM is told to use at least {asked_block}. Correct it."

@@ -56,8 +56,7 @@ class Site:
     rank: int = 0  # among those
 
     def is_before(self, package: str, *first: int) -> bool:
-        """Whether a flag that came with that release is missing. A plan is for the newest."""
-        return () < release(self.versions.get(package, "")) < first
+        return is_before(self.versions, package, *first)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +81,11 @@ def release(version: str) -> tuple[int, ...]:
     found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version)
     numbers = tuple(map(int, found.groups())) if found else ()
     return numbers if any(numbers) else ()
+
+
+def is_before(versions: dict[str, str], package: str, *first: int) -> bool:
+    """Whether what came with that release is missing. Where none is known, as in a plan, it is the newest."""
+    return () < release(versions.get(package, "")) < first
 
 
 def sidecar_name(worker: str, kind: str) -> str:

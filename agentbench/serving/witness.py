@@ -25,6 +25,7 @@ def combined(accounts: Mapping[str, Account]) -> Account:
         **{name: getattr(drafter, name) for name in _DRAFTING},
         role=None,
         simulated=any(account.simulated for account in every),
+        dry=any(account.dry for account in every),
         engines=sum(account.engines or 1 for account in prompted),
         max_model_len=min(filter(None, (account.max_model_len for account in every)), default=None),
     )

@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from agentbench.core.blocks import Runs
-from agentbench.core.point import BYTES_PER_GB, Point
+from agentbench.core.point import Point
 from agentbench.core.tiers import Tiers
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.profile import Profile
@@ -89,6 +89,7 @@ class Engine:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.cache = Cache(setup.tiers)
+        self._costs = setup.profile.costs(setup.tp, setup.dcp)
         self.waiting: deque[Job] = deque()
         self._loading: deque[tuple[float, Job]] = deque()  # with the time at which each is on the GPU
         self._prefilling: list[Job] = []
@@ -168,7 +169,7 @@ class Engine:
     def _plan(self) -> _Stretch | None:
         if self._stretch:
             return self._stretch
-        setup, profile = self.setup, self.setup.profile
+        setup, profile, costs = self.setup, self.setup.profile, self._costs
         while self._loading and self._loading[0][0] <= self._now_s + _EPSILON:
             self._prefilling.append(self._loading.popleft()[1])
         positions = len(self._decoding) * (setup.draft_tokens + 1)
@@ -183,9 +184,8 @@ class Engine:
             return None
 
         prefill_tokens = sum(tokens for _, tokens in chunks)
-        compute_s = prefill_tokens * profile.prefill_token_s + positions * profile.decode_token_s
-        read_s = self._context_tokens * profile.context_token_s / profile.shards(setup.tp, setup.dcp)
-        step_s = profile.step_s + compute_s * profile.tp / setup.tp + read_s
+        compute_s = prefill_tokens * costs["prefill_token_s"] + positions * costs["decode_token_s"]
+        step_s = costs["step_s"] + compute_s + self._context_tokens * costs["context_token_s"]
         limits = [job.to_compute_tokens // tokens for job, tokens in chunks]
         if self._decoding:
             limits.append(self._decoding[0][0] - self._step)
@@ -215,7 +215,7 @@ class Engine:
         if job.host_tokens:
             rank_bytes = job.host_tokens * profile.rank_bytes_per_token(setup.tp, setup.dcp)
             link_free_s = self._loading[-1][0] if self._loading else self._now_s
-            self._loading.append((link_free_s + rank_bytes / (profile.host_link_gb_s * BYTES_PER_GB), job))
+            self._loading.append((link_free_s + rank_bytes / self._costs["link_bytes_s"], job))
         else:
             self._prefilling.append(job)
         return True

@@ -40,6 +40,16 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def rank_bytes_per_token(self, tp: int, dcp: int) -> float:
         return self.kv_bytes_per_token / self.shards(tp, dcp)
 
+    def costs(self, tp: int, dcp: int) -> dict[str, float]:
+        """At that geometry."""
+        return {
+            "step_s": self.step_s,
+            "prefill_token_s": self.prefill_token_s * self.tp / tp,
+            "decode_token_s": self.decode_token_s * self.tp / tp,
+            "context_token_s": self.context_token_s / self.shards(tp, dcp),
+            "link_bytes_s": self.host_link_gb_s * BYTES_PER_GB,
+        }
+
     def gpu_kv_bytes(self, gpus: int) -> float:
         return max(0.0, self.gpu_kv_gb + self.weights_gb * (1 / self.tp - 1 / gpus)) * BYTES_PER_GB
 

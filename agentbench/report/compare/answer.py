@@ -32,8 +32,9 @@ def answer(contests: list[Contest], compare: Compare, *, twins: bool) -> list[st
         wins_first = sorted(outcomes, key=lambda outcome: outcome.startswith("there "))
         said = [f"At concurrency {listed(outcomes[one])}, {one}." for one in wins_first]
         said += [] if twins else _offload(sides, compare)
-        simulated = any(result.simulated for contest in same for result in contest.results)
-        lead = " on ".join(filter(None, (group, "simulated points" * simulated)))
+        origins = {result.origin for contest in same for result in contest.results} - {"real"}
+        made_up = origins and f"simulated{', dry' * ('dry' in origins)} points"
+        lead = " on ".join(filter(None, (group, made_up or "")))
         sentences += [f"For {lead}:"] if lead and said else []
         sentences += said
     return sentences

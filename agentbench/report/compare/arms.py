@@ -37,7 +37,7 @@ _LABELS: dict[str, Label] = {
     "dcp": lambda r: r.point.dcp and f"dcp{r.point.dcp}",
     "drafting": _drafting,
     "variant": lambda r: r.point.variant,
-    "origin": lambda r: "simulated" if r.simulated else None,
+    "origin": lambda r: r.origin if r.simulated else None,
     "records": lambda r: None if r.records else "published",
 }
 # These may change with the concurrency within one arm, so they name it only where two would else be one.

@@ -41,9 +41,10 @@ def who_has(values: list[tuple[str, str]]) -> str:
 
 
 def _simulated_and_real(sides: list[Side]) -> Iterator[str]:
-    kinds = [(name, "simulated" if result.simulated else "real") for name, result in _each(sides)]
-    if len({kind for _, kind in kinds}) > 1:
-        yield f"simulated figures stand against real ones ({who_has(kinds)})"
+    kinds = [(name, result.origin) for name, result in _each(sides)]
+    if len(origins := {kind for _, kind in kinds}) > 1:
+        other = "real" if "real" in origins else "dry"
+        yield f"simulated figures stand against {other} ones ({who_has(kinds)})"
 
 
 def _workloads(sides: list[Side]) -> Iterator[str]:

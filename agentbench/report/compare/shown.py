@@ -8,7 +8,7 @@ from agentbench.report.compare.comparison import Comparison
 from agentbench.report.compare.differences import Difference
 from agentbench.report.compare.objections import who_has
 from agentbench.report.compare.ratios import SMALLEST_WIN, Pair, Ratio
-from agentbench.report.text import ABSENT, SIMULATED, columns, listed, number, one_line, percent, wrapped
+from agentbench.report.text import ABSENT, banners, columns, listed, number, one_line, percent, wrapped
 from agentbench.results.counters import SHARES
 
 LEGEND = (
@@ -93,6 +93,7 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
             "baseline_expected_cache": shares(pair.baseline, "expected_cache"),
             "arm_expected_cache": shares(pair.arm, "expected_cache"),
             "simulated": any(result.simulated for result in pair.results),
+            "dry": any(result.dry for result in pair.results),
             "valid": all(result.valid for result in pair.results),
             "forced": bool(comparison.forced),
         }
@@ -102,8 +103,7 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
 
 
 def tables(comparison: Comparison) -> list[str]:
-    simulated = any(result.simulated for pair in comparison.pairs for result in pair.results)
-    lines = [SIMULATED] * simulated + wrapped(LEGEND)
+    lines = banners(result.summary for pair in comparison.pairs for result in pair.results) + wrapped(LEGEND)
     for pair in comparison.pairs:
         baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
         rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]

@@ -58,6 +58,7 @@ class Ours(msgspec.Struct, kw_only=True):
     """The key `agentbench`, in which our export keeps what the format has no place for."""
 
     simulated: bool = False
+    dry: bool = False
     valid: bool = True
     scenario: str | None = None
     variant: str | None = None
@@ -236,7 +237,8 @@ def _summary(said: _Aggregate, ours: Ours, point: Point) -> dict[str, Any]:
     )
     failed = said.request_accounting.get("records_error_dropped")
     return {
-        "simulated": ours.simulated,
+        "simulated": ours.simulated or ours.dry,
+        "dry": ours.dry,
         "valid": ours.valid and said.num_requests_successful != 0,
         "point": point.labels(),
         "findings": msgspec.to_builtins(findings),

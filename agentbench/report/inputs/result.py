@@ -43,13 +43,23 @@ class Result:
         return bool(self.summary["simulated"])
 
     @property
+    def dry(self) -> bool:
+        return bool(self.summary["dry"])
+
+    @property
+    def origin(self) -> str:
+        """Figures of different origins say nothing of each other."""
+        return "dry" if self.dry else "simulated" if self.simulated else "real"
+
+    @property
     def offloads(self) -> bool:
         return self.point.offloads
 
     @property
     def marks(self) -> list[str]:
         """What must be said wherever its figures stand."""
-        marks = {"INVALID": not self.valid, "simulated": self.simulated, "published": not self.records}
+        marks = {"INVALID": not self.valid, "simulated": self.simulated, "dry": self.dry}
+        marks["published"] = not self.records
         return [mark for mark, applies in marks.items() if applies]
 
     def figure(self, metric: str, *, beside_published: bool = False) -> float | None:

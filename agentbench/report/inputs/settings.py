@@ -46,7 +46,8 @@ def settings_of(run: Run) -> Settings:
 def labels_of(point: Point) -> dict[str, str]:
     names = ("model", "runner", "framework", "precision", "image", "backend_version")
     curve = point.speculation.golden_curve if point.speculation else None
-    return texts({name: getattr(point, name) for name in names} | {"golden curve": curve})
+    dry = point.dry and {"gpu": point.dry.gpu}
+    return texts({name: getattr(point, name) for name in names} | {"golden curve": curve, "dry": dry})
 
 
 def workload_of(manifest: Manifest) -> dict[str, str]:

@@ -74,7 +74,7 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
 
 
 def _kind(result: Result) -> object:
-    return result.simulated, result.point.model, *sorted(result.settings["workload"].items())
+    return result.origin, result.point.model, *sorted(result.settings["workload"].items())
 
 
 def _undominated(spots: list[Spot]) -> list[Spot]:

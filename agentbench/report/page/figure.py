@@ -36,7 +36,7 @@ def shortened(name: str) -> str:
 
 def stamped(results: list[Result]) -> list[str]:
     """The mark that no label of a chart need repeat, since its stamp says it of all."""
-    return ["simulated"] * all(result.simulated for result in results)
+    return ["simulated"] * all(r.simulated for r in results) + ["dry"] * all(r.dry for r in results)
 
 
 def marked(name: str, results: Iterable[Result], but: Iterable[str] = ()) -> str:
@@ -71,6 +71,7 @@ def figure(data: list[Figure], results: list[Result], height: int, **layout: Any
     stamps = []
     for word, count in (
         ("SIMULATED", sum(r.simulated for r in results)),
+        ("DRY", sum(r.dry for r in results)),
         ("INVALID", sum(not r.valid for r in results)),
     ):
         stamps += [word if count == len(results) else f"{count} of {len(results)} {word}"] if count else []

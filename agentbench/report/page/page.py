@@ -28,7 +28,7 @@ from agentbench.report.points import (
     shared_findings,
     subject,
 )
-from agentbench.report.text import SIMULATED, number, one_line, percent
+from agentbench.report.text import banners, number, one_line, percent
 
 MOST_TIMELINES = 120  # each is up to 65 KB
 _HERE = Path(__file__).parent
@@ -74,7 +74,7 @@ def build_page(
         subject=subject(results),
         results=results,
         points=points,
-        simulated=SIMULATED,
+        banners=banners(result.summary for result in results),
         published=PUBLISHED if beside_published(arms) else None,
         comparison=comparison,
         left_out=left_out,

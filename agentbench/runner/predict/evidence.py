@@ -78,4 +78,6 @@ def _is_modelled(run: Run) -> bool:
 
 
 def _name(kind: str, account: Account) -> str:
-    return f"a simulated {kind}" if account.simulated else f"a {kind} of {account.model}"
+    return (
+        f"a simulated {kind}" if account.simulated else f"a {'dry ' * account.dry}{kind} of {account.model}"
+    )

@@ -16,6 +16,7 @@ from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
 from agentbench.results.metrics import figures
 from agentbench.runner.predict.band import find_band, needed_host_tokens
+from agentbench.runner.predict.engines import Engines
 from agentbench.runner.predict.prepare import Case
 from agentbench.runner.predict.virtual import replay
 from agentbench.runner.sizing import host_gb, shadow_warning
@@ -26,24 +27,33 @@ _CUT_SHARE = 0.15
 Summary = dict[str, Any]
 
 
-def forecast(cases: list[Case], seeds: int, target_conc: int | None, *, search: bool) -> list[Summary]:
+def forecast(
+    cases: list[Case],
+    seeds: int,
+    target_conc: int | None,
+    *,
+    search: bool,
+    trials: list[list[Summary]] | None = None,
+) -> list[Summary]:
+    """`trials` are each case's figures, where they have been made already. Searches use the fast model."""
     arms = grouped(cases, lambda case: case.point.arm)
     work: dict[Any, Callable[[], Any]] = {}
     for name, same in arms.items():
         top = max(same, key=lambda case: case.point.conc)
-        if search and top.point.dram_gb and not (top.point.isl or top.trial.traces[0].open_loop):
+        sets_own_load = top.point.isl or top.trial.traces[0].open_loop
+        if search and top.searchable and top.point.dram_gb and not sets_own_load:
             # The arguments of its highest concurrency, whose limit on sequences is the least in the way.
             work["band", name] = partial(_band, top)
             work["dram", name] = partial(_dram, top, target_conc or top.point.conc)
     work |= {
-        (number, more): partial(_figures, case, more)
-        for number, case in enumerate(cases)
+        (number, more): partial(trial_figures, case, more)
+        for number, case in enumerate(() if trials else cases)
         for more in range(seeds)
     }
     tasks = list(work.values())
     done = dict(zip(work, shared_out(lambda number: tasks[number](), len(tasks), worth_it=True), strict=True))
     return [
-        _summary(case, [done[number, more] for more in range(seeds)])
+        _summary(case, trials[number] if trials else [done[number, more] for more in range(seeds)])
         | {kind: done.get((kind, case.point.arm)) for kind in ("band", "dram")}
         for number, case in enumerate(cases)
     ]
@@ -62,9 +72,9 @@ def _dram(case: Case, conc: int) -> dict[str, Any]:
     }
 
 
-def _figures(case: Case, more: int) -> Summary:
+def trial_figures(case: Case, more: int, engines: Engines | None = None) -> Summary:
     trial = replace(case.trial, seed=case.trial.seed + more)
-    outcome = replay(trial)
+    outcome = replay(trial, engines)
     end_s = outcome.open_s + trial.scenario.duration_s
     manifest = Manifest(
         format=FORMAT,
@@ -82,13 +92,13 @@ def _figures(case: Case, more: int) -> Summary:
     found = figures(Run(manifest, outcome.requests, [], events))
     if any(outcome.prompt_tokens):
         found["cache"] |= dict(zip(SHARES, outcome.shares, strict=True))
-    return found
+    return found | {"preemptions": outcome.preemptions}
 
 
 def _summary(case: Case, seeds: list[Summary]) -> Summary:
     tiers, sizes, selection = case.trial.setup.tiers, case.sizes, case.selection
     findings = []
-    if warning := shadow_warning(case.point, sizes):
+    if warning := shadow_warning(case.point, tiers.gpu_tokens, tiers.host_tokens):
         findings.append(finding("offload-too-small", "warning", warning, ""))
     if selection.left_out:
         share = f"{selection.left_out} of {selection.used + selection.left_out}"
@@ -109,6 +119,7 @@ def _summary(case: Case, seeds: list[Summary]) -> Summary:
     return {
         "format": FORMAT,
         "simulated": True,
+        "dry": bool(case.point.dry),
         "predicted": True,
         "valid": True,
         "point": case.point.labels(),

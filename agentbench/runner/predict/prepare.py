@@ -9,9 +9,11 @@ from msgspec import structs
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.groups import grouped
 from agentbench.core.point import VLLM, Point
-from agentbench.core.records import TraceSet
+from agentbench.core.records import TraceSet, prefix_bound_tokens
 from agentbench.core.tiers import Tiers
+from agentbench.dry.plugin import protocol
 from agentbench.report.text import listed, percent, tokens_text
+from agentbench.runner.dry import GENERIC_PROFILE
 from agentbench.runner.predict.calibrate import COSTS
 from agentbench.runner.predict.evidence import Calibration, calibrate
 from agentbench.runner.predict.virtual import Trial
@@ -24,7 +26,9 @@ from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 
 MAX_POINTS = 500
-_GENERIC = "node"
+_UNEVEN = 1.25  # about a rung of the band's ladder
+_DRY_SOURCE = "a dry run"
+_load_traces = cache(load_traces)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,12 +48,26 @@ class Case:
     sizes: Sizes
     selection: TraceSet
     trial: Trial
+    searchable: bool = True  # by the fast model
 
 
-def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], list[str]]:
-    """Also notes on what the prediction rests on."""
-    planned, notes = _chosen(planned, asked)
-    profiles, loaded = cache(load_profile), cache(load_traces)
+@dataclass(frozen=True, slots=True)
+class DrySizes:
+    engine: protocol.Sizes
+    host_tokens: int | None
+    chunk_tokens: int | None
+
+    @property
+    def most_prefix_tokens(self) -> int | None:
+        return prefix_bound_tokens(self.engine.gpu_tokens, self.engine.gpu_blocks, self.engine.span_tokens)
+
+
+def prepare_cases(
+    planned: list[Planned], asked: Asked, dry: DrySizes | None = None
+) -> tuple[list[Case], list[str]]:
+    """Also notes on what the prediction rests on. `dry` is of the one launch that serves all the points."""
+    planned, notes = chosen(planned, asked)
+    profiles, loaded = cache(load_profile), _load_traces
     selected = cache(lambda scenario, limit: select_traces(loaded(scenario, asked.seed), scenario, limit))
     calibrated = cache(partial(calibrate, asked.calibrate or ""))
     cases = []
@@ -57,7 +75,7 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
         point, name = one.point, one.stated.profile
         with located(one.locate, "server", "profile"):
             named = profiles(name) if name else None
-        timing, witnesses = named or profiles(_GENERIC), [asked.server] if asked.server else []
+        timing, witnesses = named or profiles(GENERIC_PROFILE), [asked.server] if asked.server else []
         if kv := size_point(one, named, download=True).kv:
             timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
         if asked.calibrate:
@@ -70,13 +88,25 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
         elif not named:
             notes.append(
                 "Times come from the generic profile `node`, not from this model, and the shares move with "
-                "them. Give --profile or --calibrate."
+                f"them. Give --profile{'' if dry else ' or --calibrate'}."
             )
         if asked.server and not asked.server.is_laid_out_as(point):
             notes.append(
                 "Some rows have another geometry than the server, so its capacities do not hold for them."
             )
         sizes = size_point(one, named, witnesses, download=True)
+        if dry:
+            sizes, timing = _as_dry(sizes, timing, dry)
+        bounds = [w.account.most_prefix_tokens for w in witnesses] + [dry and dry.most_prefix_tokens]
+        if uneven := any(bound and sizes.gpu and bound > _UNEVEN * sizes.gpu[0] for bound in bounds):
+            notes.append(
+                f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size, by an "
+                + (
+                    "amount that the fast model cannot tell: no band or DRAM is sought."
+                    if dry
+                    else "amount that only --dry can tell."
+                )
+            )
         if sizes.kv and not sizes.shape:
             notes.append(
                 f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
@@ -101,11 +131,30 @@ def prepare_cases(planned: list[Planned], asked: Asked) -> tuple[list[Case], lis
             setup=setup,
             engines=point.engines,
         )
-        cases.append(Case(point=point, sizes=sizes, selection=selection, trial=trial))
+        cases.append(
+            Case(point=point, sizes=sizes, selection=selection, trial=trial, searchable=not (dry and uneven))
+        )
     return cases, list(dict.fromkeys(notes))
 
 
-def _chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[str]]:
+def _as_dry(sizes: Sizes, timing: Profile, dry: DrySizes) -> tuple[Sizes, Profile]:
+    engine = dry.engine
+    sizes = replace(
+        sizes,
+        gpu=(
+            engine.gpu_tokens,
+            f"{_DRY_SOURCE}, with activations estimated" if engine.reserve_bytes else _DRY_SOURCE,
+        ),
+        host=None if dry.host_tokens is None else (dry.host_tokens, _DRY_SOURCE),
+        block_tokens=engine.hit_unit_tokens,
+        chunk_tokens=dry.chunk_tokens,
+        shape=sizes.shape and replace(sizes.shape, max_tokens=engine.max_model_len),
+    )
+    limits = {name: getattr(engine, name) for name in ("max_model_len", "max_num_seqs", "max_batched_tokens")}
+    return sizes, structs.replace(timing, **limits)
+
+
+def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[str]]:
     given = {name: value for name, value in asdict(asked.stated).items() if value}
     kept, notes = [], []
     for one in planned:
@@ -196,7 +245,7 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, witnesses:
 
 def _calibration_notes(calibration: Calibration, point: Point) -> Iterator[str]:
     found, points = calibration.fit, len(calibration.witnesses)
-    simulated = any(witness.account.simulated for witness in calibration.witnesses)
+    simulated = any(witness.account.simulated or witness.account.dry for witness in calibration.witnesses)
     costs = ", ".join(f"{name.replace('_', '-')}: {getattr(found.profile, name):.3g}" for name in COSTS)
     yield (
         f"Fitted to {points} {'simulated ' * simulated}point{'s' * (points > 1)}, "

@@ -1,20 +1,18 @@
-"""Runs the replay scheduler against the engine model on a virtual clock: no HTTP, and no text."""
+"""Runs the replay scheduler against engines on a virtual clock: no HTTP, and no text."""
 
 import math
 from dataclasses import dataclass
-from heapq import heappop, heappush
-from itertools import count
 
 from agentbench.core.errors import InputError
 from agentbench.core.records import Request
 from agentbench.core.scenario import Scenario
 from agentbench.replay.scheduler import Scheduler, Send
+from agentbench.runner.predict.engines import Engines, ModelEngines
 from agentbench.simulator.calls import Strands
-from agentbench.simulator.engine import Engine, Job, Setup
+from agentbench.simulator.engine import Job, Setup
 from agentbench.workload.trace import Trace
 
 MAX_REQUESTS = 2_000_000
-_TICK_S = 1e-7  # so that rounding cannot stop the clock
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,23 +30,21 @@ class Outcome:
     open_s: float
     requests: list[Request]  # the measured ones
     prompt_tokens: tuple[int, int, int]  # from the GPU, from the host, and computed
+    preemptions: int | None  # None: the fast model has none
 
     @property
     def shares(self) -> tuple[float, ...]:
         return tuple(tokens / max(1, sum(self.prompt_tokens)) for tokens in self.prompt_tokens)
 
 
-def replay(trial: Trial) -> Outcome:
-    scenario, setup = trial.scenario, trial.setup
-    scheduler, strands = (
-        Scheduler(trial.traces, scenario, trial.conc, trial.seed),
-        Strands(setup.tiers.block_tokens),
-    )
-    engines = [Engine(setup) for _ in range(trial.engines)]
-    arriving: list[tuple[float, int, Job, Engine]] = []
-    sent: dict[Job, tuple[Send, Engine]] = {}
-    measured: list[tuple[Job, Send, Engine]] = []
-    numbers, now_s, end_s = count(), 0.0, math.inf
+def replay(trial: Trial, engines: Engines | None = None) -> Outcome:
+    """Against the fast model, unless other engines are given."""
+    scenario, engines = trial.scenario, engines or ModelEngines(trial.setup, trial.engines)
+    scheduler = Scheduler(trial.traces, scenario, trial.conc, trial.seed)
+    strands, intake_token_s = Strands(engines.block_tokens), trial.setup.profile.intake_token_s
+    sent: dict[Job, Send] = {}
+    measured: list[tuple[Job, Send]] = []
+    now_s, end_s = 0.0, math.inf
 
     def dispatch(send: Send) -> None:
         call, trace = send.call, send.trace
@@ -60,46 +56,36 @@ def replay(trial: Trial) -> Outcome:
             send.system_tokens,
             call.input_tokens,
         )
-        job = Job(runs, call.input_tokens, send.output_tokens)
-        engine = engines[(send.stream if trace.open_loop else send.lane) % len(engines)]
-        sent[job] = send, engine
-        heappush(
-            arriving, (now_s + call.input_tokens * setup.profile.intake_token_s, next(numbers), job, engine)
-        )
+        sent[job := Job(runs, call.input_tokens, send.output_tokens)] = send
+        engine = (send.stream if trace.open_loop else send.lane) % trial.engines
+        engines.submit(job, engine, now_s + call.input_tokens * intake_token_s)
         if send.phase == "measure":
-            measured.append((job, send, engine))
+            measured.append((job, send))
         if len(measured) > MAX_REQUESTS:
             raise InputError(f"A point would have over {MAX_REQUESTS:,} requests. Lower --duration.")
 
-    while True:
+    while now_s < end_s + scenario.grace_s:
         if scheduler.warm and end_s == math.inf:
             scheduler.open(now_s)
             end_s = now_s + scenario.duration_s
         for send in scheduler.due(now_s):
             dispatch(send)
-        while arriving and arriving[0][0] <= now_s:
-            _, _, job, engine = heappop(arriving)
-            engine.submit(job)
-        times_s = [time_s for engine in engines if (time_s := engine.next_event_s()) is not None]
-        times_s += [arriving[0][0]] if arriving else []
-        times_s += (
-            [due_s] if (due_s := scheduler.next_due_s()) is not None and max(due_s, now_s) < end_s else []
-        )
-        if not times_s:
+        due_s = scheduler.next_due_s()
+        due_s = due_s if due_s is not None and max(due_s, now_s) < end_s else None
+        if not (event := engines.advance(now_s, due_s, end_s + scenario.grace_s)):
             break
-        now_s = min(max(min(times_s), now_s + _TICK_S), end_s + scenario.grace_s)
-        for engine in engines:
-            for job in engine.advance(now_s):
-                scheduler.complete(sent.pop(job)[0], now_s)
-        if now_s >= end_s + scenario.grace_s:
-            break
+        now_s, ended = event
+        for job in ended:
+            scheduler.complete(sent.pop(job), now_s)
 
-    begun = [job for job, _, _ in measured if job.first_token_s is not None]
+    cut = engines.cut()
+    begun = [job for job, _ in measured if job.first_token_s is not None]
     gpu, host = sum(job.gpu_tokens for job in begun), sum(job.host_tokens for job in begun)
     return Outcome(
         end_s - scenario.duration_s,
-        [_record(send, job, engine.tokens_out(job), now_s) for job, send, engine in measured],
+        [_record(send, job, cut.get(job, job.output_tokens), now_s) for job, send in measured],
         (gpu, host, sum(job.prompt_tokens for job in begun) - gpu - host),
+        engines.preemptions,
     )
 
 

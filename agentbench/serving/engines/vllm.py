@@ -1,5 +1,7 @@
 """vLLM, with NIXL between prefill and decode, behind vllm-router."""
 
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +15,8 @@ from agentbench.serving.backends import offload_for
 from agentbench.serving.engines.common import Engine, router_service
 from agentbench.serving.rules import check_point
 from agentbench.serving.service import NO_TELEMETRY, Service, Site, as_flags, interfaces, weights
+
+_READY_TIMEOUT = "VLLM_ENGINE_READY_TIMEOUT_S"
 
 
 def services(point: Point, site: Site) -> list[Service]:
@@ -51,6 +55,8 @@ def environment(point: Point, site: Site) -> dict[str, str]:
     dev_mode = point.server.env.get("VLLM_SERVER_DEV_MODE", "1") if is_loopback(site.host) else "0"
     return {
         **interfaces(site, VLLM_HOST_IP=site.address, VLLM_LOOPBACK_IP=LOOPBACK),
+        # Under data parallelism, vLLM's own 600 s run while the weights load.
+        _READY_TIMEOUT: os.getenv(_READY_TIMEOUT, str(math.ceil(point.server.ready_timeout_s))),
         **point.server.env,
         **(channel if site.role else {}),
         "VLLM_NO_USAGE_STATS": "1",

@@ -1,0 +1,1 @@
+"""Dry runs: the installed vLLM on a machine with no GPU."""

@@ -1,0 +1,9 @@
+"""A pretend NVIDIA GPU."""
+
+from vllm.platforms.cuda import CudaPlatformBase
+
+from .platform import Answers
+
+
+class Platform(Answers, CudaPlatformBase):
+    pass

@@ -1,0 +1,167 @@
+"""Makes points dry: the commands of a node, run here over pretend GPUs."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from agentbench.core.errors import InputError, Keys, LaunchError, Refusal
+from agentbench.core.files import model_folder, user_path
+from agentbench.core.point import VLLM, Dry, Point
+from agentbench.core.records import MOONCAKE
+from agentbench.dry.environment import SET_UP, TRIED, model_files, variables
+from agentbench.dry.gpus import gpu_kind, gpus
+from agentbench.dry.models import Source
+from agentbench.dry.plugin.protocol import Failure, Sizes, reports
+from agentbench.serving.arguments import argument_value, flags_in, spells
+from agentbench.serving.capacity import engine_gpus
+from agentbench.serving.deployment import services_for
+from agentbench.serving.machine import Machine, backend_package, read_machine
+from agentbench.serving.model import read_shape
+from agentbench.serving.processes import find_program
+from agentbench.serving.service import Service, Site
+from agentbench.simulator.profile import load_profile
+from agentbench.sweep.planned import Planned, located
+
+GENERIC_PROFILE = "node"
+STAND_IN_FAILED = "The dry run's stand-in failed, which says nothing of the launch."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DryOptions:
+    """The command line's, which go over the config's."""
+
+    gpu: str | None = None
+    model_config: str | None = None
+    profile: str | None = None
+
+
+class Unsupported(Refusal):
+    """A launch that a dry run cannot make."""
+
+
+class Refused(LaunchError):
+    """vLLM or LMCache refused a dry launch, as they would on a node."""
+
+    def __init__(self, words: str) -> None:
+        super().__init__(f"vLLM refuses this launch. {words}")
+        self._names = {word.replace("_", "-") for word in re.findall(r"[A-Za-z][\w-]+", words)} - {"auto"}
+
+    def keys(self, point: Point) -> Keys:
+        """The setting that it names, by its key or its value. Otherwise it is the row's."""
+        for key, value in point.speculation.extras.items() if point.speculation else ():
+            if {key.replace("_", "-"), str(value).replace("_", "-")} & self._names:
+                return "speculative", key
+        for arguments, block in ((point.engine_args, "server"), (point.sidecar_args, "kv-offload-backend")):
+            for flag in flags_in(arguments):
+                if flag.removeprefix("--") in self._names:
+                    return block, "args", flag
+        return ()
+
+
+def make_dry(one: Planned, options: DryOptions) -> Planned:
+    point, stated = one.point, one.stated
+    if options.model_config and not user_path(options.model_config).exists():
+        raise InputError(f"--model-config {options.model_config}: no such file or folder.")
+    with located(one.locate, "server", "profile"):
+        if point.engine != VLLM or point.workers:
+            what = "several workers" if point.engine == VLLM else point.framework
+            raise Unsupported(f"A dry run is of one vLLM server, and this row has {what}.", "framework")
+        profile = load_profile(options.profile or stated.profile or GENERIC_PROFILE)
+        given = options.model_config or stated.model_config
+        place = model_folder(given, point.model) if given else point.server.model_path or point.model
+        if shape := read_shape(str(place), download=not given):  # what TP and DCP divide a step's reads by
+            profile = structs.replace(
+                profile, kv_heads=1 if shape.mla else shape.kv_heads or profile.kv_heads
+            )
+        dry = Dry(
+            gpu=gpu_kind(options.gpu, point.runner),
+            costs=profile.costs(engine_gpus(point), point.dcp or 1),
+            model_config=given,
+            skipped_prefix=point.server.command_prefix,
+        )
+    server = structs.replace(point.server, command_prefix=())
+    return replace(one, point=structs.replace(point, dry=dry, server=server))
+
+
+_machines: dict[str, Machine | None] = {}  # by the vllm that answered
+
+
+def installed(point: Point) -> Machine | None:
+    try:
+        (program,) = find_program("vllm", point.server.env)
+    except InputError:
+        raise InputError(f"A dry run needs vLLM, and `vllm` is not on PATH. {SET_UP}") from None
+    if program not in _machines:
+        _machines[program] = read_machine(point)
+    return _machines[program]
+
+
+def dry_services(point: Point, site: Site) -> list[Service]:
+    """Nothing here talks to Mooncake's master, so it runs only where it is installed, to try its flags."""
+    return [s for s in services_for(point, site) if s.name != MOONCAKE or shutil.which(s.command[0])]
+
+
+def _files(point: Point) -> dict[str, tuple[Path, list[str]]]:
+    """By the name under which the command asks for each model."""
+    assert point.dry
+    arguments, given = point.engine_args, point.dry.model_config
+    trust = [f for f in flags_in(arguments) if spells(f.replace("--no-", "--"), "--trust-remote-code")]
+    runs_code = bool(trust) and not trust[-1].startswith("--no-")
+    path = point.server.model_path
+    target = Source(point.model, path, given, argument_value(arguments, "--revision"), runs_code)
+    found = {os.path.expanduser(path or point.model): model_files(target, needs_tokenizer=True)}
+    if (draft := point.speculation and point.speculation.draft_model) and draft not in found:
+        # One model's own file or folder is the target's.
+        tree = given if given and (user_path(given) / draft).is_dir() else None
+        found[draft] = model_files(Source(draft, None, tree, None, runs_code), needs_tokenizer=False)
+    return found
+
+
+def model_path(point: Point) -> str:
+    return str(next(iter(_files(point).values()))[0])
+
+
+def dry_variables(point: Point) -> dict[str, str]:
+    assert point.dry
+    folders = {name: folder for name, (folder, _) in _files(point).items()}
+    return variables(point.dry, folders, os.environ | point.server.env)
+
+
+def dry_notes(point: Point, versions: dict[str, str]) -> list[str]:
+    """What this dry launch has in place of a node's. It fetches the model's files."""
+    assert point.dry
+    notes = [note for _, notes in _files(point).values() for note in notes]
+    for package in {VLLM, backend_package(point)} & TRIED.keys() & versions.keys():
+        if versions[package].partition("+")[0] != TRIED[package]:
+            notes.append(
+                f"Dry runs have been tried with {package} {TRIED[package]}, and this is {versions[package]}: "
+                f"the stand-in may fail. {SET_UP}"
+            )
+    if point.dry.skipped_prefix:
+        notes.append("A dry run leaves command-prefix out, and uses this machine's vLLM.")
+    if gpus()[point.dry.gpu].rocm_arch:
+        notes.append(
+            f"On {point.dry.gpu}, AITER and ROCm's compiled code are absent: vLLM chooses its ROCm backends, "
+            "but what those libraries would refuse is not seen."
+        )
+    if point.offload == "mooncake":
+        notes.append("Mooncake's store is a stand-in, an LRU without leases. vLLM's connector is its own.")
+    return notes
+
+
+def logged(logs: Iterable[Path]) -> list[Sizes | Failure]:
+    return [found for log in logs for found in reports(log.read_text(errors="replace"))]
+
+
+def explained(error: LaunchError, logs: Iterable[Path], *, started: bool = False) -> LaunchError:
+    """The first failure is the cause, and the later ones are of processes that waited for it."""
+    failure = next((found for found in logged(logs) if isinstance(found, Failure)), None)
+    if failure and failure.refused and not started:  # in a step, it may be about what our workers gave
+        return Refused(failure.message)
+    why = f"{failure.message.rstrip('.')}. " if failure else ""
+    return LaunchError(f"{STAND_IN_FAILED} {why}{error}")
