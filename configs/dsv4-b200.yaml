@@ -29,5 +29,6 @@ dsv4-fp4-b200-vllm:
       - {tp: 8, ep: 8, spec-decoding: mtp, conc-list: [16, 32, 64],
          kv-offloading: dram, kv-offload-backend: {name: vllm-simple}}
       # DEP8: eight engines with a cache each, and every conversation pinned to one.
+      # Not lazy: this model's prefill evicts blocks faster than a lazy tier stores them, and it fails its proof.
       - {tp: 8, ep: 8, dp-attn: true, spec-decoding: mtp, conc-list: [64, 128],
-         kv-offloading: dram, kv-offload-backend: {name: vllm-simple, lazy: true}}
+         kv-offloading: dram, kv-offload-backend: {name: vllm-simple}}

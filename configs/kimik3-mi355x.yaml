@@ -37,9 +37,8 @@ kimik3-fp4-mi355x-vllm:
          kv-offloading: dram, kv-offload-backend: {name: vllm-simple}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: lmcache}}
-      - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
-         kv-offloading: dram, kv-offload-backend: {name: vllm-native},
-         # This connector restores only at whole DCP blocks, where vLLM otherwise keeps no recurrent state.
-         server: {args: {prefix-cache-retention-interval: 12288}}}
+      # Without DCP: under it, this connector restores only every eighth recurrent state, and fails its proof.
+      - {tp: 8, spec-decoding: mtp, conc-list: [32, 72],
+         kv-offloading: dram, kv-offload-backend: {name: vllm-native}}
       - {tp: 8, dcp-size: 8, spec-decoding: mtp, conc-list: [32, 72],
          kv-offloading: dram, kv-offload-backend: {name: mooncake}}

@@ -36,7 +36,8 @@ _FIXED = {
     "HF_HUB_OFFLINE": "1",
     # As in vLLM's image. Otherwise its choice of backends turns on this machine's nvcc and network.
     "VLLM_HAS_FLASHINFER_CUBIN": "1",
-    "FLASHINFER_DISABLE_JIT": "1",
+    # No kernel is ever run, so none is compiled.
+    **dict.fromkeys(("FLASHINFER_DISABLE_JIT", "HUMMING_DISABLE_PARALLEL_BUILD"), "1"),
     # These exchange memory handles between ranks.
     **dict.fromkeys((f"VLLM_USE_DIRECT_DCP_{name}" for name in ("A2A", "Q_GATHER", "KV_GATHER")), "0"),
     "OMP_NUM_THREADS": "1",

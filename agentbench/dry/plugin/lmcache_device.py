@@ -1,5 +1,6 @@
 """LMCache's device plugin. Its objects keep their true sizes, in memory that is never touched."""
 
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -43,6 +44,34 @@ def _rebuild(handle: Any) -> Any:
     return SimpleNamespace(to_tensor=lambda: tensor)
 
 
+@cache
+def _context_class() -> Any:
+    # Not at the top: this module is loaded while LMCache's own are still being imported.
+    from lmcache.v1.platform.devices.cpu.cache_context import CPUCacheContext
+
+    class Context(CPUCacheContext):
+        """With a GPU's sizes: of a window or a recurrent state, a chunk keeps only the end."""
+
+        def get_kernel_group_shape_dtype(self, num_tokens: int, kernel_group_idx: int) -> tuple[Any, Any]:
+            (halves, layers, _, width), dtype = super().get_kernel_group_shape_dtype(
+                num_tokens, kernel_group_idx
+            )
+            slots = self.kv_layer_groups_manager.get_slots_per_chunk_in_sw(kernel_group_idx)
+            return torch.Size(
+                (halves, layers, slots * num_tokens // self.lmcache_tokens_per_chunk, width)
+            ), dtype
+
+        def cache_size_per_token(self) -> int:
+            tokens, groups = self.lmcache_tokens_per_chunk, self.kv_layer_groups_manager.num_kernel_groups
+            layouts = (self.get_kernel_group_shape_dtype(tokens, group) for group in range(groups))
+            return int(sum(shape.numel() * dtype.itemsize for shape, dtype in layouts) // tokens)
+
+        def transfer_object_group(self, *args: Any, **kwargs: Any) -> None:
+            pass
+
+    return Context
+
+
 class Device(CpuDeviceSpec):
     backend_name = torch_module_name = PACKAGE
     ops_cls = _Ops
@@ -56,6 +85,4 @@ class Device(CpuDeviceSpec):
         return type(super().default_mp_transfer_mode()).LMCACHE_DRIVEN
 
     def create_cache_context(self, handles: Any, *args: Any, **kwargs: Any) -> Any:
-        context = super().create_cache_context(list(map(_rebuild, handles)), *args, **kwargs)
-        context.transfer_object_group = lambda *args, **kwargs: None
-        return context
+        return _context_class()(list(map(_rebuild, handles)), *args, **kwargs)

@@ -1,5 +1,6 @@
 """Keeps a launch cheap. vLLM's processes start afresh to keep clear of CUDA, and here there is none."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -13,7 +14,8 @@ def economise() -> None:
     os.nice(max(0, _NICENESS - os.nice(0)))
     fork = multiprocessing.get_context("fork")
     multiprocessing.get_context = lambda method=None: fork  # type: ignore[assignment]
-    os.register_at_fork(after_in_child=_share_metrics)
+    # A collection would write to every page that parent and child share.
+    os.register_at_fork(before=gc.freeze, after_in_child=_share_metrics)
 
 
 def _share_metrics() -> None:
