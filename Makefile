@@ -3,7 +3,7 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-cluster test-engine test-install benchmark
+.PHONY: demo test test-slow lint test-cluster test-engine test-dry test-install benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
@@ -26,6 +26,10 @@ test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-r
 test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \
 	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest --numprocesses 2 --dist loadfile -m engine
+
+test-dry: $(VENV)/installed-test
+	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && AGENTBENCH_ALL_LAUNCHES=1 \
+	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest --numprocesses 2 -m engine tests/engine/test_dry_launches.py
 
 test-install: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 2 -m install

@@ -1,10 +1,12 @@
 """Holds `predict` against measured runs, and times it.
 
 python benchmarks/predict.py table TRACES CSV   the shares, beside InferenceX's DeepSeek-R1 runs
+python benchmarks/predict.py dry TRACES CSV MODELS   the same with --dry, given its --model-config
 python benchmarks/predict.py fit TRACES CSV     the costs that best give those runs' times; it sees no share
 python benchmarks/predict.py speed TRACES       one simulated hour at concurrency 72
 """
 
+import asyncio
 import csv
 import sys
 import time
@@ -16,24 +18,27 @@ from msgspec import structs
 from scipy.optimize import minimize
 
 from agentbench.results.counters import SHARES
+from agentbench.runner.dry import DryOptions
 from agentbench.runner.predict.calibrate import COSTS
+from agentbench.runner.predict.dry import dry_trials
 from agentbench.runner.predict.forecast import forecast
 from agentbench.runner.predict.prepare import Asked, prepare_cases
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Stated
 
+SEEDS = 5
+ASKED = Asked(stated=Stated(), block_tokens=None, server=None, calibrate=None, seed=42)
 HOUR = Path(__file__).parent.parent / "scenarios" / "agentic-coding.yaml"
 
 
 def cases_of(stated: Stated | None = None, **choices) -> list:
     planned, _ = expand_config("dsr1-b200-tp4", Choices(**choices))
-    asked = Asked(stated=stated or Stated(), block_tokens=None, server=None, calibrate=None, seed=42)
-    return prepare_cases(planned, asked)[0]
+    return prepare_cases(planned, replace(ASKED, stated=stated or Stated()))[0]
 
 
-def beside(cases: list, file: str) -> list[tuple[dict, dict]]:
-    summaries = forecast(cases, 5, None, search=False)
+def beside(cases: list, file: str, trials: list | None = None) -> list[tuple[dict, dict]]:
+    summaries = forecast(cases, SEEDS, None, search=False, trials=trials)
     found = {(s["point"]["conc"], s["point"]["offload"] != "none"): s for s in summaries}
     rows = csv.DictReader(Path(file).read_text().splitlines())
     return [(row, found[int(row["conc"]), row["offload"] == "on"]) for row in rows]
@@ -48,8 +53,18 @@ def times(row: dict, summary: dict) -> list[tuple[float, float]]:
 
 
 def table(traces: str, file: str) -> None:
+    show(beside(cases_of(traces=traces), file))
+
+
+def dry(traces: str, file: str, models: str) -> None:
+    planned, _ = expand_config("dsr1-b200-tp4", Choices(traces=traces))
+    found = asyncio.run(dry_trials(planned, ASKED, DryOptions(model_config=models), SEEDS, print))
+    show(beside([case for case, _ in found], file, [trials for _, trials in found]))
+
+
+def show(pairs: list[tuple[dict, dict]]) -> None:
     errors, named = [], 0
-    for row, summary in beside(cases_of(traces=traces), file):
+    for row, summary in pairs:
         seen, said = [float(row[name]) for name in SHARES], [summary["cache"][name] for name in SHARES]
         errors += (abs(a - b) for a, b in zip(seen, said, strict=True))
         named += (right := np.argmax(seen) == np.argmax(said))
@@ -95,5 +110,5 @@ def speed(traces: str) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"table": table, "fit": fit, "speed": speed}
+    jobs = {"table": table, "dry": dry, "fit": fit, "speed": speed}
     jobs[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] and sys.argv[1] in jobs else sys.exit(__doc__)

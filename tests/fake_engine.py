@@ -26,9 +26,8 @@ def sidecar():
                 os._exit(9)
             self.send_response(200)
             self.end_headers()
-            status = json.dumps(
-                {"storage_manager": {"l1_manager": pool}, "chunk_size": int(value("--chunk-size"))}
-            )
+            chunk = 1536 if os.environ.get("FAKE_ENGINE") == "rounds-chunk" else int(value("--chunk-size"))
+            status = json.dumps({"storage_manager": {"l1_manager": pool}, "chunk_size": chunk})
             self.wfile.write(
                 (status if self.path == "/status" else "lmcache_mp_l1_usage_ratio 0.5\n").encode()
             )

@@ -43,6 +43,12 @@ def resets(*, success):
     server._Front.reset_prefix_cache = reset
 
 
+async def resets_in_silence(original, *given):
+    """As vLLM 0.22 does."""
+    await original(*given)
+    return web.Response()
+
+
 def accepts(length):
     """Whatever it says of itself."""
     replace_method(server, "LiveEngine", lambda make, setup: make(replace(setup, acceptance_length=length)))
@@ -77,6 +83,7 @@ FAULTS = {
     "stores-late": lambda: replace_method(cache.Cache, "computed", stores_late),
     "reset-refused": lambda: resets(success=False),
     "reset-pretends": lambda: resets(success=True),
+    "reset-silent": lambda: replace_method(server._Front, "reset_prefix_cache", resets_in_silence),
     "accepts-1.4": lambda: accepts(1.4),
     "decays": lambda: edit_metrics(decays),
     "misleads": lambda: edit_metrics(misleads),

@@ -100,6 +100,7 @@ def test_an_attached_tier_that_never_serves_is_found_without_a_reset(tmp_path, f
     [
         ("", (), ["reset"]),
         ("stores-late", (), ["reset", "reset"]),
+        ("reset-silent", (), ["reset"]),
         ("reset-refused", (), ["pressure"]),
         ("reset-pretends", (), ["reset", "pressure"]),
         ("", ("--lazy-offload",), ["pressure"]),

@@ -7,7 +7,21 @@ import sys
 
 import pytest
 from scripted import Scripted
-from support import HARMLESS, cli, flag, levels, refusal, run, run_flags, started, wait_for
+from support import (
+    HARMLESS,
+    cli,
+    flag,
+    levels,
+    offloading,
+    plan,
+    refusal,
+    run,
+    run_flags,
+    started,
+    wait_for,
+    write_config,
+    write_machine,
+)
 
 import agentbench
 from agentbench.core.errors import LaunchError
@@ -53,6 +67,35 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
     assert {sample["source"] for sample in result.lines("server", 2)} == {"engine", "lmcache"}
     for summary in result.summaries:
         assert levels(summary).keys() <= HARMLESS
+
+
+@pytest.mark.parametrize(
+    ("version", "groups", "sessions"),
+    [("0.5.0", False, False), ("0.5.1", True, False), ("0.5.5", True, False), ("0.5.6", True, True)],
+)
+def test_lmcache_gets_the_flags_that_its_release_has(tmp_path, engines, version, groups, sessions):
+    write_machine(tmp_path, versions={"lmcache": version})
+    flags = "--model", "m", "--offload", "lmcache", "--dram-gb", 100, "--proof-budget", 0
+    sidecar = started(run(tmp_path, *flags, env=engines).folder() / "lmcache.log")["argv"]
+    assert ("--separate-object-groups" in sidecar, "--session-ttl-seconds" in sidecar) == (groups, sessions)
+    assert flag(sidecar, "--l1-init-size-gb") == "94"
+
+
+def test_queues_and_slow_loads_outlast_no_default_and_the_config_has_the_last_word(tmp_path):
+    own = {"args": {"separate-object-groups": False}}, {"args": {"default-kv-lease-ttl": "5m"}}
+    rows = offloading("mooncake"), offloading("lmcache", **own[0]), offloading("mooncake", **own[1])
+    usual, lmcache, leased = plan(write_config(tmp_path, *rows, server={"ready-timeout": 900}))
+    master, engine = usual["commands"]
+    assert json.loads(flag(engine, "--kv-transfer-config"))["kv_load_failure_policy"] == "recompute"
+    assert [flag(one, "--default_kv_lease_ttl") for one in (master, leased["commands"][0])] == ["60000", "5m"]
+    assert [word for word in lmcache["commands"][0] if "groups" in word] == ["--no-separate-object-groups"]
+    assert usual["env"]["VLLM_ENGINE_READY_TIMEOUT_S"] == "900"
+
+
+def test_a_chunk_that_the_sidecar_has_rounded_up_contradicts_the_label(tmp_path, engines):
+    flags = "--model", "m", "--offload", "lmcache", "--dram-gb", 1, "--chunk-size", 512
+    result = run(tmp_path, *flags, env=engines | {"FAKE_ENGINE": "rounds-chunk"})
+    assert "chunk size 512, but the server runs with 1536" in result.message("label-contradicted")
 
 
 def test_dev_mode_is_off_beyond_loopback():

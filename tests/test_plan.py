@@ -97,15 +97,12 @@ def test_each_backend_gets_the_one_budget_in_its_own_unit(tmp_path):
 def test_the_kimi_config_pins_golden_lengths_and_derives_the_chunk():
     first, *others = plan("kimik3-mi355x")
     assert (drafts(first)["num_speculative_tokens"], drafts(first)["synthetic_acceptance_length"]) == (8, 4.0)
-    assert drafts(first)["attention_backend"] == "TRITON_MLA"
-    assert {(i["point"]["dcp"], i["point"]["dram_gb"], i["point"]["conc"]) for i in others} == {
-        (8, 2399, 32),
-        (8, 2399, 72),
-    }
+    assert {(i["point"]["dram_gb"], i["point"]["conc"]) for i in others} == {(2399, 32), (2399, 72)}
+    assert {i["point"]["offload"] for i in others if i["point"]["dcp"] != 8} == {"vllm-native"}
     lmcache = [item["commands"] for item in others if item["point"]["offload"] == "lmcache"]
     assert [(flag(s, "--chunk-size"), flag(e, "--max-num-seqs")) for s, e in lmcache] == [
-        ("12288", "40"),
-        ("12288", "80"),
+        ("2048", "40"),  # the least, which LMCache rounds up to 12,288
+        ("2048", "80"),
     ]
 
 

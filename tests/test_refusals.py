@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import refusal, write_machine
+from support import refusal, run, write_machine
 
 CONFIG = """\
 e:
@@ -59,7 +59,6 @@ def refused(tmp_path, engines):
             "chunk-size",
             ["Set chunk-size to a multiple of 12,288"],
         ),
-        ({"model": "moonshotai/Kimi-K3"}, "kv-offload-backend", ["hybrid", "State it as kv-block-size"]),
         ({"backend": "lmcash"}, "lmcash", ["Did you mean lmcache?"]),
         ({"row": "dcp_size: 8"}, "dcp_size", ["unknown key", "Did you mean dcp-size?"]),
         ({"server": "ready-timout: 5"}, "ready-timout", ["Did you mean ready-timeout?"]),
@@ -120,12 +119,6 @@ def test_a_speculative_row_with_no_speculation(refused):
     ("model", "changes", "marker", "words"),
     [
         (GQA, {"row": "dcp-size: 4"}, "dcp-size", ["4 KV heads", "Choose a DCP from 1, 2"]),
-        (
-            {"text_config": GQA | {"layer_types": ["linear_attention", "full_attention"]}},
-            {"argument": "block-size: 16"},
-            "kv-offload-backend",
-            ["State it as kv-block-size"],
-        ),
         # MLA takes any DCP, so this gets as far as the budget.
         (
             GQA | {"kv_lora_rank": 512},
@@ -150,7 +143,11 @@ def test_what_the_model_s_own_config_rules_out(tmp_path, refused, model, changes
             ["100 GB is above the available memory, 99.0 GB", "Lower dram-gb"],
         ),
         ({"cgroup_bytes": 64e9}, "dram-gb", ["cgroup, 64.0 GB", "Lower dram-gb"]),
-        ({"shm_bytes": 1e9}, "dram-gb", ["/dev/shm, 1.0 GB", "enlarge /dev/shm"]),
+        (
+            {"shm_bytes": 1e9, "versions": {"lmcache": "0.5.3"}},
+            "dram-gb",
+            ["/dev/shm, 1.0 GB", "enlarge /dev/shm"],
+        ),
         (
             {"versions": {"vllm": "0.35.0", "lmcache": "0.5.7.post1"}},
             "kv-offload-backend",
@@ -161,3 +158,20 @@ def test_what_the_model_s_own_config_rules_out(tmp_path, refused, model, changes
 def test_what_the_machine_rules_out(tmp_path, refused, machine, marker, words):
     write_machine(tmp_path, **{key: int(n) if isinstance(n, float) else n for key, n in machine.items()})
     refused(marker, words)
+
+
+@pytest.mark.parametrize("model", ["moonshotai/Kimi-K3", "m"])
+def test_a_hybrid_model_needs_its_block_size_until_lmcache_negotiates_the_chunk(tmp_path, refused, model):
+    (tmp_path / "m").mkdir()
+    hybrid = {"text_config": GQA | {"layer_types": ["linear_attention", "full_attention"]}}
+    (tmp_path / "m" / "config.json").write_text(json.dumps(hybrid))
+    write_machine(tmp_path, versions={"lmcache": "0.5.6"}, available_bytes=1)
+    refused("kv-offload-backend", ["hybrid", "State it as kv-block-size"], model=model)
+    write_machine(tmp_path, versions={"lmcache": "0.5.7"}, available_bytes=1)
+    refused("dram-gb", ["available memory"], model=model)
+
+
+def test_a_newer_lmcache_needs_dev_shm_only_for_a_named_pool(tmp_path, refused, engines):
+    write_machine(tmp_path, versions={"lmcache": "0.5.4"}, shm_bytes=1)
+    refused("dram-gb", ["/dev/shm"], backend_key="args: {shm-name: pool}")
+    assert run(tmp_path, "--model", "m", "--offload", "lmcache", "--dram-gb", 1, env=engines).status == 0

@@ -2,8 +2,10 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from models import write_models
 from support import marked_processes
 
 from agentbench.serving.engines import vllm
@@ -23,6 +25,14 @@ def engine(tmp_path_factory):
         "AGENTBENCH_TEST_MARK": str(mark),
     }
     assert not marked_processes(mark)
+
+
+@pytest.fixture(scope="session")
+def dry(engine, test_data, tmp_path_factory):
+    """The flags and variables of a dry run."""
+    folder = tmp_path_factory.mktemp("dry-files")
+    flags = "--dry", "--model-config", write_models(test_data, folder / "models")
+    return SimpleNamespace(flags=flags, env=engine | {"TMPDIR": str(folder)})
 
 
 @pytest.fixture(scope="session")

@@ -53,10 +53,11 @@ def environment(point: Point, site: Site) -> dict[str, str]:
     }
     # Dev mode gives /server_info, but also routes that reset caches and call into the workers.
     dev_mode = point.server.env.get("VLLM_SERVER_DEV_MODE", "1") if is_loopback(site.host) else "0"
+    # Under data parallelism, vLLM's own 600 s run while the weights load.
+    ready = {_READY_TIMEOUT: str(math.ceil(point.server.ready_timeout_s))}
     return {
         **interfaces(site, VLLM_HOST_IP=site.address, VLLM_LOOPBACK_IP=LOOPBACK),
-        # Under data parallelism, vLLM's own 600 s run while the weights load.
-        _READY_TIMEOUT: os.getenv(_READY_TIMEOUT, str(math.ceil(point.server.ready_timeout_s))),
+        **({} if _READY_TIMEOUT in os.environ else ready),
         **point.server.env,
         **(channel if site.role else {}),
         "VLLM_NO_USAGE_STATS": "1",
