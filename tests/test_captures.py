@@ -2,7 +2,7 @@
 
 import pytest
 from scripted import Scripted
-from support import check, conversation, run
+from support import check, cli, conversation, run
 
 from agentbench.serving.log import read_start
 
@@ -54,3 +54,24 @@ def test_a_log_tells_only_what_it_holds(captures):
     assert facts["offload"] == "lmcache"
     assert not facts.keys() & {"dram_gb", "synthetic", "acceptance_length"}
     assert "offload" not in read_start(captures / "vllm033-base.startup.log")
+
+
+def test_the_rust_front_end_confirms_no_geometry_and_dev_mode_is_not_the_remedy():
+    info = b'{"vllm_config": {"transport_mode": {"Bootstrapped": {}}, "model": "m"}}'
+    with Scripted(pages={"/server_info": info}) as server:
+        status, found, said = check("--url", server.url, "--tp", 8)
+    assert (status, found["label-unconfirmed"]) == (3, "unknown")
+    assert ("Rust front end" in said, "DEV_MODE" in said) == (True, False)
+
+
+@pytest.mark.parametrize(("gpu_tokens", "most"), [(2_346_274, 9_986_560), (9_986_560, None)])
+def test_a_prefix_cache_may_hold_more_than_vllm_s_figure(tmp_path, gpu_tokens, most):
+    """The first row is DeepSeek-V4's, on eight B200."""
+    labels = (
+        f'kv_cache_size_tokens="{gpu_tokens}",num_gpu_blocks="39010",effective_attention_block_size="256"'
+    )
+    with Scripted(pages={"/metrics": f"vllm:cache_config_info{{{labels}}} 1.0\n".encode()}) as server:
+        result = run(tmp_path, "--url", server.url, traces=[conversation("t", 6)])
+        said = cli("predict", "dsr1-b200-tp4", "--url", server.url, "--conc", 1, "--no-search").stderr
+    assert result.lines("events")[0]["account"]["most_prefix_tokens"] == most
+    assert ("can hold far more" in said) == bool(most)

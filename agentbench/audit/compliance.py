@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from agentbench.audit.acceptance import is_near
+from agentbench.audit.labels import RUST_REMEDY
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.point import same_length
 from agentbench.core.records import DRAFTS, Account
@@ -92,6 +93,7 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
             return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {values[0]:.2f}.")
         what = "whether it speculates" if account.draft_tokens is None else "how it accepts drafts"
         remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
+        remedy = RUST_REMEDY if account.rust_frontend else remedy
         return _one("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
     if rules.verified:
         return Verdict(passed="Acceptance is not synthetic.")

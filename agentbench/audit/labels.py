@@ -10,6 +10,8 @@ from agentbench.core.point import DRAM_TOLERANCE, Point, same_length
 from agentbench.core.records import Account
 from agentbench.core.workers import DECODE, PREFILL
 
+RUST_REMEDY = "vLLM's Rust front end has no route for that. Check its log, or let agentbench launch it."
+
 
 def check_labels(
     point: Point, account: Account, optional: Container[str] = (), role: str | None = None
@@ -34,6 +36,7 @@ def check_labels(
     if unconfirmed:
         remedy = "Only its sidecar or store knows that." if unconfirmed == ["host GB"] else None
         remedy = "This engine has no route for that." if account.engine else remedy
+        remedy = RUST_REMEDY if account.rust_frontend else remedy
         seen = f"The server does not tell: {', '.join(unconfirmed)}."
         yield finding("label-unconfirmed", "unknown", seen, remedy)
 

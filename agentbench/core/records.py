@@ -151,6 +151,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     engine: str | None = None  # only if it is SGLang or ATOM
     role: str | None = None  # prefill, decode, or either: it transfers KV and does not say which way
     dry: bool = False  # its GPUs are pretend ones
+    rust_frontend: bool = False  # whose /server_info has nothing of the engine
     most_prefix_tokens: int | None = None  # see prefix_bound_tokens
 
     @property

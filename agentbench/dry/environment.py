@@ -27,6 +27,7 @@ _ENTRY_POINTS = f"""\
 [lmcache.device_plugins]
 {PACKAGE} = {PACKAGE}.lmcache_device:Device
 """
+_COMMIT, _NAME_CHARACTERS = "0" * 40, 250
 _FIXED = {
     # A real GPU stays untouched. And vLLM keeps Triton only where these are empty.
     **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ""),
@@ -66,8 +67,14 @@ def model_files(source: Source, *, needs_tokenizer: bool) -> tuple[Path, list[st
 
 def variables(dry: Dry, folders: Mapping[str, Path], given: Mapping[str, str]) -> dict[str, str]:
     """To go over `given`, a node's. `folders` has the files for each model that the command names."""
-    with tempfile.NamedTemporaryFile("w", dir=_folder(), suffix=".json", delete=False) as redirects:
-        json.dump({name: str(folder) for name, folder in folders.items()}, redirects)
+    hub = Path(tempfile.mkdtemp(dir=_folder()))
+    (redirects := hub / "redirects.json").write_text(json.dumps(folders, default=str))
+    for name, folder in folders.items():  # vLLM's Rust front end looks only in the Hub's cache
+        cached = hub / f"models--{name.replace('/', '--')}"[:_NAME_CHARACTERS]
+        for part in ("refs", "snapshots"):
+            (cached / part).mkdir(parents=True)
+        (cached / "refs" / "main").write_text(_COMMIT)
+        (cached / "snapshots" / _COMMIT).symlink_to(folder)
     settings = Settings(gpu=gpus()[dry.gpu], costs=dry.costs, folder=str(_folder()))
     allowed = {"VLLM_PLUGINS": f"{given['VLLM_PLUGINS']},{PACKAGE}"} if "VLLM_PLUGINS" in given else {}
     return {
@@ -75,6 +82,7 @@ def variables(dry: Dry, folders: Mapping[str, Path], given: Mapping[str, str]) -
         **allowed,
         SETTINGS: msgspec.json.encode(settings).decode(),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_folder() / "path"), given.get("PYTHONPATH")))),
-        "VLLM_MODEL_REDIRECT_PATH": redirects.name,
+        "VLLM_MODEL_REDIRECT_PATH": str(redirects),
+        "HF_HUB_CACHE": str(hub),
         "VLLM_CACHE_ROOT": str(_folder() / "cache"),  # what it learns of a pretend GPU must not be kept
     }

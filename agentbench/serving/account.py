@@ -88,6 +88,7 @@ class _Config(msgspec.Struct):
     parallel_config: _Parallel = msgspec.field(default_factory=_Parallel)
     kv_transfer_config: _Transfer | UnsetType | None = UNSET
     speculative_config: _Speculative | UnsetType | None = UNSET
+    transport_mode: Any = UNSET  # only the Rust front end has this, and none of the above
 
 
 class _Info(msgspec.Struct):
@@ -139,6 +140,7 @@ async def read_account(
         facts |= (read_start(log) if log else {}) | _told(_from_metrics(metrics, " ".join(values)))
         if info := await engine.ask("/server_info?config_format=json", _Info, timeout_s=_INFO_TIMEOUT_S):
             facts |= _from_config(info.vllm_config, simulated)
+            facts["rust_frontend"] = info.vllm_config.transport_mode is not UNSET
     if sidecar:
         facts |= await read_sidecar(sidecar, facts.get("engines") or 1)
     return Account(

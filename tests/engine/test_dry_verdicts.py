@@ -69,3 +69,11 @@ def test_predict_has_the_host_tier_of_a_real_run_and_vllm_s_preemptions(dry, tes
     assert (found["dry"], found["simulated"], fast["dry"], fast["preemptions"]) == (True, True, False, None)
     assert found["preemptions"] > 0 and found["cache"]["host_share"] > 0.05
     assert found["tpot_s"]["p50"] == pytest.approx(fast["tpot_s"]["p50"], rel=0.3)
+
+
+def test_behind_the_rust_front_end_the_log_confirms_the_labels(dry):
+    launch = "--model", "Qwen/Qwen3-1.7B", "--gpu", "gb200", "--tp", 2, "--offload", "vllm-simple"
+    done = cli("check", *dry.flags, *launch, "--dram-gb", 900, env=dry.env | {"VLLM_USE_RUST_FRONTEND": "1"})
+    assert (done.returncode, "served a stored prompt" in " ".join(done.stdout.split())) == (0, True), (
+        done.stdout
+    )
