@@ -27,7 +27,6 @@ _ONLY_WITH = {
         ("draft_tokens", "spec_method", "draft_model", "draft_sample_method", "scenario"),
         ("a command", "--url", _FLAGS),
     ),
-    "dry": ("a config", "--model"),
 }
 
 
@@ -128,12 +127,10 @@ def check(
     if not all(path.strip() for path in paths or ()):
         raise InputError("A PATH is empty.")
     kinds = {path: inputs.kind_of(path) for path in paths or (() if url or dry else (inputs.STDIN,))}
-    ways = {
-        *kinds.values(),
-        url and "--url",
-        dry and "--dry",
-        *((_FLAGS, "--model") if dry and not paths else ()),
-    }
+    for path, kind in kinds.items():
+        if dry and kind != "a config":
+            raise InputError(f"--dry starts only configs, and {path} is {kind}. Check it without --dry.")
+    ways = {*kinds.values(), url and "--url", dry and "--dry", dry and not paths and _FLAGS}
     for name, needed in _ONLY_WITH.items():
         given = context.params[name] is not False and context.params[name] not in (None, (), [])
         if given and not ways & {*needed}:
