@@ -86,6 +86,29 @@ def test_what_a_dry_run_cannot_start_is_unknown(tmp_path, engines, model):
         assert (status, found, words in said) == (3, {"dry-unknown": "unknown"}, True), said
 
 
+def test_one_model_s_config_is_named_and_never_serves_for_two(tmp_path, engines, model):
+    env = engines | {"FAKE_ENGINE": "exits", "TMPDIR": str(tmp_path)}
+    flags = "--dry", "--gpu", "b200", "--model-config", model
+    for name, is_named in (("some/m", False), ("some/other", True)):
+        assert ("is taken to be what" in cli("check", "--model", name, *flags, env=env).stderr) == is_named
+    assert "would describe both" in refusal("check", "dsv4-b200", "one-gpu", *flags, env=env)
+    (model / "config.json").write_text("[]")
+    assert "cannot be read as a model's" in refusal("check", "--model", "some/m", *flags, env=env)
+
+
+def test_a_dry_point_never_replaces_another_kind(tmp_path, engines, model):
+    flags = "run", "--dry", "--model", "some/m", "--gpu", "b200", "--model-config", model, "--resume"
+    flags, env = (*flags, "--conc", 1, "--out", tmp_path / "out"), engines | {"FAKE_ENGINE": "exits"}
+    cli(*flags, env=env)
+    assert "runs again" in cli(*flags, env=env).stderr
+    (file,) = (tmp_path / "out").glob("*/point.json")
+    manifest = json.loads(file.read_text())
+    del manifest["point"]["dry"]
+    file.write_text(json.dumps(manifest))
+    assert "never replaces it" in refusal(*flags, env=env)
+    assert json.loads(file.read_text()) == manifest
+
+
 def test_a_dry_check_runs_no_command_prefix(tmp_path, engines, model):
     server = {"command-prefix": ["touch", str(tmp_path / "ran")]}
     config = write_config(tmp_path, {}, model=str(model), server=server)
@@ -111,7 +134,7 @@ def test_stand_ins_are_named_and_leave_the_user_s_files_alone(tmp_path, model):
     (model / "tokenizer_config.json").write_text("mine")
     source = Source("some/m", given=str(model / "config.json"), runs_code=True)
     notes = gather(source, tmp_path / "got", needs_tokenizer=True)
-    assert ["no code at hand" in notes[0], "no tokenizer at hand" in notes[1]] == [True, True]
+    assert ["no code at hand" in notes[0].text, "no tokenizer at hand" in notes[1].text] == [True, True]
     assert json.loads((tmp_path / "got" / "config.json").read_text()) == {}
     assert (model / "tokenizer_config.json").read_text() == "mine"
     assert "auto_map" in (model / "config.json").read_text()
@@ -139,6 +162,7 @@ def raised(module, statement):
         ("vllm.config", "assert False", False),
         ("vllm.config", "raise ImportError('no kernels')", False),
         ("vllm.config", "raise ValueError('no backend') from OSError('no library')", False),
+        ("vllm.renderers", "raise ValueError('The template /on/a/node does not exist')", False),
         ("vllm.config", "raise ValueError('Reasons: [ImportError]')", False),
         ("vllm.config", "raise ValueError('cuda:0 does not match device meta.')", False),
         ("vllm._aiter_ops", "raise RuntimeError('aiter is causal-only')", False),

@@ -176,7 +176,7 @@ def check(
         checked, planned, _ = inputs.check_points(points, context.obj, recorded)
     if starting:
         checked += uvloop.run(check_launches_dry(planned, starting, tell))
-        lead.append(DRY)
+        lead += [DRY] * any(one.dry for one in checked)
     if url:
         checked.append(uvloop.run(inputs.check_server(base_url(url), model, choices.grid, launched)))
     checked, idle = waive(checked, accepted)

@@ -13,7 +13,7 @@ import msgspec
 
 from agentbench.core.point import Dry
 from agentbench.dry.gpus import gpus
-from agentbench.dry.models import Source, gather
+from agentbench.dry.models import Note, Source, gather
 from agentbench.dry.plugin.protocol import PACKAGE, SETTINGS, Settings
 
 TRIED = {"vllm": "0.33.0", "lmcache": "0.5.7.post1"}
@@ -59,7 +59,7 @@ def _folder() -> Path:
 
 
 @cache
-def model_files(source: Source, *, needs_tokenizer: bool) -> tuple[Path, list[str]]:
+def model_files(source: Source, *, needs_tokenizer: bool) -> tuple[Path, list[Note]]:
     """Their folder, and notes on what stands in. It keeps the name, from which vLLM tells some methods."""
     folder = Path(tempfile.mkdtemp(dir=_folder()), Path(source.name).name.strip(".") or "model")
     return folder, gather(source, folder, needs_tokenizer=needs_tokenizer)

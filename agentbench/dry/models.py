@@ -18,8 +18,14 @@ _INDEXES = "*.index.json"  # of the weights, and large
 _TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.json", "*.model", "*.tiktoken")
 
 
-class NotAtHand(InputError):
-    """A model's files are neither here nor on the Hub."""
+class Unreadable(InputError):
+    """A model's config is there, and is none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    text: str
+    taints: str | None = None  # a pattern: a refusal that has it may be of this stand-in
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +37,7 @@ class Source:
     runs_code: bool = False
 
 
-def gather(source: Source, folder: Path, *, needs_tokenizer: bool) -> list[str]:
+def gather(source: Source, folder: Path, *, needs_tokenizer: bool) -> list[Note]:
     """Returns what stands in for files that it lacks."""
     config, notes = _config_file(source), []
     patterns = (*_SMALL, *([_CODE] if source.runs_code else ()))
@@ -42,16 +48,22 @@ def gather(source: Source, folder: Path, *, needs_tokenizer: bool) -> list[str]:
             (folder / path.name).symlink_to(path.absolute())
     try:
         settings = json.loads(config.read_text(encoding="utf-8-sig"))
+        kind = settings.get("architectures") or settings.get("model_type")
         if source.runs_code and not any(folder.glob(_CODE)) and _drop_code(settings):
-            notes.append(f"{source.name} has no code at hand, so vLLM reads its config with its own classes.")
+            text = f"{source.name} has no code at hand, so vLLM reads its config with its own classes."
+            notes.append(Note(text, "architecture|model.type"))
     except (OSError, ValueError, RecursionError, AttributeError) as error:
-        raise InputError(f"{config}: cannot be read as a model's {_CONFIG}: {error}.") from None
+        raise Unreadable(f"{config}: cannot be read as a model's {_CONFIG}: {error}.") from None
     (folder / _CONFIG).write_text(json.dumps(settings), encoding="utf-8")
     if needs_tokenizer and not any(path for pattern in _TOKENIZERS for path in folder.glob(pattern)):
         for link in (*folder.glob("*token*.json"), *folder.glob("chat_template.*")):
             link.unlink()
         write_tokenizer(folder)
-        notes.append(f"{source.name} has no tokenizer at hand, so a stand-in cuts the text.")
+        notes.append(
+            Note(f"{source.name} has no tokenizer at hand, so a stand-in cuts the text.", "okenizer")
+        )
+    if source.given and not config.parent.match(source.name):
+        notes.append(Note(f"{source.name} is taken to be what {config} describes: {kind}."))
     return notes
 
 
@@ -76,7 +88,7 @@ def _config_file(source: Source) -> Path:
         if (path := user_path(found) / _CONFIG).is_file():
             return path
         why = f"it has no {_CONFIG}"
-    raise NotAtHand(
+    raise InputError(
         f"The {_CONFIG} of {source.name} is not here, and the Hub did not give it ({why}). Put it in "
         f"FOLDER/{source.name.strip('/')}/, and give --model-config FOLDER."
     )

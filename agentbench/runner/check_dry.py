@@ -18,14 +18,15 @@ from agentbench.core.point import BYTES_PER_GIB, Point
 from agentbench.core.records import ENGINE, Account
 from agentbench.core.secrets import mask, point_secrets
 from agentbench.dry.gpus import gpus
+from agentbench.dry.models import Unreadable
 from agentbench.dry.plugin.protocol import Sizes
 from agentbench.report.text import listed
 from agentbench.runner.check import checked_at
 from agentbench.runner.dry import (
-    STAND_IN_FAILED,
     DryOptions,
     Refused,
     Unsupported,
+    check_model_configs,
     dry_services,
     installed,
     make_dry,
@@ -54,23 +55,25 @@ async def check_launches_dry(
             if not isinstance(error.cause, Unsupported):
                 raise
             checked.append(checked_at(one, error.place, _unknown(str(error.cause))))
+    check_model_configs(ready)
     for one in ready:
         installed(one.point)
     launches, said = grouped(ready, lambda one: launch_key(one.point, dry_services)), set[str]()
     for number, same in enumerate(launches.values(), 1):
-        keys: Keys = ()
         try:
             target, notes = dry_target(same[:1])
         except Placed as error:  # of this machine, and not of the config
-            verdict = _unknown(str(error.cause))
-        else:
-            for line in (
-                *(n for n in notes if n not in said),
-                f"[{number}/{len(launches)}] {same[0].point.name}",
-            ):
-                say(line)
-            said.update(notes)
-            verdict, keys = await _check(target, same[0].point)
+            if isinstance(error.cause, Unreadable):
+                raise
+            checked += (checked_at(one, one.locate(()), _unknown(str(error.cause))) for one in same)
+            continue
+        for line in (
+            *(n for n in notes if n not in said),
+            f"[{number}/{len(launches)}] {same[0].point.name}",
+        ):
+            say(line)
+        said.update(notes)
+        verdict, keys = await _check(target, same[0].point)
         checked += (
             replace(checked_at(one, one.locate(keys), verdict), simulated=True, dry=True) for one in same
         )
@@ -116,13 +119,14 @@ async def _judge(launch: Launch, point: Point, hidden: tuple[str, ...]) -> Verdi
         await launch.start(session, lambda _: None)
         endpoints, proof = launch.endpoints(session), None
         served = await find_model(endpoints[ENGINE], None)
-        if answered := await take_first_step(endpoints[ENGINE], served.id):
+        if not (failure := await take_first_step(endpoints[ENGINE], served.id)):
             account = (accounts := await launch.accounts(endpoints))[ENGINE]
             pool, _ = await launch.text_pool(endpoints, account.model)
             probers = launch.probers(endpoints, accounts, pool, secrets.token_hex(8))
             proof = await launch.prove(probers, Proving(), hidden)
-        if not (answered and await take_first_step(endpoints[ENGINE], served.id)) or launch.deaths():
-            raise LaunchError(f"{STAND_IN_FAILED} The server started, and then failed a request.")
+        failure = failure or await take_first_step(endpoints[ENGINE], served.id)
+        if failure or launch.deaths():
+            raise LaunchError(f"The server started, and then failed: {failure or 'a process ended'}.")
     findings = list(check_workers(point, accounts, account))
     if proof and proof.served is False:
         findings.append(finding("offload-broken", "error", proof.detail))

@@ -15,7 +15,7 @@ from agentbench.core.point import VLLM, Dry, Point
 from agentbench.core.records import MOONCAKE
 from agentbench.dry.environment import SET_UP, TRIED, model_files, variables
 from agentbench.dry.gpus import gpu_kind, gpus
-from agentbench.dry.models import Source
+from agentbench.dry.models import Note, Source
 from agentbench.dry.plugin.protocol import Failure, Sizes, reports
 from agentbench.serving.arguments import argument_value, flags_in, spells
 from agentbench.serving.capacity import engine_gpus
@@ -47,8 +47,8 @@ class Unsupported(Refusal):
 class Refused(LaunchError):
     """vLLM or LMCache refused a dry launch, as they would on a node."""
 
-    def __init__(self, words: str) -> None:
-        super().__init__(f"vLLM refuses this launch. {words}")
+    def __init__(self, words: str, judge: str) -> None:
+        super().__init__(f"{judge} refuses this launch. {words}")
         self._names = {word.replace("_", "-") for word in re.findall(r"[A-Za-z][\w-]+", words)} - {"auto"}
 
     def keys(self, point: Point) -> Keys:
@@ -106,7 +106,7 @@ def dry_services(point: Point, site: Site) -> list[Service]:
     return [s for s in services_for(point, site) if s.name != MOONCAKE or shutil.which(s.command[0])]
 
 
-def _files(point: Point) -> dict[str, tuple[Path, list[str]]]:
+def _files(point: Point) -> dict[str, tuple[Path, list[Note]]]:
     """By the name under which the command asks for each model."""
     assert point.dry
     arguments, given = point.engine_args, point.dry.model_config
@@ -132,10 +132,32 @@ def dry_variables(point: Point) -> dict[str, str]:
     return variables(point.dry, folders, os.environ | point.server.env)
 
 
+def _stand_ins(point: Point, versions: dict[str, str]) -> list[Note]:
+    notes = [note for _, notes in _files(point).values() for note in notes]
+    wanted, here = re.search(r":v(\d+\.\d+\.\d+)", point.image or ""), versions.get(VLLM)
+    if wanted and here and not re.match(rf"{re.escape(wanted[1])}\b", here):
+        notes.append(
+            Note(f"The image is of vLLM {wanted[1]}, and this machine's {here} stands in for it.", ".")
+        )
+    return notes
+
+
+def check_model_configs(planned: list[Planned]) -> None:
+    models: dict[Path, str] = {}
+    for point in (one.point for one in planned):
+        if point.dry and (given := point.dry.model_config):
+            other = models.setdefault(model_folder(given, point.model), point.model)
+            if other != point.model:
+                raise InputError(
+                    f"{given} would describe both {other} and {point.model}. Give --model-config a folder "
+                    "with an OWNER/NAME folder for each."
+                )
+
+
 def dry_notes(point: Point, versions: dict[str, str]) -> list[str]:
     """What this dry launch has in place of a node's. It fetches the model's files."""
     assert point.dry
-    notes = [note for _, notes in _files(point).values() for note in notes]
+    notes = [note.text for note in _stand_ins(point, versions)]
     for package in {VLLM, backend_package(point)} & TRIED.keys() & versions.keys():
         if versions[package].partition("+")[0] != TRIED[package]:
             notes.append(
@@ -158,10 +180,17 @@ def logged(logs: Iterable[Path]) -> list[Sizes | Failure]:
     return [found for log in logs for found in reports(log.read_text(errors="replace"))]
 
 
-def explained(error: LaunchError, logs: Iterable[Path], *, started: bool = False) -> LaunchError:
+def explained(
+    error: LaunchError, point: Point, logs: Iterable[Path], *, started: bool = False
+) -> LaunchError:
     """The first failure is the cause, and the later ones are of processes that waited for it."""
     failure = next((found for found in logged(logs) if isinstance(found, Failure)), None)
     if failure and failure.refused and not started:  # in a step, it may be about what our workers gave
-        return Refused(failure.message)
+        versions = machine.versions if (machine := installed(point)) else {}
+        refused = Refused(failure.message, f"vLLM {versions.get(VLLM, '')}".strip())
+        doubts = [
+            n.text for n in _stand_ins(point, versions) if n.taints and re.search(n.taints, failure.message)
+        ]
+        return LaunchError(f"{' '.join(doubts)} So a node may differ, but {refused}") if doubts else refused
     why = f"{failure.message.rstrip('.')}. " if failure else ""
     return LaunchError(f"{STAND_IN_FAILED} {why}{error}")

@@ -70,7 +70,8 @@ class Launch:
             await self._start(self.endpoints(session), say)
         except LaunchError as error:
             await self.stop()  # only then are the logs whole
-            raise explained(error, (p.log for p in self._processes)) if self._point.dry else error from None
+            logs = (process.log for process in self._processes)
+            raise explained(error, self._point, logs) if self._point.dry else error from None
         self.started = True
 
     async def _start(self, endpoints: dict[str, Endpoint], say: Callable[[str], None]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -39,6 +40,9 @@ def _resume(job: Job) -> dict[str, dict[str, Any]]:
 
     All of them move now, so that no stale result is left in place should this run be cut short too.
     """
+    for one in job.planned:
+        if one.point.dry and _is_real(folder := job.out / one.point.name):
+            raise InputError(f"{folder} is no dry run's, and a dry point never replaces it. Change --out.")
     kept = {}
     for one in job.planned:
         name = one.point.name
@@ -60,6 +64,13 @@ def _resume(job: Job) -> dict[str, dict[str, Any]]:
             kept[name] = summary
     tell(f"{len(kept)} of {len(job.planned)} points are done already.")
     return kept
+
+
+def _is_real(folder: Path) -> bool:
+    try:
+        return not read_run(folder).manifest.point.dry
+    except InputError:
+        return False
 
 
 def digest(job: Job, planned: Planned) -> str:

@@ -9,7 +9,14 @@ from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.workers import node_count
-from agentbench.runner.dry import DryOptions, dry_notes, dry_services, installed, make_dry
+from agentbench.runner.dry import (
+    DryOptions,
+    check_model_configs,
+    dry_notes,
+    dry_services,
+    installed,
+    make_dry,
+)
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
 from agentbench.serving.deployment import free_site, services_for
@@ -130,6 +137,7 @@ def launch(
 
 def dry_target(planned: list[Planned]) -> tuple[Target, list[str]]:
     """And notes on what stands in. This machine's memory and GPUs do not matter."""
+    check_model_configs(planned)
     notes = []
     for one in planned:
         machine = installed(one.point)

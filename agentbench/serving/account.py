@@ -164,12 +164,17 @@ async def read_sidecar(sidecar: Endpoint, engines: int) -> dict[str, Any]:
     return _told(found) | {"dram_gb": pool_bytes / BYTES_PER_GB}
 
 
-async def take_first_step(engine: Endpoint, model: str) -> bool:
-    """vLLM tells the size of SimpleCPUOffloadConnector's tier only once it has stepped."""
+async def take_first_step(engine: Endpoint, model: str) -> str | None:
+    """vLLM tells the size of SimpleCPUOffloadConnector's tier only then. Returns what went wrong."""
     asked = {"model": model, "messages": [{"role": "user", "content": "x"}], "max_completion_tokens": 8}
-    reply = await engine.ask("/v1/chat/completions", dict, asked, timeout_s=_INFO_TIMEOUT_S)
+    try:
+        answer = await engine.fetch("/v1/chat/completions", asked, timeout_s=_INFO_TIMEOUT_S)
+    except Unreachable as error:
+        return str(error)
     await asyncio.sleep(_COUNTED_AFTER_S)
-    return reply is not None
+    return (
+        None if answer.status == 200 else f"HTTP {answer.status} {answer.body[:300].decode(errors='replace')}"
+    )
 
 
 def read_config(sections: dict[str, Any]) -> dict[str, Any]:

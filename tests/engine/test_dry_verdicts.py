@@ -44,6 +44,25 @@ def test_a_misspelt_flag_is_refused_and_what_the_stand_in_lacks_is_unknown(tmp_p
     assert "no pipeline stages" in unknown["message"]
 
 
+@pytest.mark.parametrize(
+    ("args", "entry", "code", "words"),
+    [
+        ({"load-format": "fastsafetensorz", "numa-bind": True}, {}, "launch-refused", "fastsafetensorz"),
+        ({"enable-lora": True}, {}, "dry-unknown", "cannot weigh LoRA adapters"),
+        (
+            {"calculate-kv-scales": True},
+            {"image": "vllm/vllm-openai:v0.19.1"},
+            "dry-unknown",
+            "of vLLM 0.19.1",
+        ),
+    ],
+)
+def test_what_stands_in_neither_passes_nor_refuses_a_launch(tmp_path, dry, args, entry, code, words):
+    config = write_config(tmp_path, {"server": {"args": args}}, model="Qwen/Qwen3-1.7B", **entry)
+    _, (found,) = findings(dry, config, "--gpu", "h200")
+    assert (found["code"], words in found["message"]) == (code, True), found
+
+
 def test_kimi_k3_has_the_blocks_of_a_real_b300(dry):
     """InferenceX's changelog has 3,249,215 tokens in 42.23 GiB, at 689 blocks to a full request."""
     arguments = "--trust-remote-code", "--kv-cache-dtype", "fp8", "--max-num-seqs", 48

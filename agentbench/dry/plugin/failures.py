@@ -5,6 +5,7 @@ import dis
 import re
 import sys
 from multiprocessing.process import BaseProcess
+from textwrap import shorten
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -16,10 +17,12 @@ _LACKING = (ImportError, OSError)
 _LACKING_TEXT = re.compile(
     r"ImportError|ModuleNotFoundError|[Ii]nstall|[Uu]pgrade|[Ff]ailed to import|failed to be inspected"
     r"|dependencies not available|No CUDA|NVIDIA driver|\bnvcc\b|\bmeta\b(?!-)|Mock|agentbench_dry"
+    r"|(not|n't) exist|No such file"
 )
 # These modules check no setting: some check tensors and devices, and some only say that a process died.
 _NO_RULES = re.compile(r"[._]ops(\.|$)|\.platform\.|^vllm\.v1\.(utils|engine\.(utils|core_client))$")
 _ABOUT_ROOM = re.compile(r"KV cache memory|cache blocks")
+_MOST_CHARACTERS = 1000  # one refusal lists every architecture
 
 estimates: list[int] = []  # the bytes that this process has set aside for activations, once it has
 
@@ -56,7 +59,7 @@ def judge(error: BaseException) -> Failure:
     chain = _causes(error)
     for ours in (one for one in chain if isinstance(one, StandInError | OutOfMemory)):
         return Failure(isinstance(ours, OutOfMemory), str(ours))
-    message = f"{type(chain[0]).__name__}: {_words(chain[0])}"
+    message = shorten(f"{type(chain[0]).__name__}: {_words(chain[0])}", _MOST_CHARACTERS)
     if estimates and _ABOUT_ROOM.search(message):
         doubt = f"That rests on our estimate of {estimates[0] / 2**30:.1f} GiB for activations"
         return Failure(False, f"{message} {doubt}: give kv-cache-memory-bytes to settle it.")

@@ -1,5 +1,6 @@
 """Builds the model's real layers with no memory behind them, as one rank of a node would."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed import parallel_state
-from vllm.model_executor.model_loader import register_model_loader
+from vllm.model_executor.model_loader import get_model_loader, register_model_loader
 from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.platforms import current_platform
@@ -22,6 +23,8 @@ from vllm.v1.worker.workspace import init_workspace_manager
 
 from .driver import META, pretend_streams
 from .protocol import PACKAGE, StandInError
+
+_EIGHT_BITS = re.compile(r"(mx)?fp8\w*|int8\w*|\w*_int8")
 
 
 @dataclass(eq=False)
@@ -118,6 +121,7 @@ class Model:
         pretend_streams()
         init_workspace_manager(META)
         for load_config in filter(None, (config.load_config, drafting and drafting.draft_load_config)):
+            get_model_loader(load_config)  # for its checks
             load_config.load_format = PACKAGE
         if "kimi" in config.model_config.hf_config.model_type and not current_platform.is_rocm():
             _skip_kimi_collectives()
@@ -141,11 +145,14 @@ class Model:
         return sum(shared_once.values())
 
     @property
-    def is_weighed(self) -> bool:
-        """Whether that many bytes surely lie on the GPU."""
-        offload = self._config.offload_config
-        moved = offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size
-        return not (moved or any(map(_is_quantized_on_load, self.target.modules())))
+    def unweighed(self) -> str | None:
+        """What makes the GPU hold more or less than `weights_bytes`."""
+        offload, method = self._config.offload_config, self._config.model_config.quantization
+        if offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size:
+            return "weights that are offloaded"
+        if not _EIGHT_BITS.fullmatch(method or "") and any(map(_is_quantized_on_load, self.target.modules())):
+            return f"weights that are quantized to {method} as they load"
+        return "LoRA adapters" if self._config.lora_config else None
 
     def kv_cache_specs(self) -> dict[str, Any]:
         with _building(self._config):

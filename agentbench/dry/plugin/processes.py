@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 _NICENESS = 10
@@ -30,8 +31,10 @@ def prepare() -> None:
     from vllm.engine import arg_utils
     from vllm.model_executor.models import registry
     from vllm.transformers_utils.utils import maybe_model_redirect
+    from vllm.utils import numa_utils
 
     registry._run_in_subprocess = lambda inspect: inspect()
+    numa_utils.configure_subprocess = lambda *_, **__: nullcontext()  # a pretend GPU lies at no NUMA node
     # vLLM reads the model's config once before it heeds VLLM_MODEL_REDIRECT_PATH.
     arg_utils.get_model_path = lambda model, revision=None: maybe_model_redirect(model)
 

@@ -156,11 +156,13 @@ class _Mooncake(_EveryRank):
 
         pool = mooncake_store.install()
         super()._start(config, cache, kv_caches)
-        copies = self._ranks // max(
-            self._workers[0].kv_connector.connector_worker._group_tp_replication_factors
+        # How many ranks share a stored block. Where layers differ in that, the size turns on the traffic.
+        sharing, *other = {*self._workers[0].kv_connector.connector_worker.group_tp_replication_factors}
+        blocks = pool.size_bytes / (self._ranks // sharing) / self._block_bytes
+        self.host_bytes, self.host_tokens = (
+            pool.size_bytes,
+            None if other else int(blocks * self._block_tokens),
         )
-        self.host_bytes = pool.size_bytes
-        self.host_tokens = int(pool.size_bytes / copies / self._block_bytes * self._block_tokens)
 
     def _loads(self, asked: Any) -> dict[str, float]:
         loads = ((r.req_id, r.load_spec) for r in asked.requests if r.load_spec and r.load_spec.can_load)

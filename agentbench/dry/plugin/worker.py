@@ -71,8 +71,11 @@ class Worker(WorkerBase):
         stated_bytes, weights_bytes = self.cache_config.kv_cache_memory_bytes, self._model.weights_bytes
         share = 1.0 if stated_bytes else self.cache_config.gpu_memory_utilization
         room_bytes = int(memory_bytes() * share) - weights_bytes
+        unweighed = self._model.unweighed
+        if unweighed and not (stated_bytes or self.cache_config.num_gpu_blocks_override):
+            raise StandInError(f"It cannot weigh {unweighed}. Give kv-cache-memory-bytes.")
         if room_bytes <= (stated_bytes or 0):
-            raise (OutOfMemory if self._model.is_weighed else StandInError)(
+            raise (StandInError if unweighed else OutOfMemory)(
                 f"The weights take {weights_bytes / 2**30:.1f} GiB of each GPU"
                 + (f" and kv-cache-memory-bytes {stated_bytes / 2**30:.1f} GiB" if stated_bytes else "")
                 + f", and vLLM may use {memory_bytes() * share / 2**30:.1f} GiB."

@@ -90,7 +90,7 @@ async def _launch_trials(
     except LaunchError as error:
         keeps_logs = True
         await launch.stop()
-        cause = explained(error, launch.logs.values(), started=True) if launch.started else error
+        cause = explained(error, point, launch.logs.values(), started=True) if launch.started else error
         raise LaunchError(f"{cause}{f' The logs are in {folder}.' * launch.started}") from None
     finally:
         await launch.stop()
