@@ -45,7 +45,7 @@ def refusal(*arguments, **settings):
 
 def check(*arguments, **settings):
     """The exit status, each finding's level by its code, and all that was said."""
-    done = cli("check", *arguments, "--json", **settings)
+    done = cli("check", "--json", *arguments, **settings)
     assert done.stdout, done.stderr
     findings = json.loads(done.stdout)
     said = " ".join((*(found["message"] for found in findings), done.stderr))

@@ -40,7 +40,7 @@ def launches():
         yield pytest.param([name, *flags, *(_NO_RUNNER if name in ("cpu", "one-gpu") else ())], id=name)
 
 
-@pytest.mark.parametrize("words", launches())
+@pytest.mark.parametrize("words", list(launches()))
 def test_a_shipped_launch_starts_and_its_host_tier_serves(dry, words):
     status, found, said = check(*dry.flags, *words, env=dry.env, timeout_s=3000)
     assert status == 0, said
