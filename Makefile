@@ -25,7 +25,7 @@ test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-r
 
 test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \
-	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest --numprocesses 2 --dist loadfile -m engine
+	AGENTBENCH_ENGINE="$$engine" $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m engine
 
 test-dry: $(VENV)/installed-test
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && AGENTBENCH_ALL_LAUNCHES=1 \

@@ -27,7 +27,7 @@ from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Stated
 
-SEEDS = 5
+SEEDS, DRY_SEEDS = 5, 1
 ASKED = Asked(stated=Stated(), block_tokens=None, server=None, calibrate=None, seed=42)
 HOUR = Path(__file__).parent.parent / "scenarios" / "agentic-coding.yaml"
 
@@ -58,7 +58,7 @@ def table(traces: str, file: str) -> None:
 
 def dry(traces: str, file: str, models: str) -> None:
     planned, _ = expand_config("dsr1-b200-tp4", Choices(traces=traces))
-    found = asyncio.run(dry_trials(planned, ASKED, DryOptions(model_config=models), SEEDS, print))
+    found = asyncio.run(dry_trials(planned, ASKED, DryOptions(model_config=models), DRY_SEEDS, print))
     show(beside([case for case, _ in found], file, [trials for _, trials in found]))
 
 

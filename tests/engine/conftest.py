@@ -13,6 +13,15 @@ from agentbench.serving.service import Site
 from agentbench.sweep.config import Choices, expand_config
 
 
+_LONGEST_FIRST = ("real_runs", "dry_launches", "real_comparison", "dry_verdicts", "command_lines", "dry_run")
+
+
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole file, and a long one that starts last leaves the other worker idle."""
+    places = {f"test_{name}": place for place, name in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
 @pytest.fixture(scope="session")
 def engine(tmp_path_factory):
     """Variables under which `vllm`, `lmcache` and `python` are those of the CPU engine."""

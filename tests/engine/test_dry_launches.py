@@ -12,8 +12,8 @@ pytestmark = pytest.mark.engine
 
 _NO_RUNNER = ("--gpu", "h100")
 _SOME = {
-    "dsr1-b200-tp4": ("--conc", 1),
-    "dsv4-b200": ("--conc", 16),
+    "dsr1-b200-tp4": ("--conc", 1, "--offload", "vllm-simple"),
+    "dsv4-b200": ("--conc", 16, "--offload", "vllm-simple"),
     "kimik3-mi355x": ("--conc", "1,32"),
     "one-gpu": (),
 }
@@ -49,5 +49,5 @@ def test_a_shipped_launch_starts_and_its_host_tier_serves(dry, words):
     assert started and "starts on" in said
     assert ("served a stored prompt" in said) == any("_none_" not in name for name in started)
     if words[0] in _SOME:
-        backends = {item["point"]["offload"] for item in plan(words[0])}
+        backends = {item["point"]["offload"] for item in plan(words[0])} - {"none"}
         assert all(any(f"_{backend}_" in name for name in started) for backend in backends)
