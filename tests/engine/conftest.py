@@ -12,7 +12,6 @@ from agentbench.serving.engines import vllm
 from agentbench.serving.service import Site
 from agentbench.sweep.config import Choices, expand_config
 
-
 _LONGEST_FIRST = ("real_runs", "dry_launches", "real_comparison", "dry_verdicts", "command_lines", "dry_run")
 
 
