@@ -11,8 +11,8 @@ def read_summary(point_folder: str | PathLike[str]) -> dict[str, Any]:
 
     Raises ValueError if the folder is not a readable point folder.
     """
-    from agentbench.audit.verdict import summarize
     from agentbench.results.folder import read_run
+    from agentbench.validity.verdict import summarize
 
     return summarize(read_run(point_folder))
 

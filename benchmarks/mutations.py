@@ -17,8 +17,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from agentbench.audit.review.checkout import Checkout
-from agentbench.audit.review.points import outcomes
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.points import outcomes
 
 SEED = 1
 # What to find, in a line that is neither a comment nor a message, and what to put there.

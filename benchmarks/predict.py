@@ -17,12 +17,12 @@ import numpy as np
 from msgspec import structs
 from scipy.optimize import minimize
 
+from agentbench.predict.calibrate import COSTS
+from agentbench.predict.dry import dry_trials
+from agentbench.predict.forecast import forecast
+from agentbench.predict.prepare import Asked, prepare_cases
 from agentbench.results.counters import SHARES
 from agentbench.runner.dry import DryOptions
-from agentbench.runner.predict.calibrate import COSTS
-from agentbench.runner.predict.dry import dry_trials
-from agentbench.runner.predict.forecast import forecast
-from agentbench.runner.predict.prepare import Asked, prepare_cases
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Stated

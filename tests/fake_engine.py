@@ -59,8 +59,8 @@ def engine():
     import faulty
 
     from agentbench.core.point import Point, Speculation
-    from agentbench.runner.sim import serve
     from agentbench.simulator.profile import load_profile
+    from agentbench.simulator.serve import serve
 
     transfer = json.loads(value("--kv-transfer-config") or "{}")
     drafts = json.loads(value("--speculative-config") or "{}")

@@ -12,7 +12,7 @@ _FORKS.set_forkserver_preload(
     [
         "agentbench.cli.main",
         "agentbench.report.page.page",
-        "agentbench.runner.check",
+        "agentbench.check.inputs",
         "agentbench.runner.sweep",
         "agentbench.sweep.config",
         "pytest",

@@ -16,12 +16,12 @@ from pathlib import Path
 
 from support import CAPTURES, ROOT, call, conversation, subagent, trace
 
-from agentbench.audit.compliance import Rules
-from agentbench.audit.logged import check_text
-from agentbench.audit.review.checkout import Checkout
-from agentbench.audit.review.follow import follow
+from agentbench.check.command import check_text
+from agentbench.compliance.acceptance import Rules
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.follow import follow
 from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.stream import Reply
 from agentbench.runner.plan import check_launches, describe_plan

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from support import ROOT
 
-from agentbench.audit.review.checkout import Checkout
-from agentbench.audit.review.follow import follow
-from agentbench.audit.unknown import first_mark, place_of
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.follow import follow
+from agentbench.shell.unknown import first_mark, place_of
 
 ENV = {"CONC": "12", "TP": "8", "MODEL": "org/Model-FP4", "EMPTY": ""}
 SCRIPTS = (ROOT / "tests" / "scripts.txt").read_text().split("\n---\n")

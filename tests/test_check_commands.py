@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support import check, cli, refusal
 
-from agentbench.audit.shell import MAX_BYTES
+from agentbench.shell.logs import MAX_BYTES
 
 KIMI, DSV4 = "moonshotai/Kimi-K3", "deepseek-ai/DeepSeek-V4-Pro"
 SGLANG = (

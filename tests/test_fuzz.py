@@ -6,8 +6,8 @@ import fuzz
 import pytest
 from support import refusal, write_config
 
-from agentbench.audit.review.checkout import Checkout
-from agentbench.audit.review.follow import follow
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.follow import follow
 
 
 @pytest.mark.parametrize("target", fuzz.SEEDS, ids=lambda target: target.__name__)

@@ -24,12 +24,12 @@ from support import (
 )
 
 import agentbench
+from agentbench.core.endpoint import Endpoint, open_session
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
-from agentbench.serving.endpoint import Endpoint, open_session
-from agentbench.serving.engines import vllm
+from agentbench.core.service import Service, Site
+from agentbench.engines import vllm
 from agentbench.serving.processes import Process, wait_until_healthy
-from agentbench.serving.service import Service, Site
 
 MODEL = "deepseek-ai/DeepSeek-V4-Pro"
 

@@ -15,7 +15,7 @@ from agentbench.core.blocks import BlockIndex
 from agentbench.core.point import Point
 from agentbench.core.tiers import Tiers
 from agentbench.simulator.cache import Cache
-from agentbench.simulator.engine import Engine, Job, Setup
+from agentbench.simulator.engine import EngineModel, Generation, Setup
 from agentbench.simulator.profile import Profile
 
 # One GPU that holds 100 blocks of 10 tokens, each token a megabyte.
@@ -42,13 +42,13 @@ def tiers(profile=PROFILE, **labels):
 
 
 def make_engine(dram_gb=0, lazy_offload=False, **drafting):
-    return Engine(
+    return EngineModel(
         Setup(profile=PROFILE, tp=1, tiers=tiers(dram_gb=dram_gb, lazy_offload=lazy_offload), **drafting)
     )
 
 
 def job(first_id, blocks, output_tokens=1):
-    return Job(((first_id, blocks),), blocks * 10 + 1, output_tokens)
+    return Generation(((first_id, blocks),), blocks * 10 + 1, output_tokens)
 
 
 def serve(engine, *jobs):

@@ -11,7 +11,7 @@ from aiohttp import web
 from scripted import Scripted
 from support import cli, command, run_flags, wait_for
 
-from agentbench.report import live
+from agentbench.runner import progress as live
 
 
 def test_with_no_server_the_simulator_shows_the_host_tier_taking_over(tmp_path):

@@ -11,7 +11,7 @@ from typer import Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError, choice
-from agentbench.report.text import DRY, json_text, tell
+from agentbench.core.text import DRY, json_text, tell
 
 _FORMATS = ("text", "json", "markdown", "github")
 _FLAGS = "--dry and no config"
@@ -98,16 +98,16 @@ def check(
     """
     import uvloop
 
-    from agentbench.audit.compliance import ACCURACY_RUN, FIXED_RUN, Rules
-    from agentbench.audit.review.policy import load_deprecations
-    from agentbench.audit.waivers import load_waivers, waive
+    from agentbench.check import inputs
+    from agentbench.check.dry import check_launches_dry
+    from agentbench.check.waivers import load_waivers, waive
+    from agentbench.compliance.acceptance import ACCURACY_RUN, FIXED_RUN, Rules
     from agentbench.core.addresses import base_url
     from agentbench.core.files import user_path
     from agentbench.core.scenario import AGENTIC
+    from agentbench.inferencex.policy import load_deprecations
+    from agentbench.inferencex.review import Review, check_checkout
     from agentbench.report import check as report
-    from agentbench.runner import check as inputs
-    from agentbench.runner.check_dry import check_launches_dry
-    from agentbench.runner.review import Review, check_checkout
     from agentbench.runner.target import from_flags
     from agentbench.sweep.golden import check_prefix, load_curves
     from agentbench.sweep.grid import Grid

@@ -8,7 +8,7 @@ from typer import Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError
-from agentbench.report.text import json_text, listed, printable, tell
+from agentbench.core.text import json_text, listed, printable, tell
 
 
 def compare(
@@ -25,11 +25,11 @@ def compare(
 
     Exit status: 0 compared, 2 bad input or refused. With --fail-on-regression also 1 failed, 3 undecided.
     """
-    from agentbench.report.compare import shown
-    from agentbench.report.compare.arms import find_arms
-    from agentbench.report.compare.comparison import carry_out, plan_comparison
-    from agentbench.report.compare.gate import gate
-    from agentbench.report.inputs.load import find_inputs, load
+    from agentbench.compare import shown
+    from agentbench.compare.arms import find_arms
+    from agentbench.compare.comparison import carry_out, plan_comparison
+    from agentbench.compare.gate import gate
+    from agentbench.inputs.load import find_inputs, load
 
     limit_share = None if fail_on_regression is None else _share(fail_on_regression)
     arms = find_arms(load(find_inputs(runs)), as_repeats=as_repeats)

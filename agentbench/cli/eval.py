@@ -12,7 +12,7 @@ from typer import Option
 from agentbench.cli import options
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError, choice
-from agentbench.report.text import json_text, tell
+from agentbench.core.text import json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.runner.target import Sweep
@@ -80,12 +80,12 @@ def evaluate(
 
     import uvloop
 
+    from agentbench.accuracy.evaluate import evaluate_points
+    from agentbench.accuracy.task import Task, rehearse
     from agentbench.core.files import user_path
     from agentbench.report.accuracy import render
     from agentbench.results.lock import claim
-    from agentbench.runner.accuracy.evaluate import evaluate_points
-    from agentbench.runner.accuracy.task import Task, rehearse
-    from agentbench.runner.slurm import accuracy, jobs, queue
+    from agentbench.slurm import accuracy, jobs, queue
     from agentbench.sweep.config import runners_for
 
     if not (config or url):
@@ -135,9 +135,9 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
     import uvloop
     from msgspec import structs
 
+    from agentbench.accuracy.evaluate import refuse_synthetic
+    from agentbench.accuracy.points import highest, verifying
     from agentbench.runner import target
-    from agentbench.runner.accuracy.evaluate import refuse_synthetic
-    from agentbench.runner.accuracy.points import highest, verifying
     from agentbench.runner.attach import attach
     from agentbench.sweep.config import expand_config
     from agentbench.sweep.scenarios import load_scenario

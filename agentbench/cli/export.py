@@ -8,10 +8,10 @@ from typer import Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError, choice
-from agentbench.report.text import json_text, one_line, tell
+from agentbench.core.text import json_text, one_line, tell
 
 if TYPE_CHECKING:
-    from agentbench.report.inputs.load import Input
+    from agentbench.inputs.load import Input
 
 _SUFFIXES = {"csv": ".csv", "markdown": ".md", "inferencex": ".json"}
 
@@ -31,8 +31,8 @@ def export(
     force: Annotated[bool, Option("--force", help="Keep invalid points in InferenceX's format too.")] = False,
 ) -> None:
     """Write the points' figures as CSV, Markdown or InferenceX's aggregate JSON."""
+    from agentbench.inputs.load import find_inputs, load
     from agentbench.report.export import as_csv, as_markdown
-    from agentbench.report.inputs.load import find_inputs, load
     from agentbench.report.output import output_path, write_output
 
     by_ending = next((name for name, end in _SUFFIXES.items() if (out or "").lower().endswith(end)), "csv")
@@ -54,8 +54,8 @@ def export(
 
 def _aggregates(inputs: "list[Input]", out: str | None, force: bool) -> tuple[dict[str, str], bool]:
     """Each file's text by its name, and whether they hold every point."""
+    from agentbench.inputs.load import each_run
     from agentbench.report.export import as_aggregate
-    from agentbench.report.inputs.load import each_run
     from agentbench.report.output import names_folder
 
     if published := next((one for one in inputs if one.published), None):

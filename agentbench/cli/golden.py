@@ -6,7 +6,7 @@ from typer import Context, Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError
-from agentbench.report.text import ABSENT, columns, json_text, printable
+from agentbench.core.text import ABSENT, columns, json_text, printable
 
 
 def golden(

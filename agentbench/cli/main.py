@@ -17,7 +17,7 @@ from agentbench.cli.run import run
 from agentbench.cli.sim import sim
 from agentbench.cli.traces import traces
 from agentbench.core.errors import InputError, LaunchError
-from agentbench.report.text import tell
+from agentbench.core.text import tell
 
 app = typer.Typer(
     add_completion=False,

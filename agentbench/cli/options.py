@@ -15,7 +15,7 @@ from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, SA
 
 if TYPE_CHECKING:
     from agentbench.runner.dry import DryOptions
-    from agentbench.runner.prepare import Proving
+    from agentbench.runner.prepare import CheckOptions
     from agentbench.sweep.config import Choices
 
 DEFAULT_SEED = 42
@@ -172,12 +172,12 @@ def read_dry(given: dict[str, Any], *only_dry: str) -> "DryOptions | None":
     return None
 
 
-def read_proving(given: dict[str, Any]) -> "Proving":
-    from agentbench.runner.prepare import Proving
+def read_proving(given: dict[str, Any]) -> "CheckOptions":
+    from agentbench.runner.prepare import CheckOptions
 
     if given["proof_budget"] is not None and not 0 <= given["proof_budget"] <= _MAX_PROOF_S:
         raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
-    return Proving(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
+    return CheckOptions(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
 
 
 def out_folder(typed: str | None) -> Path:

@@ -6,7 +6,7 @@ import typer
 
 from agentbench.cli import options
 from agentbench.core.addresses import LOOPBACK
-from agentbench.report.text import json_text, tell
+from agentbench.core.text import json_text, tell
 
 
 def plan(

@@ -8,7 +8,7 @@ from typer import Option
 
 from agentbench.cli import options
 from agentbench.core.errors import InputError
-from agentbench.report.text import json_text, tell
+from agentbench.core.text import json_text, tell
 
 _SEEDS = 5
 # vLLM settles the sizes, and the steps' costs go to it before any run could be fitted.
@@ -59,12 +59,12 @@ def predict(
     import uvloop
 
     from agentbench.core.addresses import base_url
+    from agentbench.predict.band import BAND_SHARE, ENOUGH_SHARE
+    from agentbench.predict.dry import dry_trials
+    from agentbench.predict.evidence import ask_server
+    from agentbench.predict.forecast import forecast
+    from agentbench.predict.prepare import Asked, prepare_cases
     from agentbench.report.forecast import render
-    from agentbench.runner.predict.band import BAND_SHARE, ENOUGH_SHARE
-    from agentbench.runner.predict.dry import dry_trials
-    from agentbench.runner.predict.evidence import ask_server
-    from agentbench.runner.predict.forecast import forecast
-    from agentbench.runner.predict.prepare import Asked, prepare_cases
     from agentbench.sweep.config import expand_config
     from agentbench.sweep.planned import Stated
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from agentbench.cli import options
-from agentbench.report.text import printable, tell
+from agentbench.core.text import printable, tell
 
 
 def report(
@@ -22,7 +22,7 @@ def report(
     from pathlib import Path
 
     from agentbench.core.files import user_path
-    from agentbench.report.inputs.load import find_inputs, load
+    from agentbench.inputs.load import find_inputs, load
     from agentbench.report.output import output_path, write_output
     from agentbench.report.page.page import build_page
     from agentbench.results.folder import REPORT

@@ -13,11 +13,11 @@ from typer import Option
 from agentbench.cli import options
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
-from agentbench.report.text import json_text, tell
+from agentbench.core.text import json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.runner.prepare import Job
-    from agentbench.runner.sweep import Outcome
+    from agentbench.runner.sweep import SweepResult
     from agentbench.runner.target import Sweep
     from agentbench.sweep.config import Choices
 
@@ -110,9 +110,9 @@ def run(
     from agentbench.runner.plan import in_order
     from agentbench.runner.prepare import prepare
     from agentbench.runner.resume import clear_way
-    from agentbench.runner.slurm import jobs, queue
-    from agentbench.runner.slurm.sweep import run_on_slurm
     from agentbench.runner.sweep import run_points
+    from agentbench.slurm import jobs, queue
+    from agentbench.slurm.sweep import run_on_slurm
     from agentbench.sweep.config import runners_for
 
     if resume and not out:
@@ -191,7 +191,7 @@ def _invocation() -> list[str]:
     return ours + words[end:]
 
 
-def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
+def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     from agentbench.report.table import render
 
     names = [one.point.name for one in job.planned]
@@ -213,10 +213,10 @@ def _finish(job: "Job", outcome: "Outcome", as_json: bool) -> None:
 
 def _report(out: Path, say: Callable[..., None]) -> None:
     """Of all the points in the folder. The records are safe by now, so a failure here is only a warning."""
-    from agentbench.report.inputs.load import find_inputs, load
+    from agentbench.core.text import wrapped
+    from agentbench.inputs.load import find_inputs, load
     from agentbench.report.output import write_output
     from agentbench.report.page.page import build_page
-    from agentbench.report.text import wrapped
     from agentbench.results.folder import REPORT
 
     try:

@@ -35,9 +35,9 @@ def sim(
 
     from agentbench.core.scenario import Scenario
     from agentbench.core.workers import ROLES
-    from agentbench.runner.sim import serve
     from agentbench.simulator.points import simulated_points
     from agentbench.simulator.profile import load_profile
+    from agentbench.simulator.serve import serve
 
     choices, costs = options.read_choices(context.params), load_profile(profile or "node")
     point, *others = simulated_points(costs, model, choices.grid, choices.drafting, Scenario())

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from agentbench.cli import options
 from agentbench.core.point import MAX_CONC
-from agentbench.report.text import json_text
+from agentbench.core.text import json_text
 
 
 def traces(

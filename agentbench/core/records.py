@@ -116,7 +116,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     error: str | None = None
 
 
-class Account(msgspec.Struct, frozen=True, kw_only=True):
+class ServerInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What a server says of itself. None means that it does not say."""
 
     model: str
@@ -170,15 +170,15 @@ def prefix_bound_tokens(gpu_tokens: int, gpu_blocks: int, block_tokens: int) -> 
     return most if most > _SAME_CAPACITY * gpu_tokens else None
 
 
-def block_span_tokens(point: Point, account: Account) -> int:
+def block_span_tokens(point: Point, info: ServerInfo) -> int:
     """Of one block on each DCP rank."""
-    return max(account.block_tokens or 1, point.server.kv_block_tokens or 1) * (account.dcp or point.dcp or 1)
+    return max(info.block_tokens or 1, point.server.kv_block_tokens or 1) * (info.dcp or point.dcp or 1)
 
 
-def hit_unit_tokens(point: Point, account: Account) -> int:
+def hit_unit_tokens(point: Point, info: ServerInfo) -> int:
     """A host hit is a whole number of these, as far as either tells."""
-    span = block_span_tokens(point, account)
-    return max(16, math.lcm(span, account.chunk_tokens or point.chunk_tokens or 1))
+    span = block_span_tokens(point, info)
+    return max(16, math.lcm(span, info.chunk_tokens or point.chunk_tokens or 1))
 
 
 class Probe(msgspec.Struct, frozen=True):
@@ -191,7 +191,7 @@ class Probe(msgspec.Struct, frozen=True):
     computed_tokens: int
 
 
-class Proof(msgspec.Struct, frozen=True, kw_only=True):
+class OffloadCheck(msgspec.Struct, frozen=True, kw_only=True):
     served: bool | None  # None: undecided
     detail: str
     unit_tokens: int
@@ -204,20 +204,20 @@ class _Event(msgspec.Struct, frozen=True, tag_field="event"):
 
 
 class ServerEvent(_Event, frozen=True, tag="server"):
-    account: Account
+    info: ServerInfo = msgspec.field(name="account")
 
 
 class WorkerEvent(_Event, frozen=True, tag="worker"):
     """One of several behind a router. The server event then has prefill's account, with decode's drafting."""
 
     name: str
-    account: Account
+    info: ServerInfo = msgspec.field(name="account")
 
 
-class ProofEvent(_Event, frozen=True, tag="proof"):
+class OffloadCheckEvent(_Event, frozen=True, tag="proof"):
     """Of the host tier. Every point of a launch holds the one proof that opened it."""
 
-    proof: Proof
+    proof: OffloadCheck
     closing: bool = False
 
 
@@ -260,7 +260,7 @@ class EndEvent(_Event, frozen=True, tag="end"):
 Event = (
     ServerEvent
     | WorkerEvent
-    | ProofEvent
+    | OffloadCheckEvent
     | DegradedEvent
     | WindowEvent
     | ClientEvent

@@ -14,7 +14,7 @@ import msgspec
 from agentbench.core.point import Dry
 from agentbench.dry.gpus import gpus
 from agentbench.dry.models import Note, Source, gather
-from agentbench.dry.plugin.protocol import PACKAGE, SETTINGS, Settings
+from agentbench.dry.plugin.protocol import PACKAGE, SETTINGS, DrySettings
 
 TRIED = {"vllm": "0.33.0", "lmcache": "0.5.7.post1"}
 SET_UP = "Set it up with `pip install '.[dry]'` in a clone of agentbench."
@@ -75,7 +75,7 @@ def variables(dry: Dry, folders: Mapping[str, Path], given: Mapping[str, str]) -
             (cached / part).mkdir(parents=True)
         (cached / "refs" / "main").write_text(_COMMIT)
         (cached / "snapshots" / _COMMIT).symlink_to(folder)
-    settings = Settings(gpu=gpus()[dry.gpu], costs=dry.costs, folder=str(_folder()))
+    settings = DrySettings(gpu=gpus()[dry.gpu], costs=dry.costs, folder=str(_folder()))
     allowed = {"VLLM_PLUGINS": f"{given['VLLM_PLUGINS']},{PACKAGE}"} if "VLLM_PLUGINS" in given else {}
     return {
         **_FIXED,

@@ -18,7 +18,7 @@ _INDEXES = "*.index.json"  # of the weights, and large
 _TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.json", "*.model", "*.tiktoken")
 
 
-class Unreadable(InputError):
+class BadModelConfig(InputError):
     """A model's config is there, and is none."""
 
 
@@ -53,7 +53,7 @@ def gather(source: Source, folder: Path, *, needs_tokenizer: bool) -> list[Note]
             text = f"{source.name} has no code at hand, so vLLM reads its config with its own classes."
             notes.append(Note(text, "architecture|model.type"))
     except (OSError, ValueError, RecursionError, AttributeError) as error:
-        raise Unreadable(f"{config}: cannot be read as a model's {_CONFIG}: {error}.") from None
+        raise BadModelConfig(f"{config}: cannot be read as a model's {_CONFIG}: {error}.") from None
     (folder / _CONFIG).write_text(json.dumps(settings), encoding="utf-8")
     if needs_tokenizer and not any(path for pattern in _TOKENIZERS for path in folder.glob(pattern)):
         for link in (*folder.glob("*token*.json"), *folder.glob("chat_template.*")):

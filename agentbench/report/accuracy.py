@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from agentbench.core.text import ABSENT, columns, printable
 from agentbench.report.table import finding_lines
-from agentbench.report.text import ABSENT, columns, printable
 
 Result = dict[str, Any]
 

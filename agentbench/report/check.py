@@ -4,10 +4,10 @@ import textwrap
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from agentbench.audit.compliance import Checked
+from agentbench.compliance.acceptance import Checked
 from agentbench.core.findings import WORST_FIRST
 from agentbench.core.groups import grouped
-from agentbench.report.text import markdown, printable
+from agentbench.core.text import markdown, printable
 
 _LEVELS = (*WORST_FIRST, "ok")
 _WIDTH = 100
@@ -17,7 +17,7 @@ _KINDS = {"error": "error", "unknown": "warning", "warning": "warning", "ok": "n
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class ShownFinding:
     """One finding, or one pass, with all the concurrencies that share it."""
 
     code: str
@@ -41,40 +41,40 @@ class Item:
         return parts and f"({parts})"
 
 
-def collect(checked: list[Checked]) -> list[Item]:
+def collect(checked: list[Checked]) -> list[ShownFinding]:
     """The gravest first. Nothing is called ok beside an error or an unknown."""
-    concs: dict[Item, set[int | None]] = {}
+    concs: dict[ShownFinding, set[int | None]] = {}
     for one in checked:
         said: list[tuple[str, str, str]] = [(f.code, f.level, f.message) for f in one.verdict.findings]
         if one.verdict.passed and all(level == "warning" for _, level, _ in said):
             said.append(("", "ok", one.verdict.passed))
         for code, level, message in said:
-            item = Item(code, level, message, one.key, one.path, one.line, one.simulated, one.dry)
+            item = ShownFinding(code, level, message, one.key, one.path, one.line, one.simulated, one.dry)
             concs.setdefault(item, set()).add(one.conc)
     items = (replace(item, conc=tuple(sorted(filter(None, conc)))) for item, conc in concs.items())
     return sorted(items, key=lambda item: _LEVELS.index(item.level))
 
 
-def exit_status(items: list[Item]) -> int:
+def exit_status(items: list[ShownFinding]) -> int:
     levels = {item.level for item in items}
     return 1 if "error" in levels else 3 if "unknown" in levels else 0
 
 
-def outcome(items: list[Item]) -> str:
+def outcome(items: list[ShownFinding]) -> str:
     counts = Counter(item.level for item in items)
     tally = (f"{counts[level]} {level}{'s' * (counts[level] != 1 and level != 'ok')}" for level in _LEVELS)
     return f"{({0: 'Passed', 1: 'Failed', 3: 'Undecided'})[exit_status(items)]}: {', '.join(tally)}."
 
 
-def as_findings(items: list[Item]) -> list[Item]:
+def as_findings(items: list[ShownFinding]) -> list[ShownFinding]:
     return [item for item in items if item.level != "ok"]
 
 
-def _by_cause(items: list[Item]) -> list[list[Item]]:
+def _by_cause(items: list[ShownFinding]) -> list[list[ShownFinding]]:
     return list(grouped(items, lambda item: (item.level, item.code, item.message)).values())
 
 
-def as_text(items: list[Item], lead: list[str]) -> str:
+def as_text(items: list[ShownFinding], lead: list[str]) -> str:
     lines = [*lead, ""] if lead else []
     for same in _by_cause(items):
         lines += ("  ".join(filter(None, (item.level, item.code, item.place, item.scope))) for item in same)
@@ -83,7 +83,7 @@ def as_text(items: list[Item], lead: list[str]) -> str:
     return printable("\n".join((*(line.replace("\n", " ") for line in lines), outcome(items))))
 
 
-def as_markdown(items: list[Item], lead: list[str]) -> str:
+def as_markdown(items: list[ShownFinding], lead: list[str]) -> str:
     lines = [f"**agentbench check.** {outcome(items)}", ""]
     lines += (
         [*(f"{'  ' * line.startswith(' ')}- {markdown(line.strip())}" for line in lead), ""] if lead else []
@@ -97,7 +97,7 @@ def as_markdown(items: list[Item], lead: list[str]) -> str:
     return "\n".join(lines)
 
 
-def as_annotations(items: list[Item], lead: list[str]) -> str:
+def as_annotations(items: list[ShownFinding], lead: list[str]) -> str:
     points = "\n".join(lead)
     parts = range(0, len(points), _MESSAGE_CHARACTERS)
     notes = [("notice", {"title": "points"}, points[at : at + _MESSAGE_CHARACTERS]) for at in parts]
@@ -118,7 +118,7 @@ def as_annotations(items: list[Item], lead: list[str]) -> str:
     return "\n".join((*lines, outcome(items)))
 
 
-def _annotation(item: Item) -> tuple[str, dict[str, str], str]:
+def _annotation(item: ShownFinding) -> tuple[str, dict[str, str], str]:
     in_file = item.line and item.path != "standard input"
     settings = {"file": item.path, "line": str(item.line)} if in_file else {}
     title = " ".join(filter(None, (item.level, item.code)))

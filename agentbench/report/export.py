@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
+from agentbench.compare.arms import find_arms
 from agentbench.core.findings import finding_line
-from agentbench.report.compare.arms import find_arms
-from agentbench.report.inputs.published import Ours
-from agentbench.report.inputs.result import Result
-from agentbench.report.inputs.settings import workload_of
+from agentbench.core.text import banners, markdown, one_line
+from agentbench.inferencex.aggregate import aggregate
+from agentbench.inputs.published import Ours
+from agentbench.inputs.result import Result
+from agentbench.inputs.settings import workload_of
 from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
-from agentbench.report.text import banners, markdown, one_line
-from agentbench.results.aggregate import aggregate
 from agentbench.results.counters import SHARES
 from agentbench.results.folder import Run
 

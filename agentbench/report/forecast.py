@@ -4,8 +4,7 @@ from typing import Any
 
 from agentbench.core.groups import grouped
 from agentbench.core.point import layout
-from agentbench.report.table import Summary, finding_lines
-from agentbench.report.text import (
+from agentbench.core.text import (
     ABSENT,
     DRY,
     columns,
@@ -16,6 +15,7 @@ from agentbench.report.text import (
     tokens_text,
     wrapped,
 )
+from agentbench.report.table import Summary, finding_lines
 from agentbench.results.counters import SHARES
 
 PREDICTED = "PREDICTED by the simulator's model: nothing here was measured, and times are rough."

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
-from agentbench.report.inputs.load import Input
+from agentbench.inputs.load import Input
 from agentbench.results.folder import MANIFEST, RECORDS, write_whole
 
 

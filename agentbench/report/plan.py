@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from agentbench.core.groups import grouped
-from agentbench.report.text import columns, printable, tokens_text
+from agentbench.core.text import columns, printable, tokens_text
 
 Item = dict[str, Any]
 

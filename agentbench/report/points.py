@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from agentbench.compare.arms import Arm
 from agentbench.core.findings import WORST_FIRST
 from agentbench.core.groups import grouped
-from agentbench.report.compare.arms import Arm
-from agentbench.report.inputs.result import Result
-from agentbench.report.text import ABSENT, listed, number, one_line, percent
+from agentbench.core.text import ABSENT, listed, number, one_line, percent
+from agentbench.inputs.result import Result
 
 PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
 # Each column's title, metric and scale. No scale: a share.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentbench.core.point import layout
-from agentbench.report.text import ABSENT, banners, columns, number, percent, printable
+from agentbench.core.text import ABSENT, banners, columns, number, percent, printable
 
 Summary = dict[str, Any]
 

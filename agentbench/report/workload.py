@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentbench.report.text import columns, number, percent, printable
+from agentbench.core.text import columns, number, percent, printable
 
 _COUNTS = {
     "traces": "traces",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from agentbench.core.records import ACCEPTED, BY_POSITION, BY_SOURCE, DRAFTS, SOURCES, Sample
-from agentbench.serving.engines.common import DERIVED, series
+from agentbench.engines.common import DERIVED, series
 
 SHARES = ("gpu_share", "host_share", "computed_share")  # in the order of SOURCES
 

@@ -12,9 +12,9 @@ import msgspec
 from agentbench.core.blocks import Runs, count_blocks
 from agentbench.core.records import Request, block_span_tokens, hit_unit_tokens
 from agentbench.core.tiers import Tiers
+from agentbench.offload.capacity import tiers_of
 from agentbench.results.counters import SHARES, Growth, window_samples
 from agentbench.results.folder import Run
-from agentbench.serving.capacity import tiers_of
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.calls import Strands
 from agentbench.simulator.profile import Profile
@@ -63,33 +63,33 @@ def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any
 
 
 def recorded_host_tokens(run: Run) -> int | None:
-    manifest, account = run.manifest, run.account
-    if account and account.simulated and manifest.profile:
+    manifest, info = run.manifest, run.server
+    if info and info.simulated and manifest.profile:
         return msgspec.convert(manifest.profile, Profile).tiers(manifest.point).host_tokens
-    return (account.host_kv_tokens if account else None) or manifest.host_kv_tokens
+    return (info.host_kv_tokens if info else None) or manifest.host_kv_tokens
 
 
 def _tiers(run: Run) -> Tiers | None:
-    point, account = run.manifest.point, run.account
-    if not (account and account.gpu_kv_tokens and account.block_tokens and account.prefix_caching):
+    point, info = run.manifest.point, run.server
+    if not (info and info.gpu_kv_tokens and info.block_tokens and info.prefix_caching):
         return None
-    if account.most_prefix_tokens:  # it hits only at checkpoints, of which the model knows nothing
+    if info.most_prefix_tokens:  # it hits only at checkpoints, of which the model knows nothing
         return None
     host_tokens = 0 if point.offload == "none" else recorded_host_tokens(run)
-    if host_tokens is None or point.isl or point.workers or account.engine:  # the model is of one vLLM
+    if host_tokens is None or point.isl or point.workers or info.engine:  # the model is of one vLLM
         return None
-    unit = hit_unit_tokens(point, account)
+    unit = hit_unit_tokens(point, info)
     # LMCache's chunk is its own. Any other unit above the block is the engine's, and binds both tiers.
-    own = block_span_tokens(point, account)
-    block = own if point.offload in ("lmcache", "vllm-native") or account.simulated else unit
-    if account.simulated:  # whose backends all behave alike
+    own = block_span_tokens(point, info)
+    block = own if point.offload in ("lmcache", "vllm-native") or info.simulated else unit
+    if info.simulated:  # whose backends all behave alike
         return Tiers(
-            gpu_tokens=account.gpu_kv_tokens,
+            gpu_tokens=info.gpu_kv_tokens,
             block_tokens=block,
             host_tokens=host_tokens,
             lazy=point.lazy_offload,
         )
-    return tiers_of(point, account.gpu_kv_tokens, host_tokens, block, unit)
+    return tiers_of(point, info.gpu_kv_tokens, host_tokens, block, unit)
 
 
 def _first_s(request: Request) -> float:

@@ -11,10 +11,19 @@ from typing import Any, TypeVar
 import msgspec
 
 from agentbench.core.errors import InputError, NewerFormat
-from agentbench.core.records import COMPLETED, FORMAT, Account, Event, Manifest, Request, Sample, ServerEvent
+from agentbench.core.records import (
+    COMPLETED,
+    FORMAT,
+    Event,
+    Manifest,
+    Request,
+    Sample,
+    ServerEvent,
+    ServerInfo,
+)
 from agentbench.core.workers import slots
 from agentbench.results.columns import Columns, columns_of
-from agentbench.results.pool import Pool
+from agentbench.results.pool import SamplePool
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
@@ -36,20 +45,20 @@ class Run:
         return [event for event in self.events if isinstance(event, kind)]
 
     @cached_property
-    def account(self) -> Account | None:
-        return next((event.account for event in self.events_of(ServerEvent)), None)
+    def server(self) -> ServerInfo | None:
+        return next((event.info for event in self.events_of(ServerEvent)), None)
 
     @property
     def engines(self) -> int:
         """That take prompts, each with its own cache. An attached server's may have several GPUs each."""
-        told = self.account and (self.account.engines or self.account.dp)
+        told = self.server and (self.server.engines or self.server.dp)
         return told or self.manifest.point.engines
 
     @cached_property
     def pooled(self) -> list[Sample]:
         """The engine's samples, or those of all workers together."""
         return list(
-            filter(None, map(Pool(slot.name for slot in slots(self.manifest.point)).add, self.samples))
+            filter(None, map(SamplePool(slot.name for slot in slots(self.manifest.point)).add, self.samples))
         )
 
     @cached_property

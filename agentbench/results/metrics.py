@@ -9,8 +9,8 @@ from agentbench.core.records import (
     GENERATED_TOKENS,
     PROMPT_TOKENS,
     SOURCES,
-    Account,
     ClientEvent,
+    ServerInfo,
     Status,
     WindowEvent,
 )
@@ -55,7 +55,7 @@ def figures(run: Run) -> Figures:
         "cache": {**growth.cache_shares(), "ideal_share": ideal_share},
         "acceptance": {
             "golden": point.speculation.golden_length if point.speculation else None,
-            "configured": configured_length(point, run.account),
+            "configured": configured_length(point, run.server),
             "measured": growth.acceptance_length(),
         },
         "client": _client(run.events_of(ClientEvent)),
@@ -81,10 +81,10 @@ def own_growth(run: Run) -> Growth:
     return UNKNOWN if shared else growth
 
 
-def configured_length(point: Point, account: Account | None) -> float | None:
+def configured_length(point: Point, info: ServerInfo | None) -> float | None:
     """The server's word where it gives one."""
-    if account and (account.synthetic is not None or account.draft_tokens == 0):
-        return account.acceptance_length
+    if info and (info.synthetic is not None or info.draft_tokens == 0):
+        return info.acceptance_length
     return point.speculation.acceptance_length if point.speculation else None
 
 
@@ -179,3 +179,13 @@ def _client(events: list[ClientEvent]) -> dict[str, float | None]:
         "cpu_share": sum(event.cpu_s for event in events) / elapsed_s if elapsed_s else None,
         "loop_lag_p99_s": lag_p99_s,
     }
+
+
+def span_throughput(run: Run) -> dict[str, float | None]:
+    """Over the time from the first start to the last end, which includes the drain."""
+    done = run.completed_columns
+    return rates(run, done.input_tokens, done.output_tokens, span_s(done))
+
+
+def span_s(done: Columns) -> float:
+    return float(done.end_s.max() - done.start_s.min()) if done.end_s.size else 0.0

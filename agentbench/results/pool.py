@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from agentbench.core.records import BY_SOURCE, ENGINE, GENERATED_TOKENS, Mark, Sample
 from agentbench.core.workers import DECODE, PREFILL
-from agentbench.serving.engines import translated
+from agentbench.engines import translated
 
 # Where decode's prompt tokens came from. They are prefill's over again, so they go by another name.
 AT_DECODE = "decode:prompt_tokens_by_source_total"
@@ -13,7 +13,7 @@ _OF_OUTPUT = (GENERATED_TOKENS, "vllm:spec_decode", "vllm:request_success")
 _OF_PROMPTS = ("vllm:prompt_tokens", "vllm:prefix_cache", "vllm:external_prefix_cache")
 
 
-class Pool:
+class SamplePool:
     def __init__(self, workers: Iterable[str]) -> None:
         self._workers = set(workers)
         self._latest: dict[str, dict[str, float]] = {}

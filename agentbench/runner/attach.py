@@ -8,18 +8,18 @@ from dataclasses import replace
 from msgspec import structs
 
 from agentbench.core.addresses import base_url, destination
+from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point, Worker
-from agentbench.core.records import ENGINE, Account
+from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
+from agentbench.engines import engine_behind
 from agentbench.runner.target import ScenarioFor, Sweep, Target
-from agentbench.serving.account import find_model, read_account
-from agentbench.serving.endpoint import Endpoint, key_headers, open_session
-from agentbench.serving.engines import engine_behind
+from agentbench.serving.combine import combined
+from agentbench.serving.info import find_model, read_server_info
 from agentbench.serving.scrape import scrape
-from agentbench.serving.witness import combined
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
 from agentbench.sweep.speculation import Drafting, for_attached
@@ -45,28 +45,28 @@ async def attach(
     async with open_session() as session:
         front = Endpoint(session, url, key_headers(None))
         if metrics_urls:
-            urls, accounts = await _workers(front, metrics_urls, (await find_model(front, model)).id)
+            urls, infos = await _workers(front, metrics_urls, (await find_model(front, model)).id)
         else:
-            urls, accounts = {}, {ENGINE: await read_account(front, model)}
-    account, notes = combined(accounts), []
-    if account.role:
-        account = structs.replace(account, tp=None, dp=None)
+            urls, infos = {}, {ENGINE: await read_server_info(front, model)}
+    info, notes = combined(infos), []
+    if info.role:
+        info = structs.replace(info, tp=None, dp=None)
         notes.append(
             "This address speaks for one worker of a disaggregated deployment, so the GPUs cannot be "
             "counted. Give every worker with --metrics-url."
         )
-    scenario = scenario_for("demo" if account.simulated else AGENTIC)
-    speculation = for_attached(asked, account, verified=verified or bool(scenario.isl))
-    points = attached_points(grid, account, scenario, speculation, asked.draft_tokens == 0)
-    workers = _sizes(accounts, grid) if len(accounts) > 1 else ()
+    scenario = scenario_for("demo" if info.simulated else AGENTIC)
+    speculation = for_attached(asked, info, verified=verified or bool(scenario.isl))
+    points = attached_points(grid, info, scenario, speculation, asked.draft_tokens == 0)
+    workers = _sizes(infos, grid) if len(infos) > 1 else ()
     target = Target(
         url=url,
         metrics_urls=urls,
         session_header=session_header,
-        simulated=account.simulated or account.dry,
-        max_model_len=account.max_model_len,
+        simulated=info.simulated or info.dry,
+        max_model_len=info.max_model_len,
     )
-    points = [structs.replace(point, workers=workers, framework=account.engine) for point in points]
+    points = [structs.replace(point, workers=workers, framework=info.engine) for point in points]
     return Sweep([Planned(point=point, scenario=scenario) for point in points], target, tuple(notes))
 
 
@@ -81,9 +81,9 @@ def _header_name(typed: str) -> str:
 
 async def _workers(
     front: Endpoint, typed: Sequence[str], model: str
-) -> tuple[dict[str, str], dict[str, Account]]:
+) -> tuple[dict[str, str], dict[str, ServerInfo]]:
     """Their addresses and their accounts, by name."""
-    found: list[tuple[str | None, str, Account]] = []
+    found: list[tuple[str | None, str, ServerInfo]] = []
     for item in (item for text in typed for item in text.split(",") if item.strip()):
         claim, equals, address = item.partition("=")
         role = claim.strip().lower() if equals else None
@@ -98,10 +98,10 @@ async def _workers(
                 f"{worker.url}/metrics gives no series of vLLM, SGLang or ATOM ({sample.error or 'HTTP 200'})"
             )
             raise InputError(f"{seen}. Give each worker's address, not a router's or a sidecar's.")
-        account = await read_account(worker, model)
-        if account.role == EITHER and not role:
+        info = await read_server_info(worker, model)
+        if info.role == EITHER and not role:
             raise InputError(f"{worker.url} does not tell its role. Write prefill=URL or decode=URL.")
-        found.append((role or account.role, worker.url, account))
+        found.append((role or info.role, worker.url, info))
     by_role = grouped(found, lambda one: one[0])
     if set(by_role) not in ({None}, set(ROLES)):
         seen = ", ".join(f"{url} is {role or 'of no known role'}" for role, url, _ in found) or "it is empty"
@@ -114,14 +114,14 @@ async def _workers(
     return {name: one[1] for name, one in named.items()}, {name: one[2] for name, one in named.items()}
 
 
-def _sizes(accounts: dict[str, Account], claims: Grid) -> tuple[Worker, ...]:
+def _sizes(infos: dict[str, ServerInfo], claims: Grid) -> tuple[Worker, ...]:
     """A role's first worker stands for it, and the others must confirm that. A claim is for them all."""
 
-    def sized(alike: list[Account]) -> Worker:
+    def sized(alike: list[ServerInfo]) -> Worker:
         if not alike:
             return Worker(0, None, None, None, None, None, None)
         first: Point = attached_points(claims, alike[0], Scenario(), None, False)[0]
         return Worker(len(alike), first.tp, first.pp, first.ep, first.dp_attn, first.dcp, first.pcp)
 
-    by_role = grouped(accounts, lambda name: DECODE if name.startswith(DECODE) else PREFILL)
-    return tuple(sized([accounts[name] for name in by_role.get(role, ())]) for role in ROLES)
+    by_role = grouped(infos, lambda name: DECODE if name.startswith(DECODE) else PREFILL)
+    return tuple(sized([infos[name] for name in by_role.get(role, ())]) for role in ROLES)

@@ -9,21 +9,21 @@ from pathlib import Path
 
 from msgspec import structs
 
+from agentbench.core.arguments import argument_value, flags_in, spells
 from agentbench.core.errors import InputError, Keys, LaunchError, Refusal
 from agentbench.core.files import model_folder, user_path
+from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Dry, Point
 from agentbench.core.records import MOONCAKE
+from agentbench.core.service import Service, Site
 from agentbench.dry.environment import SET_UP, TRIED, model_files, variables
 from agentbench.dry.gpus import gpu_kind, gpus
 from agentbench.dry.models import Note, Source
-from agentbench.dry.plugin.protocol import Failure, Sizes, reports
-from agentbench.serving.arguments import argument_value, flags_in, spells
-from agentbench.serving.capacity import engine_gpus
+from agentbench.dry.plugin.protocol import Failure, WorkerSizes, reports
+from agentbench.offload.capacity import engine_gpus
 from agentbench.serving.deployment import services_for
 from agentbench.serving.machine import Machine, backend_package, read_machine
-from agentbench.serving.model import read_shape
 from agentbench.serving.processes import find_program
-from agentbench.serving.service import Service, Site
 from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
 
@@ -176,7 +176,7 @@ def dry_notes(point: Point, versions: dict[str, str]) -> list[str]:
     return notes
 
 
-def logged(logs: Iterable[Path]) -> list[Sizes | Failure]:
+def logged(logs: Iterable[Path]) -> list[WorkerSizes | Failure]:
     return [found for log in logs for found in reports(log.read_text(errors="replace"))]
 
 

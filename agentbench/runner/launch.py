@@ -14,26 +14,26 @@ import aiohttp
 from msgspec import structs
 
 from agentbench.core.addresses import local_url
+from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GB, Point
-from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, Account, Proof
+from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, OffloadCheck, ServerInfo
+from agentbench.core.service import sidecar_name
 from agentbench.core.workers import DECODE, Slot, slots
-from agentbench.dry.plugin.protocol import Sizes
+from agentbench.dry.plugin.protocol import WorkerSizes
 from agentbench.results.counters import Growth
-from agentbench.results.pool import Pool
+from agentbench.results.pool import SamplePool
 from agentbench.runner.dry import dry_variables, explained, logged
-from agentbench.runner.prepare import Proving
+from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.target import Target
-from agentbench.serving.account import read_account, take_first_step
 from agentbench.serving.deployment import free_site
-from agentbench.serving.endpoint import Endpoint, key_headers, open_session
+from agentbench.serving.info import read_server_info, take_first_step
 from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, read_machine
+from agentbench.serving.offload_check import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.prober import Prober
 from agentbench.serving.processes import Process, wait_until_healthy
-from agentbench.serving.proof import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.scrape import scrape
-from agentbench.serving.service import sidecar_name
 from agentbench.serving.tokens import measure_pieces
 from agentbench.workload.text import TextPool, pieces, rough_count
 
@@ -56,7 +56,7 @@ class Launch:
         self.slots = slots(point)
         self.logs = {slot.name: folder / f"{slot.name}.log" for slot in self.slots if self.services}
         self.started = False
-        self.proof: Proof | None = None
+        self.proof: OffloadCheck | None = None
         self._target, self._point, self._folder = target, point, folder
         self._processes: list[Process] = []
 
@@ -95,29 +95,29 @@ class Launch:
                 if not re.search(pattern, log, re.MULTILINE):
                     raise self._processes[-1].failure(f"started, but no log has `{pattern}` (expect-log)")
 
-    def dry_sizes(self) -> Sizes | None:
+    def dry_sizes(self) -> WorkerSizes | None:
         """What the stand-in workers have reported."""
-        return next((found for found in logged(self.logs.values()) if isinstance(found, Sizes)), None)
+        return next((found for found in logged(self.logs.values()) if isinstance(found, WorkerSizes)), None)
 
-    async def accounts(self, endpoints: dict[str, Endpoint]) -> dict[str, Account]:
+    async def infos(self, endpoints: dict[str, Endpoint]) -> dict[str, ServerInfo]:
         """Each worker's."""
-        return {slot.name: await self._account(slot.name, endpoints) for slot in self.slots}
+        return {slot.name: await self._info(slot.name, endpoints) for slot in self.slots}
 
-    async def _account(self, name: str, endpoints: dict[str, Endpoint]) -> Account:
+    async def _info(self, name: str, endpoints: dict[str, Endpoint]) -> ServerInfo:
         # A server that we start may have another name for its model (--served-model-name).
         wanted = None if self.services else self._point.model
         sources = endpoints[name], wanted, endpoints.get(sidecar_name(name, LMCACHE)), self.logs.get(name)
-        account = await read_account(*sources)
-        if account.offload == "vllm-simple" and not (account.host_kv_tokens or account.simulated):
-            await take_first_step(endpoints[name], account.model)
-            account = await read_account(*sources)
+        info = await read_server_info(*sources)
+        if info.offload == "vllm-simple" and not (info.host_kv_tokens or info.simulated):
+            await take_first_step(endpoints[name], info.model)
+            info = await read_server_info(*sources)
         if self._point.dry and (sizes := self.dry_sizes()):
-            host_tokens = account.host_kv_tokens or sizes.host_tokens or None
+            host_tokens = info.host_kv_tokens or sizes.host_tokens or None
             dram_gb = (
-                sizes.host_bytes * self._point.engines / BYTES_PER_GB if sizes.host_bytes else account.dram_gb
+                sizes.host_bytes * self._point.engines / BYTES_PER_GB if sizes.host_bytes else info.dram_gb
             )
-            account = structs.replace(account, dry=True, host_kv_tokens=host_tokens, dram_gb=dram_gb)
-        return account
+            info = structs.replace(info, dry=True, host_kv_tokens=host_tokens, dram_gb=dram_gb)
+        return info
 
     async def text_pool(self, endpoints: dict[str, Endpoint], model: str) -> tuple[TextPool, bool]:
         """And whether the server's tokenizer sized it. A router may not pass /tokenize on."""
@@ -127,7 +127,7 @@ class Launch:
         return TextPool({piece: rough_count(piece) for piece in pieces()}), False
 
     def probers(
-        self, endpoints: dict[str, Endpoint], accounts: dict[str, Account], pool: TextPool, nonce: str
+        self, endpoints: dict[str, Endpoint], infos: dict[str, ServerInfo], pool: TextPool, nonce: str
     ) -> dict[str, Prober]:
         """For each worker with a host tier, if it can be asked alone."""
 
@@ -135,22 +135,22 @@ class Launch:
             own, header = endpoints[slot.name], self._target.session_header
             asked = own if len(self.slots) > 1 else endpoints[self.front]
             return Prober(
-                asked, slot.point, accounts[slot.name], pool, nonce, metrics=own, session_header=header
+                asked, slot.point, infos[slot.name], pool, nonce, metrics=own, session_header=header
             )
 
         # The others' prefill workers wait for a decode worker to fetch what they have computed.
-        answers_alone = not self._point.disaggregated or not any(a.engine for a in accounts.values())
+        answers_alone = not self._point.disaggregated or not any(a.engine for a in infos.values())
         if not (self._point.offloads and answers_alone):
             return {}
         return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}
 
     async def prove(
-        self, probers: dict[str, Prober], proving: Proving, secrets: tuple[str, ...]
-    ) -> Proof | None:
+        self, probers: dict[str, Prober], proving: CheckOptions, secrets: tuple[str, ...]
+    ) -> OffloadCheck | None:
         """Of several workers' proofs, the worst."""
         may_reset, proofs = bool(self.services) or proving.reset_attached, []
         for name, prober in probers.items() if proving.budget_s != 0 else ():
-            budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.account.simulated else BUDGET_S)
+            budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.info.simulated else BUDGET_S)
             proof = await prove(prober, budget_s, may_reset=may_reset, secrets=secrets)
             proofs.append(
                 proof if name == ENGINE else structs.replace(proof, detail=f"{name}: {proof.detail}")
@@ -159,7 +159,7 @@ class Launch:
 
     async def counters(self, endpoints: dict[str, Endpoint]) -> dict[str, float]:
         """Of all workers together, or else none."""
-        pool = Pool(names := [slot.name for slot in self.slots])
+        pool = SamplePool(names := [slot.name for slot in self.slots])
         *_, pooled = [pool.add(await scrape(endpoints[name], name, time.monotonic)) for name in names]
         return pooled.values if pooled else {}
 

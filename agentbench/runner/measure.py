@@ -8,19 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentbench.core.records import HOST_HIT, Account, Request, Sample, WindowEvent
+from agentbench.core.endpoint import Endpoint
+from agentbench.core.records import HOST_HIT, Request, Sample, ServerInfo, WindowEvent
 from agentbench.core.scenario import Scenario
+from agentbench.engines import counter_delay_s, rank_key
 from agentbench.replay.client import Client
 from agentbench.replay.driver import Abort, Driver
 from agentbench.replay.lag import watch_lag
 from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.wire import find_route
-from agentbench.report.live import Progress
 from agentbench.results.folder import Recorder
-from agentbench.results.pool import Pool
+from agentbench.results.pool import SamplePool
+from agentbench.runner.progress import Progress
 from agentbench.runner.sampler import Sampler
-from agentbench.serving.endpoint import Endpoint
-from agentbench.serving.engines import counter_delay_s, rank_key
 from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
@@ -31,7 +31,7 @@ async def measure(
     recorder: Recorder,
     progress: Progress,
     *,
-    account: Account,
+    info: ServerInfo,
     workers: list[str],
     engines: int,
     session_header: str | None,
@@ -44,7 +44,7 @@ async def measure(
     secrets: tuple[str, ...],
 ) -> tuple[list[Sample], WindowEvent]:
     """Returns the pooled samples, with only their host hits, and the window."""
-    clock, samples = progress.clock, Pool(workers)
+    clock, samples = progress.clock, SamplePool(workers)
     host_hits: list[Sample] = []
 
     def record(request: Request) -> None:
@@ -68,7 +68,7 @@ async def measure(
         pool.blocks(block_tokens)
     scheduler = Scheduler(traces, scenario, conc, seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
-    sampler = Sampler(sampled, clock, record_sample, counter_delay_s(account.engine))
+    sampler = Sampler(sampled, clock, record_sample, counter_delay_s(info.engine))
     try:
         route = await find_route(f"{front.url}/v1/chat/completions", front.headers)
     except OSError as error:
@@ -76,10 +76,10 @@ async def measure(
     async with _beside(sampler.keep_sampling()):
         client = Client(
             route=route,
-            model=account.model,
+            model=info.model,
             session_header=session_header,
             engines=engines,
-            rank_key=rank_key(account.engine),
+            rank_key=rank_key(info.engine),
             pool=pool,
             seed=seed,
             nonce=nonce,

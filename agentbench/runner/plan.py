@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec import structs
 
+from agentbench.core.arguments import check_additions
 from agentbench.core.errors import Incomplete
+from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
+from agentbench.core.service import Service, Site
 from agentbench.core.workers import slots
+from agentbench.engines.rules import check_model, needs_shape
 from agentbench.runner.sizing import Sizes, shadow_warning, size_point
-from agentbench.serving.arguments import check_additions
 from agentbench.serving.deployment import check_deployment, services_for
-from agentbench.serving.model import read_shape
-from agentbench.serving.rules import check_model, needs_shape
-from agentbench.serving.service import Service, Site
 from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
 

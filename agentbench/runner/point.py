@@ -6,9 +6,7 @@ import time
 
 from msgspec.structs import replace
 
-from agentbench.audit.acceptance import check_golden
-from agentbench.audit.offload import is_out_of_sight, served_late
-from agentbench.audit.workers import check_workers
+from agentbench.core.endpoint import Endpoint, open_session
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.point import VLLM
 from agentbench.core.records import (
@@ -18,28 +16,30 @@ from agentbench.core.records import (
     ROUTER,
     AbortEvent,
     AbortReason,
-    Account,
     DegradedEvent,
     EndEvent,
     ExitEvent,
-    Proof,
-    ProofEvent,
+    OffloadCheck,
+    OffloadCheckEvent,
     ServerEvent,
+    ServerInfo,
     WorkerEvent,
 )
 from agentbench.core.secrets import mask
+from agentbench.engines.log import lost_sidecar
 from agentbench.replay.driver import Abort
-from agentbench.report.live import LiveView, Progress
 from agentbench.results.counters import whole_point
 from agentbench.results.folder import MANIFEST, Recorder, write_json
 from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
+from agentbench.runner.progress import LiveView, Progress
 from agentbench.runner.sizing import size_point
-from agentbench.serving.endpoint import Endpoint, open_session
-from agentbench.serving.log import lost_sidecar
-from agentbench.serving.witness import combined
+from agentbench.serving.combine import combined
 from agentbench.sweep.planned import Planned
+from agentbench.validity.acceptance import check_golden
+from agentbench.validity.offload import is_out_of_sight, served_late
+from agentbench.validity.workers import check_workers
 from agentbench.workload.corpus import select_traces
 from agentbench.workload.text import TextPool
 
@@ -105,43 +105,41 @@ class PointRun:
                 await launch.start(session, self._progress.say)
             self._progress.say("reading the server")
             endpoints = launch.endpoints(session)
-            accounts = await launch.accounts(endpoints)
-            self._recorder.add(ServerEvent(self._now_s(), account := combined(accounts)))
-            for name in accounts if point.workers else ():
-                self._recorder.add(WorkerEvent(self._now_s(), name, accounts[name]))
-            known = (*check_workers(point, accounts, account), *check_golden(point, account))
+            infos = await launch.infos(endpoints)
+            self._recorder.add(ServerEvent(self._now_s(), info := combined(infos)))
+            for name in infos if point.workers else ():
+                self._recorder.add(WorkerEvent(self._now_s(), name, infos[name]))
+            known = (*check_workers(point, infos, info), *check_golden(point, info))
             if any(found.level == "error" for found in known):
                 raise Abort("label", "The point could not be valid, so it was stopped before its window.")
 
-            traces, selection = select_traces(
-                job.traces[self._scenario], self._scenario, account.max_model_len
-            )
-            pool, text_measured = await launch.text_pool(endpoints, account.model)
-            versions = self._manifest.versions | {ENGINE: account.version}
+            traces, selection = select_traces(job.traces[self._scenario], self._scenario, info.max_model_len)
+            pool, text_measured = await launch.text_pool(endpoints, info.model)
+            versions = self._manifest.versions | {ENGINE: info.version}
             manifest = replace(
                 self._manifest,
                 traces=selection,
                 text_measured=text_measured,
                 versions=versions,
-                host_kv_tokens=self._host_tokens(account),
+                host_kv_tokens=self._host_tokens(info),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
-            launch.proof = launch.proof or await self._prove(endpoints, accounts, pool, "opening")
+            launch.proof = launch.proof or await self._prove(endpoints, infos, pool, "opening")
             if launch.proof:
-                self._recorder.add(ProofEvent(self._now_s(), launch.proof))
+                self._recorder.add(OffloadCheckEvent(self._now_s(), launch.proof))
                 if launch.proof.served is False:
                     raise Abort(
                         "proof", "Its host tier failed the proof, so it was stopped before its window."
                     )
-            engines = point.engines if launch.services else account.engines or 1
+            engines = point.engines if launch.services else info.engines or 1
             host_hits, window = await measure(
                 endpoints[launch.front],
                 {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER},
                 self._recorder,
                 self._progress,
-                account=account,
-                workers=list(accounts),
-                engines=1 if len(accounts) > 1 else engines,  # a router chooses among them
+                info=info,
+                workers=list(infos),
+                engines=1 if len(infos) > 1 else engines,  # a router chooses among them
                 session_header=job.target.session_header,
                 traces=traces,
                 pool=pool,
@@ -152,33 +150,28 @@ class PointRun:
                 secrets=job.secrets,
             )
             if (
-                is_out_of_sight(manifest, account)
+                is_out_of_sight(manifest, info)
                 and not served_late(host_hits, window)
                 and launch.proof
                 and (launch.proof.served or whole_point(host_hits).of(BY_SOURCE, HOST_HIT))
             ):
-                closing = await self._prove(endpoints, accounts, pool, "closing")
+                closing = await self._prove(endpoints, infos, pool, "closing")
                 assert closing
-                self._recorder.add(ProofEvent(self._now_s(), closing, closing=True))
+                self._recorder.add(OffloadCheckEvent(self._now_s(), closing, closing=True))
                 launch.proof = closing if closing.served else None
 
-    def _host_tokens(self, account: Account) -> int | None:
+    def _host_tokens(self, info: ServerInfo) -> int | None:
         """Most backends do not tell, and the model's config.json is at hand only here and now."""
         is_ours = self._launch.services and self._point.engine == VLLM and not self._point.workers
-        if (
-            account.simulated
-            or account.dry
-            or account.host_kv_tokens
-            or not (is_ours and self._point.dram_gb)
-        ):
+        if info.simulated or info.dry or info.host_kv_tokens or not (is_ours and self._point.dram_gb):
             return None
         found = size_point(self._planned, None, download=True).host
         return found[0] if found else None
 
     async def _prove(
-        self, endpoints: dict[str, Endpoint], accounts: dict[str, Account], pool: TextPool, name: str
-    ) -> Proof | None:
-        probers = self._launch.probers(endpoints, accounts, pool, f"{self._manifest.nonce}-{name}")
+        self, endpoints: dict[str, Endpoint], infos: dict[str, ServerInfo], pool: TextPool, name: str
+    ) -> OffloadCheck | None:
+        probers = self._launch.probers(endpoints, infos, pool, f"{self._manifest.nonce}-{name}")
         if probers and self._job.proving.budget_s != 0:
             self._progress.say("proving the host tier")
         return await self._launch.prove(probers, self._job.proving, self._job.secrets)

@@ -13,17 +13,17 @@ from pathlib import Path
 import msgspec
 
 from agentbench.core.addresses import local_url
+from agentbench.core.arguments import argument_count
 from agentbench.core.errors import InputError
 from agentbench.core.point import MAX_CONC
 from agentbench.core.records import FORMAT, ROUTER, Manifest
 from agentbench.core.scenario import Scenario
 from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
+from agentbench.core.service import Service, inherited_variables
+from agentbench.core.text import tell
 from agentbench.core.workers import slots
-from agentbench.report.text import tell
 from agentbench.runner.target import Sweep, Target
-from agentbench.serving.arguments import argument_count
 from agentbench.serving.machine import backend_package
-from agentbench.serving.service import Service, inherited_variables
 from agentbench.sweep.planned import Planned, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.trace import Trace
@@ -32,7 +32,7 @@ _DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Proving:
+class CheckOptions:
     budget_s: float | None = None  # None: the default. 0: no proof
     reset_attached: bool = False
 
@@ -44,12 +44,12 @@ class Job:
     traces: dict[Scenario, list[Trace]]
     seed: int
     out: Path
-    proving: Proving
+    proving: CheckOptions
     invocation: list[str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
 
 
-def prepare(sweep: Sweep, seed: int, out: Path, proving: Proving, invocation: list[str]) -> Job:
+def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocation: list[str]) -> Job:
     """The points run in the order that they have."""
     _allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}

@@ -8,16 +8,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agentbench.audit.verdict import summarize
 from agentbench.core.errors import InputError
 from agentbench.core.point import Server
 from agentbench.core.records import Manifest
-from agentbench.report.text import tell
+from agentbench.core.service import Site
+from agentbench.core.text import tell
 from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
 from agentbench.runner.prepare import Job, manifest_for
-from agentbench.serving.service import Site
 from agentbench.simulator.profile import with_defaults
 from agentbench.sweep.planned import Planned
+from agentbench.validity.verdict import summarize
 from agentbench.workload.corpus import select_traces
 
 _ENGINE_PACKAGES = ("vllm", "sglang", "atom", "lmcache", "mooncake")

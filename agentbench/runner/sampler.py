@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from agentbench.core.endpoint import Endpoint
 from agentbench.core.records import Mark, Sample
-from agentbench.serving.endpoint import Endpoint
 from agentbench.serving.scrape import scrape
 
 INTERVAL_S = 1.0

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from agentbench.core.arguments import argument_value
 from agentbench.core.errors import InputError
 from agentbench.core.files import model_folder
+from agentbench.core.model import Shape, named_irregular, quantizes_kv, read_shape
 from agentbench.core.point import BYTES_PER_GB, Point, model_name
-from agentbench.core.records import Account, hit_unit_tokens
+from agentbench.core.records import ServerInfo, hit_unit_tokens
+from agentbench.core.text import tokens_text
 from agentbench.core.tiers import Tiers
-from agentbench.report.text import tokens_text
-from agentbench.serving.arguments import argument_value
-from agentbench.serving.capacity import (
+from agentbench.offload.capacity import (
     Kv,
     element_bytes,
     fixed_gpu_tokens,
@@ -21,7 +22,6 @@ from agentbench.serving.capacity import (
     tiers_of,
     usual_block_tokens,
 )
-from agentbench.serving.model import Shape, named_irregular, quantizes_kv, read_shape
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.planned import Planned
 
@@ -38,17 +38,17 @@ _MEMORY_FLAGS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Witness:
+class KnownServer:
     """A server that is running, or has run."""
 
     name: str
     point: Point
-    account: Account
+    info: ServerInfo
     host_tokens: int | None
     launched: bool = False  # by us, so that its arguments are known
 
     def serves(self, point: Point) -> bool:
-        names = (self.account.model, self.account.weights_name or "")
+        names = (self.info.model, self.info.weights_name or "")
         return model_name(point.model).lower() in (model_name(name).lower() for name in names)
 
     def has_memory_of(self, point: Point) -> bool:
@@ -86,25 +86,25 @@ def geometry(point: Point) -> tuple[object, ...]:
 
 
 def size_point(
-    one: Planned, profile: Profile | None, witnesses: Sequence[Witness] = (), *, download: bool
+    one: Planned, profile: Profile | None, servers: Sequence[KnownServer] = (), *, download: bool
 ) -> Sizes:
     """`profile` only where the user has named it for this model."""
     point, stated = one.point, one.stated
     shape, kv = _model(one, profile, download)
     known = kv if isinstance(kv, Kv) else None
     irregular = shape.irregular if shape else named_irregular(point.model, point.model_prefix)
-    witnesses = [witness for witness in witnesses if witness.has_memory_of(point)]
-    alike = [witness for witness in witnesses if witness.is_laid_out_as(point)]
-    same_backend = [witness for witness in alike if witness.point.offload == point.offload]
+    servers = [server for server in servers if server.has_memory_of(point)]
+    alike = [server for server in servers if server.is_laid_out_as(point)]
+    same_backend = [server for server in alike if server.point.offload == point.offload]
 
     block: int | None = usual_block_tokens(point, profile.block_tokens if profile else None)
-    if told := next((w.account for w in alike if w.account.block_tokens), None):
+    if told := next((w.info for w in alike if w.info.block_tokens), None):
         block = hit_unit_tokens(point, told) if irregular else (told.block_tokens or 1) * (point.dcp or 1)
     elif irregular and not point.server.kv_block_tokens:
         block = None
 
     gpus: list[tuple[int | None, str]] = [(stated.gpu_tokens, "stated")]
-    gpus += ((witness.account.gpu_kv_tokens, witness.name) for witness in (*same_backend, *alike))
+    gpus += ((server.info.gpu_kv_tokens, server.name) for server in (*same_backend, *alike))
     hosts: list[tuple[int | None, str]] = [(stated.host_tokens, "stated")]
     hosts += (
         (round(w.host_tokens * (point.dram_gb or 0) / (w.point.dram_gb or point.dram_gb or 1)), w.name)
@@ -116,8 +116,8 @@ def size_point(
         gpus.insert(1, fixed_gpu_tokens(known, point, block or 1))
         gpus += (
             (int(tokens * rank_token_bytes(known, w.point) / token_bytes), f"{w.name}, rescaled")
-            for w in witnesses
-            if (tokens := w.account.gpu_kv_tokens)
+            for w in servers
+            if (tokens := w.info.gpu_kv_tokens)
             and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn)
         )
         if profile:
@@ -131,7 +131,7 @@ def size_point(
         gpu=_first(gpus),
         host=_first(hosts) if point.dram_gb else (0, "none"),
         block_tokens=block,
-        chunk_tokens=next((w.account.chunk_tokens for w in same_backend if not point.chunk_tokens), None),
+        chunk_tokens=next((w.info.chunk_tokens for w in same_backend if not point.chunk_tokens), None),
         kv=known,
         no_kv_reason="" if known else str(kv),
         shape=shape,

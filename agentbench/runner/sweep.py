@@ -5,27 +5,29 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentbench.audit.verdict import write_summary
-from agentbench.report.text import tell
+from agentbench.core.text import tell
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import launch_key
 from agentbench.runner.point import PointRun
 from agentbench.runner.prepare import Job
 from agentbench.runner.target import Target
 from agentbench.sweep.planned import Planned
+from agentbench.validity.verdict import write_summary
 
 Summary = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Outcome:
+class SweepResult:
     summaries: dict[str, Summary] = field(default_factory=dict)  # by name
     interrupted: bool = False
     error: OSError | None = None  # a failed write, which ends the run: the next point's would fail too
 
 
-async def run_points(job: Job, done: dict[str, Summary], *, fresh_server: bool, fail_fast: bool) -> Outcome:
-    outcome, interrupted = Outcome(dict(done)), watch_signals()
+async def run_points(
+    job: Job, done: dict[str, Summary], *, fresh_server: bool, fail_fast: bool
+) -> SweepResult:
+    outcome, interrupted = SweepResult(dict(done)), watch_signals()
     to_run = [one for one in job.planned if one.point.name not in done]
     keys = [launch_key(one.point, job.target.services) for one in to_run]
     # A launch that failed is not tried again for the next concurrency, since each try can take hours.

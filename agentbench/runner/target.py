@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from agentbench.core.addresses import LOOPBACK
+from agentbench.core.endpoint import key_headers
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC, Scenario
+from agentbench.core.service import Allocation, Site
 from agentbench.core.workers import node_count
+from agentbench.engines import simulator
 from agentbench.runner.dry import (
     DryOptions,
     check_model_configs,
@@ -20,11 +23,8 @@ from agentbench.runner.dry import (
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
 from agentbench.serving.deployment import free_site, services_for
-from agentbench.serving.endpoint import key_headers
-from agentbench.serving.engines import simulator
 from agentbench.serving.machine import Machine, check_versions, host_shortage, read_machine
 from agentbench.serving.processes import resolved
-from agentbench.serving.service import Allocation, Site
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for

@@ -7,7 +7,7 @@ import subprocess
 
 from agentbench.core.addresses import is_loopback
 from agentbench.core.errors import InputError
-from agentbench.serving.service import Node
+from agentbench.core.service import SlurmNode
 
 _TIMEOUT_S = 60
 
@@ -31,7 +31,7 @@ def ask_slurm(*command: str) -> str:
     return done.stdout
 
 
-def allocated_nodes() -> tuple[Node, ...]:
+def allocated_nodes() -> tuple[SlurmNode, ...]:
     """Empty outside a job."""
     if not (listed := os.getenv("SLURM_JOB_NODELIST")):
         return ()
@@ -39,7 +39,7 @@ def allocated_nodes() -> tuple[Node, ...]:
     nodes = []
     for name, address in re.findall(r"(?m)^NodeName=(\S+).*? NodeAddr=(\S+)", lines):
         try:
-            nodes.append(Node(name, socket.gethostbyname(address)))
+            nodes.append(SlurmNode(name, socket.gethostbyname(address)))
         except OSError as error:
             raise InputError(f"The address of the node {name}, {address}, is unknown: {error}.") from None
     if len({is_loopback(node.address) for node in nodes}) > 1:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from msgspec import structs
 
 from agentbench.core.addresses import LOOPBACK, listen
+from agentbench.core.arguments import refuse_owned
 from agentbench.core.errors import Incomplete, InputError, Refusal
 from agentbench.core.groups import grouped
 from agentbench.core.point import SIMULATOR, Point
+from agentbench.core.service import Allocation, Service, Site, SlurmNode, with_variables
 from agentbench.core.workers import Slot, node_count, slots
-from agentbench.serving.arguments import refuse_owned
-from agentbench.serving.engines import ENGINES
-from agentbench.serving.service import Allocation, Node, Service, Site, with_variables
+from agentbench.engines import ENGINES
 
 _WORKER_PORTS, _MOST_WORKERS_A_NODE = 100, 32
 # Below the ports that the kernel hands out, one of which could be taken while weights load.
@@ -101,9 +101,9 @@ def services_for(point: Point, site: Site) -> list[Service]:
     count = node_count(point)
     is_spread = count > 1
     # A plan has no nodes yet.
-    nodes = site.allocation.nodes or [Node(f"NODE{n}", f"NODE{n}") for n in range(1, count + 1)]
+    nodes = site.allocation.nodes or [SlurmNode(f"NODE{n}", f"NODE{n}") for n in range(1, count + 1)]
 
-    def launcher(node: Node) -> tuple[str, ...]:
+    def launcher(node: SlurmNode) -> tuple[str, ...]:
         # Steps overlap, since a sidecar must see the GPUs of its worker.
         step = ("srun", "--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--export=ALL")
         container = site.allocation.container

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from agentbench.core.arguments import argument_value
 from agentbench.core.errors import Refusal
+from agentbench.core.model import named_hybrid, read_shape
 from agentbench.core.point import BYTES_PER_GB, VLLM, Point
-from agentbench.serving.arguments import argument_value
-from agentbench.serving.model import named_hybrid, read_shape
+from agentbench.core.service import is_before, release, with_variables
 from agentbench.serving.processes import find_program
-from agentbench.serving.service import is_before, release, with_variables
 
 _PROBE_TIMEOUT_S = 120
 _DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization

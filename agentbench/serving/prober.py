@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from agentbench.core.endpoint import Answer, Endpoint, Unreachable
 from agentbench.core.point import Point
-from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Account, Probe, hit_unit_tokens
+from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Probe, ServerInfo, hit_unit_tokens
+from agentbench.engines import counter_delay_s, rank_key, translated
+from agentbench.engines.common import series
 from agentbench.replay.client import rank_pins, session_headers
 from agentbench.replay.stream import Reply, error_message
-from agentbench.serving.endpoint import Answer, Endpoint, Unreachable
-from agentbench.serving.engines import counter_delay_s, rank_key, translated
-from agentbench.serving.engines.common import series
 from agentbench.serving.scrape import scrape
 from agentbench.workload.text import TextPool
 
@@ -48,7 +48,7 @@ class Prober:
         self,
         engine: Endpoint,
         point: Point,
-        account: Account,
+        info: ServerInfo,
         pool: TextPool,
         nonce: str,
         *,
@@ -56,14 +56,14 @@ class Prober:
         session_header: str | None = None,
     ) -> None:
         # Every request must reach one cache, whether the server or a router chooses among several.
-        rank = 0 if max(point.engines, account.engines or 1) > 1 else None
-        pins, self._body_pin = rank_pins(rank, rank_key(account.engine))
+        rank = 0 if max(point.engines, info.engines or 1) > 1 else None
+        pins, self._body_pin = rank_pins(rank, rank_key(info.engine))
         pins |= session_headers(nonce, session_header)
         self._engine, self._metrics = replace(engine, headers=engine.headers | pins), metrics or engine
-        self.account, self._pool, self._rng = account, pool, random.Random(f"proof:{nonce}")
-        self.lazy = bool(point.lazy_offload or account.lazy_offload)
-        self.unit = hit_unit_tokens(point, account)
-        self._room = (account.max_model_len or _LONG_TOKENS + _UNITS * self.unit) - _SPARE_TOKENS
+        self.info, self._pool, self._rng = info, pool, random.Random(f"proof:{nonce}")
+        self.lazy = bool(point.lazy_offload or info.lazy_offload)
+        self.unit = hit_unit_tokens(point, info)
+        self._room = (info.max_model_len or _LONG_TOKENS + _UNITS * self.unit) - _SPARE_TOKENS
         self.short = min(self._room, _UNITS * self.unit + self.unit // 2)
         self.long = min(self._room, max(self.short, _LONG_TOKENS))
         self._deadline_s = 0.0
@@ -127,7 +127,7 @@ class Prober:
 
     async def counted(self, send: Callable[[], Awaitable[int]], after: str) -> Probe:
         """`send` gives its prompt tokens, and this where they came from: `usage` does not tell the tiers."""
-        delay_s = counter_delay_s(self.account.engine)
+        delay_s = counter_delay_s(self.info.engine)
         await asyncio.sleep(delay_s)
         before = await self._by_source()
         prompt_tokens = await send()
@@ -144,7 +144,7 @@ class Prober:
         return Probe(after, total, *grown)
 
     async def post(self, chat: Chat, **settings: Any) -> Answer:
-        body = {"model": self.account.model, "messages": chat, **self._body_pin, **settings}
+        body = {"model": self.info.model, "messages": chat, **self._body_pin, **settings}
         try:
             # The budget ends it first.
             timeout_s = self._deadline_s - time.monotonic() + 1

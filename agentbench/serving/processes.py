@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
+from agentbench.core.endpoint import Endpoint, Unreachable
 from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
-from agentbench.serving.endpoint import Endpoint, Unreachable
-from agentbench.serving.service import Service
+from agentbench.core.service import Service
 
 _POLL_S = 0.1
 _TAIL_LINES, _TAIL_CAUSES, _TAIL_BYTES, _TAIL_LINE_CHARACTERS = 15, 4, 2**20, 600

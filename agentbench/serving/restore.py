@@ -19,7 +19,7 @@ _REPLY = "What shall I do with this text?"
 _QUESTION = "Copy out the first three lines of my first message."
 
 
-class Trial(msgspec.Struct, frozen=True):
+class RestoreTrial(msgspec.Struct, frozen=True):
     before: list[str]  # twice from the GPU's cache
     after: str
     probe: Probe
@@ -33,32 +33,32 @@ class Trial(msgspec.Struct, frozen=True):
 class Restore(msgspec.Struct, frozen=True):
     matched: bool | None
     detail: str
-    trials: list[Trial] = []
+    trials: list[RestoreTrial] = []
 
 
-class _Message(msgspec.Struct):
+class _WholeMessage(msgspec.Struct):
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
 
 
-class _Choice(msgspec.Struct):
-    message: _Message
+class _WholeChoice(msgspec.Struct):
+    message: _WholeMessage
 
 
-class _Usage(msgspec.Struct):
+class _PromptUsage(msgspec.Struct):
     prompt_tokens: int
 
 
 class _Completion(msgspec.Struct):
-    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-    usage: _Usage
+    choices: Annotated[list[_WholeChoice], msgspec.Meta(min_length=1)]
+    usage: _PromptUsage
 
 
 async def check_restore(
     prober: Prober, budget_s: float, *, may_reset: bool, secrets: tuple[str, ...]
 ) -> Restore:
-    trials: list[Trial] = []
+    trials: list[RestoreTrial] = []
 
     async def decide() -> bool:
         for output_tokens in _OUTPUT_TOKENS:
@@ -74,7 +74,7 @@ async def check_restore(
             else:
                 raise Undecided("Greedy output differs even between two hits on the GPU.")
             # A constant reply would survive any damage. The simulator has no other.
-            if len(set(kept)) > 1 or prober.account.simulated:
+            if len(set(kept)) > 1 or prober.info.simulated:
                 return True
         raise Undecided("Different prompts got the same reply, so damaged KV might not show in it.")
 
@@ -87,7 +87,7 @@ async def check_restore(
     return Restore(matched, f"{seen} for {same} of {len(trials)} prompts.", trials)
 
 
-async def _trial(prober: Prober, output_tokens: int, may_reset: bool) -> Trial:
+async def _trial(prober: Prober, output_tokens: int, may_reset: bool) -> RestoreTrial:
     # A second turn: a hybrid model keeps its state only where one would resume.
     chat = await prober.store(prober.opening(prober.short))
     chat += ({"role": "assistant", "content": _REPLY}, {"role": "user", "content": _QUESTION})
@@ -97,14 +97,14 @@ async def _trial(prober: Prober, output_tokens: int, may_reset: bool) -> Trial:
         raise Undecided("The model's reply is empty, so there is nothing to compare.")
     # What the host already gave to those two would be damaged alike on both sides of the comparison.
     shared_tokens = max(probe.host_tokens for _, probe in hits)
-    pressure_tokens = prober.account.gpu_kv_tokens or FILLERS_AT_ONCE * prober.long
+    pressure_tokens = prober.info.gpu_kv_tokens or FILLERS_AT_ONCE * prober.long
     for wait_s in _DRAIN_WAITS_S:
         await asyncio.sleep(wait_s)
         if not (was_reset := may_reset and await prober.reset()):
             await prober.press(pressure_tokens)
         after, probe = await _greedy(prober, chat, output_tokens, "reset" if was_reset else "pressure")
         if probe.host_tokens >= shared_tokens + prober.unit:
-            return Trial(before, after, probe)
+            return RestoreTrial(before, after, probe)
         if prober.stayed(probe):
             may_reset, pressure_tokens = False, pressure_tokens * (1 if was_reset else 2)
     if shared_tokens:

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from agentbench.core.endpoint import Endpoint, Unreachable
 from agentbench.core.records import Sample
-from agentbench.serving.endpoint import Endpoint, Unreachable
-from agentbench.serving.engines import atom, sglang
+from agentbench.engines import atom, sglang
 
 _TIMEOUT_S = 10.0
 _KEPT = (

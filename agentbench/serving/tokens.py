@@ -4,7 +4,7 @@ import asyncio
 
 import msgspec
 
-from agentbench.serving.endpoint import Endpoint
+from agentbench.core.endpoint import Endpoint
 from agentbench.workload.text import pieces, usable
 
 # Each piece is measured behind this, which cancels whatever a tokenizer adds at the start of a text.

@@ -50,7 +50,7 @@ def engine_setup(point: Point, profile: Profile, tp: int, tiers: Tiers) -> Setup
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class Generation:
     blocks: Runs
     prompt_tokens: int
     output_tokens: int
@@ -80,20 +80,20 @@ class Counters:
 class _Stretch:
     steps: int
     step_s: float
-    chunks: list[tuple[Job, int]]  # prompt tokens computed in each step
+    chunks: list[tuple[Generation, int]]  # prompt tokens computed in each step
 
 
-class Engine:
+class EngineModel:
     """Call `advance` up to the present before `submit` or `abort`."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.cache = Cache(setup.tiers)
         self._costs = setup.profile.costs(setup.tp, setup.dcp)
-        self.waiting: deque[Job] = deque()
-        self._loading: deque[tuple[float, Job]] = deque()  # with the time at which each is on the GPU
-        self._prefilling: list[Job] = []
-        self._decoding: list[tuple[int, int, Job]] = []  # a heap, by last step
+        self.waiting: deque[Generation] = deque()
+        self._loading: deque[tuple[float, Generation]] = deque()  # with the time at which each is on the GPU
+        self._prefilling: list[Generation] = []
+        self._decoding: list[tuple[int, int, Generation]] = []  # a heap, by last step
         self._ties = count()
         self._now_s = 0.0  # when the step in progress began
         self._step = 0
@@ -106,14 +106,14 @@ class Engine:
     def running(self) -> int:
         return len(self._loading) + len(self._prefilling) + len(self._decoding)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Generation) -> None:
         if job.prompt_tokens + job.output_tokens > self.setup.max_model_len:
             raise ValueError("the job is longer than the model's context")
         self.waiting.append(job)
         if self._stretch:
             self._stretch.steps = 1
 
-    def abort(self, job: Job) -> None:
+    def abort(self, job: Generation) -> None:
         if job.end_s is not None:
             return
         if job in self.waiting:
@@ -134,9 +134,9 @@ class Engine:
             self._stretch.steps = 1
             self._stretch.chunks = [chunk for chunk in self._stretch.chunks if chunk[0] is not job]
 
-    def advance(self, until_s: float) -> list[Job]:
+    def advance(self, until_s: float) -> list[Generation]:
         """Apply every step that ends by then. Returns the jobs that finished."""
-        finished: list[Job] = []
+        finished: list[Generation] = []
         while True:
             if stretch := self._plan():
                 steps = min(stretch.steps, int((until_s - self._now_s + _EPSILON) / stretch.step_s))
@@ -155,7 +155,7 @@ class Engine:
             return self._now_s + stretch.step_s * (1 if every_step else stretch.steps)
         return self._loading[0][0] if self._loading else None
 
-    def tokens_out(self, job: Job) -> int:
+    def tokens_out(self, job: Generation) -> int:
         if job.first_token_s is None:
             return 0
         return min(job.output_tokens, 1 + self._yield(job, self._steps_taken(job)))
@@ -174,7 +174,7 @@ class Engine:
             self._prefilling.append(self._loading.popleft()[1])
         positions = len(self._decoding) * (setup.draft_tokens + 1)
         budget = profile.max_batched_tokens - positions
-        chunks: list[tuple[Job, int]] = []
+        chunks: list[tuple[Generation, int]] = []
         while budget > 0 and (len(chunks) < len(self._prefilling) or self._admit()):
             if len(chunks) < len(self._prefilling):
                 job = self._prefilling[len(chunks)]
@@ -220,7 +220,7 @@ class Engine:
             self._prefilling.append(job)
         return True
 
-    def _apply(self, stretch: _Stretch, steps: int) -> list[Job]:
+    def _apply(self, stretch: _Stretch, steps: int) -> list[Generation]:
         self._now_s += steps * stretch.step_s
         self._step += steps
         stretch.steps -= steps
@@ -240,7 +240,7 @@ class Engine:
             finished.append(job)
         return finished
 
-    def _start_decoding(self, job: Job) -> None:
+    def _start_decoding(self, job: Generation) -> None:
         self._prefilling.remove(job)
         self.cache.computed(job.blocks, job.prompt_tokens, job.output_tokens)
         self._counters.gpu_tokens += job.gpu_tokens
@@ -255,22 +255,22 @@ class Engine:
         self._context_tokens += job.prompt_tokens + job.output_tokens // 2
         heappush(self._decoding, (self._step + job.decode_steps, next(self._ties), job))
 
-    def _stop_decoding(self, job: Job) -> None:
+    def _stop_decoding(self, job: Generation) -> None:
         self._context_tokens -= job.prompt_tokens + job.output_tokens // 2
         self._count_output(self._counters, job)
 
-    def _count_output(self, counters: Counters, job: Job) -> None:
+    def _count_output(self, counters: Counters, job: Generation) -> None:
         counters.generated_tokens += self.tokens_out(job)
         if self.setup.draft_tokens:
             steps = self._steps_taken(job)
             counters.drafts += steps
             counters.accepted_tokens += self._yield(job, steps) - steps
 
-    def _steps_taken(self, job: Job) -> int:
+    def _steps_taken(self, job: Generation) -> int:
         return min(self._step - job.first_step, job.decode_steps)
 
-    def _yield(self, job: Job, steps: int) -> int:
+    def _yield(self, job: Generation, steps: int) -> int:
         return int(job.carry + steps * self.setup.acceptance_length + 2 * _EPSILON)
 
-    def _release(self, job: Job, valid_tokens: int) -> None:
+    def _release(self, job: Generation, valid_tokens: int) -> None:
         self.cache.release(job.blocks, job.prompt_tokens + job.output_tokens, valid_tokens)

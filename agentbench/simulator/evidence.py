@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from agentbench.core.point import BYTES_PER_GB, CONNECTORS, Point
 from agentbench.core.workers import with_transfer
-from agentbench.simulator.engine import Engine, Setup
+from agentbench.simulator.engine import EngineModel, Setup
 
 
 def acceptance_rates(setup: Setup) -> list[float]:
@@ -16,7 +16,7 @@ def acceptance_rates(setup: Setup) -> list[float]:
 
 
 class EngineCollector(Collector):
-    def __init__(self, engine: Engine, point: Point) -> None:
+    def __init__(self, engine: EngineModel, point: Point) -> None:
         self._engine, self._offload = engine, point.offload
         self._labels = {"engine": "0", "model_name": point.model}
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator
 
 from agentbench.core.blocks import BlockIndex
-from agentbench.simulator.engine import Engine, Job, Setup
+from agentbench.simulator.engine import EngineModel, Generation, Setup
 from agentbench.workload.text import ROUGH_TOKEN, rough_count
 
 _FEWEST_STRANDS_TO_PRUNE = 1024
@@ -14,11 +14,11 @@ _FEWEST_STRANDS_TO_PRUNE = 1024
 
 class LiveEngine:
     def __init__(self, setup: Setup) -> None:
-        self.engine = Engine(setup)
+        self.engine = EngineModel(setup)
         self._block = re.compile(f"(?>{ROUGH_TOKEN}){{{setup.tiers.block_tokens}}}")
         self._index = BlockIndex(room=setup.max_model_len)
         self._prune_at = _FEWEST_STRANDS_TO_PRUNE
-        self._listeners: dict[Job, asyncio.Event] = {}
+        self._listeners: dict[Generation, asyncio.Event] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._began_s = time.perf_counter()
 
@@ -30,14 +30,14 @@ class LiveEngine:
             position = block.end()
         return keys, len(keys) * self.engine.setup.tiers.block_tokens + rough_count(prompt[position:])
 
-    def job(self, keys: list[int], prompt_tokens: int, output_tokens: int) -> Job:
+    def job(self, keys: list[int], prompt_tokens: int, output_tokens: int) -> Generation:
         if len(self._index) >= self._prune_at:
             queued = {first for job in self.engine.waiting for first, _ in job.blocks}
             self._index.keep_only(lambda first: first in queued or self.engine.cache.holds(first))
             self._prune_at = max(_FEWEST_STRANDS_TO_PRUNE, 2 * len(self._index))
-        return Job(self._index.runs(keys), prompt_tokens, output_tokens)
+        return Generation(self._index.runs(keys), prompt_tokens, output_tokens)
 
-    async def generate(self, job: Job) -> AsyncGenerator[int]:
+    async def generate(self, job: Generation) -> AsyncGenerator[int]:
         """Yields the count of output tokens whenever it has grown. Closing it aborts the job."""
         self._advance()
         self.engine.submit(job)

@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from agentbench.core.errors import InputError
 from agentbench.core.point import SIMULATOR_OWNER, Point
-from agentbench.simulator.engine import Job, Setup, engine_setup
+from agentbench.simulator.engine import Generation, Setup, engine_setup
 from agentbench.simulator.evidence import EngineCollector, server_info
 from agentbench.simulator.live import LiveEngine
 from agentbench.simulator.profile import Profile
@@ -43,7 +43,7 @@ class _StreamOptions(msgspec.Struct):
     continuous_usage_stats: bool = False
 
 
-class _Transfer(msgspec.Struct):
+class _TransferParams(msgspec.Struct):
     do_remote_decode: bool = False
     do_remote_prefill: bool = False
 
@@ -56,7 +56,7 @@ class _Chat(msgspec.Struct):
     max_tokens: _Length | None = None
     max_completion_tokens: _Length | None = None
     cache_salt: str | None = None
-    kv_transfer_params: _Transfer | None = None
+    kv_transfer_params: _TransferParams | None = None
 
 
 class _Tokenize(msgspec.Struct):
@@ -145,7 +145,7 @@ class _Front:
         await asyncio.sleep(prompt_tokens * self._setup.profile.intake_token_s)
         job = self._live.job(keys, prompt_tokens, output_tokens)
         # Like vLLM, it heeds these only if it has a connector for them.
-        transfer = (self._role and body.kv_transfer_params) or _Transfer()
+        transfer = (self._role and body.kv_transfer_params) or _TransferParams()
         job.prefilled = transfer.do_remote_prefill
         if transfer.do_remote_decode:
             head["kv_transfer_params"] = {"do_remote_decode": False, "do_remote_prefill": True}
@@ -160,7 +160,7 @@ class _Front:
         return web.json_response({**head, "object": "chat.completion", "choices": choices, "usage": usage})
 
     async def _stream(
-        self, request: web.Request, job: Job, head: dict[str, Any], options: _StreamOptions
+        self, request: web.Request, job: Generation, head: dict[str, Any], options: _StreamOptions
     ) -> web.StreamResponse:
         def event(delta: dict[str, str] | None, tokens: int) -> bytes:
             finish_reason = "length" if tokens == job.output_tokens else None
@@ -201,7 +201,7 @@ def _render(messages: list[_Message]) -> str:
     return "".join(parts) + "\0assi\0"
 
 
-def _usage(job: Job, output_tokens: int) -> dict[str, Any]:
+def _usage(job: Generation, output_tokens: int) -> dict[str, Any]:
     return {
         "prompt_tokens": job.prompt_tokens,
         "completion_tokens": output_tokens,

@@ -4,17 +4,17 @@ from fractions import Fraction
 
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import BYTES_PER_GB
-from agentbench.sweep.runners import Node
+from agentbench.sweep.runners import Hardware
 
 _MOST_MIB = 2_861_022  # 3 TB a server
 
 
-def limit_gb(node: Node, gpus: int) -> float:
+def limit_gb(node: Hardware, gpus: int) -> float:
     """The most that so many GPUs of one node may use."""
     return min(node.available_cpu_dram_mib, _MOST_MIB) * 2**20 * gpus / node.gpus_per_node / BYTES_PER_GB
 
 
-def budget_gb(node: Node, utilization: float, gpus: int, *, multinode: bool) -> int:
+def budget_gb(node: Hardware, utilization: float, gpus: int, *, multinode: bool) -> int:
     """Whole decimal GB, in proportion to the GPUs used. For multinode: one prefill worker's, on each node."""
     per_node = node.gpus_per_node
     if multinode and per_node % gpus and gpus % per_node:

@@ -5,7 +5,7 @@ from itertools import product
 
 from agentbench.core.errors import InputError, Refusal, choice
 from agentbench.core.point import CONNECTORS, HICACHE, Point, Server, Speculation
-from agentbench.core.records import Account
+from agentbench.core.records import ServerInfo
 from agentbench.core.scenario import Scenario
 
 
@@ -74,7 +74,7 @@ def launched_points(
 
 def attached_points(
     claims: Grid,
-    account: Account,
+    info: ServerInfo,
     scenario: Scenario,
     speculation: Speculation | None,
     claims_no_drafts: bool,
@@ -88,29 +88,25 @@ def attached_points(
     if claims.dram_gb and claims.offload == ("none",):
         raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")
     offload = (
-        choice(claims.offload[0], (*CONNECTORS, HICACHE), "--offload") if claims.offload else account.offload
+        choice(claims.offload[0], (*CONNECTORS, HICACHE), "--offload") if claims.offload else info.offload
     )
-    no_drafts = claims_no_drafts or account.draft_tokens == 0
+    no_drafts = claims_no_drafts or info.draft_tokens == 0
     return [
         Point(
-            model=account.model,
+            model=info.model,
             scenario=scenario.name,
             isl=scenario.isl,
             osl=scenario.osl,
             conc=conc,
-            tp=claims.tp or account.tp_label,
-            pp=account.pp,
-            ep=None
-            if account.expert_parallel is None
-            else account.tp_label
-            if account.expert_parallel
-            else 1,
-            dp_attn=None if account.dp is None else account.dp > 1,
-            dcp=claims.dcp[0] if claims.dcp else account.dcp,
-            pcp=account.pcp,
+            tp=claims.tp or info.tp_label,
+            pp=info.pp,
+            ep=None if info.expert_parallel is None else info.tp_label if info.expert_parallel else 1,
+            dp_attn=None if info.dp is None else info.dp > 1,
+            dcp=claims.dcp[0] if claims.dcp else info.dcp,
+            pcp=info.pcp,
             offload=offload,
-            dram_gb=claims.dram_gb or (0.0 if offload == "none" else account.dram_gb),
-            lazy_offload=claims.lazy_offload or bool(account.lazy_offload),
+            dram_gb=claims.dram_gb or (0.0 if offload == "none" else info.dram_gb),
+            lazy_offload=claims.lazy_offload or bool(info.lazy_offload),
             spec_decoding=speculation.label if speculation else "none" if no_drafts else None,
             speculation=speculation,
         )

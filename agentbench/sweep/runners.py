@@ -12,13 +12,13 @@ from agentbench.core.yaml_file import read_yaml
 from agentbench.sweep.schema import SlurmKeys
 
 
-class Node(msgspec.Struct, frozen=True, rename="kebab"):
+class Hardware(msgspec.Struct, frozen=True, rename="kebab"):
     available_cpu_dram_mib: Annotated[int, Meta(ge=1, le=10**10)]
     gpus_per_node: Annotated[int, Meta(ge=1, le=1024)]
 
 
 class _Runners(msgspec.Struct):
-    hardware: dict[str, Node] = {}
+    hardware: dict[str, Hardware] = {}
     slurm: dict[str, SlurmKeys | None] = {}
 
 
@@ -32,7 +32,7 @@ class Runners:
     def _file(self) -> _Runners:
         return read_yaml(self.path, _Runners) if self.path.is_file() else _Runners()
 
-    def node(self, runner: str | None) -> Node:
+    def node(self, runner: str | None) -> Hardware:
         if runner is None or not self.path.is_file():
             raise Refusal(
                 "dram-utilization needs the entry's runner, and a runners.yaml beside the config or "

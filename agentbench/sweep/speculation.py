@@ -8,7 +8,7 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import Speculation, same_length
-from agentbench.core.records import Account
+from agentbench.core.records import ServerInfo
 from agentbench.sweep.golden import Curve, find_curve, golden_length, load_curves
 
 # Whose curve the simulator follows when it is told of no model.
@@ -72,28 +72,28 @@ def for_simulator(asked: Drafting, model: str | None) -> Speculation | None:
     return _pinned(asked, model or "")
 
 
-def for_attached(claimed: Drafting, account: Account, *, verified: bool) -> Speculation | None:
+def for_attached(claimed: Drafting, info: ServerInfo, *, verified: bool) -> Speculation | None:
     """What is claimed stands, for the server to confirm. The server fills in the rest."""
     merged = replace(
         claimed,
-        draft_tokens=account.draft_tokens if claimed.draft_tokens is None else claimed.draft_tokens,
-        method=claimed.method or account.spec_method,
-        draft_model=claimed.draft_model or account.draft_model,
-        draft_sample_method=claimed.draft_sample_method or account.draft_sample_method,
+        draft_tokens=info.draft_tokens if claimed.draft_tokens is None else claimed.draft_tokens,
+        method=claimed.method or info.spec_method,
+        draft_model=claimed.draft_model or info.draft_model,
+        draft_sample_method=claimed.draft_sample_method or info.draft_sample_method,
     )
     if not merged.draft_tokens:
         _refuse_stray_flags(claimed)
         return None
     if verified:
-        length = claimed.acceptance_length or account.acceptance_length
+        length = claimed.acceptance_length or info.acceptance_length
         return structs.replace(_unpinned(merged, merged.method), acceptance_length=length)
     is_claim = bool(claimed.draft_tokens or claimed.model_prefix)
     # It may serve the weights under an alias.
-    weights = account.weights_name
-    model = weights if weights and _curve(merged, weights) else account.model
+    weights = info.weights_name
+    model = weights if weights and _curve(merged, weights) else info.model
     speculation = _looked_up(merged, model, needs_cell=is_claim)
     if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
-        return structs.replace(speculation, acceptance_length=account.acceptance_length)
+        return structs.replace(speculation, acceptance_length=info.acceptance_length)
     return speculation
 
 

@@ -54,7 +54,7 @@ class _Subagent(msgspec.Struct, forbid_unknown_fields=True, tag="subagent"):
     tool_use_count: Raw = Raw()
 
 
-class _Session(msgspec.Struct, forbid_unknown_fields=True):
+class _WekaSession(msgspec.Struct, forbid_unknown_fields=True):
     id: str
     block_size: Annotated[int, Meta(ge=1, le=MAX_BLOCK_TOKENS)]
     hash_id_scope: str
@@ -65,7 +65,7 @@ class _Session(msgspec.Struct, forbid_unknown_fields=True):
     totals: Raw = Raw()
 
 
-_decode = msgspec.json.Decoder(_Session).decode
+_decode = msgspec.json.Decoder(_WekaSession).decode
 
 
 def read_weka(files: list[Path]) -> Iterator[Recording]:
@@ -89,7 +89,7 @@ def read_weka(files: list[Path]) -> Iterator[Recording]:
             yield recording
 
 
-def _recording(session: _Session) -> Recording:
+def _recording(session: _WekaSession) -> Recording:
     if session.hash_id_scope.lower() != "local":
         raise ValueError(f"hash_id_scope is {session.hash_id_scope!r}, and only 'local' can be replayed")
     index = BlockIndex()

@@ -8,8 +8,8 @@ import pytest
 from models import write_models
 from support import marked_processes
 
-from agentbench.serving.engines import vllm
-from agentbench.serving.service import Site
+from agentbench.core.service import Site
+from agentbench.engines import vllm
 from agentbench.sweep.config import Choices, expand_config
 
 _LONGEST_FIRST = ("real_runs", "dry_launches", "real_comparison", "dry_verdicts", "command_lines", "dry_run")

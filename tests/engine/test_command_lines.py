@@ -6,12 +6,12 @@ import pytest
 from huggingface_hub import snapshot_download
 from support import ROOT, offloading, plan, workers, write_config
 
+from agentbench.core.arguments import check_arguments
 from agentbench.core.errors import InputError
 from agentbench.core.point import CONNECTORS
 from agentbench.core.scenario import Scenario
-from agentbench.serving.arguments import check_arguments
+from agentbench.core.service import Site
 from agentbench.serving.deployment import services_for
-from agentbench.serving.service import Site
 from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.speculation import Drafting, for_launch
 

@@ -14,4 +14,4 @@ def activate() -> str:
     failures.watch()
     processes.economise()
     driver.pretend()
-    return f"{__name__}.{'rocm' if settings().gpu.rocm_arch else 'cuda'}.Platform"
+    return f"{__name__}.{'rocm.DryRocm' if settings().gpu.rocm_arch else 'cuda.DryCuda'}"

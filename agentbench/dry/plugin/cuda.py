@@ -5,5 +5,5 @@ from vllm.platforms.cuda import CudaPlatformBase
 from .platform import Answers
 
 
-class Platform(Answers, CudaPlatformBase):
+class DryCuda(Answers, CudaPlatformBase):
     pass

@@ -9,7 +9,7 @@ from typing import Any
 _NOT_FOUND = -704
 
 
-class Pool:
+class StandInStore:
     """Every rank's client is this one, and adds its segment to it."""
 
     def __init__(self) -> None:
@@ -53,8 +53,8 @@ class Pool:
         pass
 
 
-def install() -> Pool:
-    pool = Pool()
+def install() -> StandInStore:
+    pool = StandInStore()
     module = SimpleNamespace(MooncakeDistributedStore=lambda: pool, ReplicateConfig=SimpleNamespace)
     sys.modules["mooncake.store"] = module  # type: ignore[assignment]
     return pool

@@ -45,4 +45,4 @@ class Answers:
     def check_and_update_config(cls, vllm_config: Any) -> None:
         super().check_and_update_config(vllm_config)  # type: ignore[misc]
         vllm_config.parallel_config.distributed_executor_backend = f"{PACKAGE}.worker.Executor"
-        vllm_config.parallel_config.worker_cls = f"{PACKAGE}.worker.Worker"
+        vllm_config.parallel_config.worker_cls = f"{PACKAGE}.worker.DryWorker"

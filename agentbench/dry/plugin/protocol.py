@@ -22,13 +22,13 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True,
     rocm_arch: str | None = None
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class DrySettings(msgspec.Struct, frozen=True, kw_only=True):
     gpu: Gpu
     costs: dict[str, float]  # the fields of Profile.costs
     folder: str  # for what the plugin has to build
 
 
-class Sizes(msgspec.Struct, frozen=True, kw_only=True, tag="sizes"):
+class WorkerSizes(msgspec.Struct, frozen=True, kw_only=True, tag="sizes"):
     """Of one engine. Bytes are those of each GPU."""
 
     weights_bytes: int
@@ -51,7 +51,7 @@ class Failure(msgspec.Struct, frozen=True, tag="failure"):
     message: str
 
 
-class Call(msgspec.Struct, frozen=True, array_like=True):
+class VirtualRequest(msgspec.Struct, frozen=True, array_like=True):
     """A request on the virtual clock."""
 
     number: int
@@ -62,7 +62,7 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
     output_tokens: int
 
 
-class Progress(msgspec.Struct, array_like=True):
+class RequestState(msgspec.Struct, array_like=True):
     number: int
     first_token_s: float | None = None
     end_s: float | None = None
@@ -73,13 +73,13 @@ class Progress(msgspec.Struct, array_like=True):
 
 
 class Advance(msgspec.Struct, frozen=True):
-    calls: list[Call]
+    calls: list[VirtualRequest]
     until_s: float | None
 
 
 class Advanced(msgspec.Struct, frozen=True):
     now_s: float | None  # None: nothing is left to happen
-    ended: list[Progress]
+    ended: list[RequestState]
 
 
 class StandInError(Exception):
@@ -91,11 +91,11 @@ class OutOfMemory(Exception):
 
 
 @cache
-def settings() -> Settings:
-    return msgspec.json.decode(os.environ[SETTINGS], type=Settings)
+def settings() -> DrySettings:
+    return msgspec.json.decode(os.environ[SETTINGS], type=DrySettings)
 
 
-def report(what: Sizes | Failure) -> None:
+def report(what: WorkerSizes | Failure) -> None:
     sys.stderr.write(f"\n{_MARK}{json.dumps(msgspec.to_builtins(what))}\n")
     sys.stderr.flush()
 
@@ -105,7 +105,7 @@ def reports(log: str) -> list[Any]:
     found = []
     for line in log.splitlines():
         try:
-            found.append(msgspec.json.decode(line.partition(_MARK)[2], type=Sizes | Failure))
+            found.append(msgspec.json.decode(line.partition(_MARK)[2], type=WorkerSizes | Failure))
         except msgspec.DecodeError:
             continue
     return found

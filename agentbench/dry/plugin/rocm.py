@@ -52,5 +52,5 @@ sys.meta_path.insert(0, _Finder())
 from vllm.platforms.rocm import RocmPlatform  # noqa: E402
 
 
-class Platform(Answers, RocmPlatform):
+class DryRocm(Answers, RocmPlatform):
     pass

@@ -25,7 +25,7 @@ from vllm.v1.executor import Executor
 from vllm.v1.request import Request
 
 from .clock import VirtualClock
-from .protocol import Advance, Advanced, Call, Progress, StandInError
+from .protocol import Advance, Advanced, RequestState, StandInError, VirtualRequest
 
 # A store outside vLLM answers in real time, so the virtual clock stands still for it.
 _STORE_WAIT_S, _STUCK_S = 0.004, 60.0
@@ -106,7 +106,7 @@ class _Node:
             ended.append(self._calls.pop(heappop(self._ended)[1]))
         return Advanced(None if stop_s == math.inf else stop_s - self._origin_s, ended)
 
-    def end(self) -> list[Progress]:
+    def end(self) -> list[RequestState]:
         """Cuts the calls that are left. As on a server that is used again, later ones share nothing."""
         left = [msgspec.structs.replace(progress, end_s=None) for progress in self._calls.values()]
         for engine in self._engines:
@@ -119,11 +119,11 @@ class _Node:
 
     def _begin(self) -> None:
         self._origin_s = max(engine.clock.time_s for engine in self._engines)
-        self._calls: dict[str, Progress] = {}
+        self._calls: dict[str, RequestState] = {}
         self._ended: list[tuple[float, str]] = []
         self._strands: dict[int, int] = {}
 
-    def _submit(self, call: Call) -> None:
+    def _submit(self, call: VirtualRequest) -> None:
         engine, name, prompt = self._engines[call.engine], next(self._names), []
         for strand, tokens in call.strands:
             prompt += [self._strands.setdefault(strand, next(self._names))] * tokens
@@ -132,7 +132,7 @@ class _Node:
         at_s, hasher = self._origin_s + call.arrival_s, engine.core.request_block_hasher
         request = Request(str(name), prompt, sampling, None, arrival_time=at_s, block_hasher=hasher)
         heappush(engine.arriving, (at_s, name, request))
-        self._calls[str(name)] = Progress(call.number)
+        self._calls[str(name)] = RequestState(call.number)
 
     def _see(self, output: Any, time_s: float) -> None:
         progress = self._calls[output.request_id]

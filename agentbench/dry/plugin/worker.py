@@ -14,7 +14,7 @@ from . import failures
 from .clock import Clock
 from .driver import memory_bytes
 from .model import Model
-from .protocol import OutOfMemory, Sizes, StandInError, report, settings
+from .protocol import OutOfMemory, StandInError, WorkerSizes, report, settings
 from .transfers import Link, transfers_for
 
 _FILLER = " the"
@@ -47,7 +47,7 @@ class _Pending(AsyncModelRunnerOutput):
         return self._output.kv_connector_output
 
 
-class Worker(WorkerBase):
+class DryWorker(WorkerBase):
     def init_device(self) -> None:
         self.current_platform.check_if_supports_dtype(self.model_config.dtype)
         self.clock, self._free_s = Clock(), 0.0
@@ -103,7 +103,7 @@ class Worker(WorkerBase):
         cache, settled = self._cache, self.cache_config
         specs = [group.kv_cache_spec for group in cache.kv_cache_groups]
         dcp = self.parallel_config.decode_context_parallel_size
-        sizes = Sizes(
+        sizes = WorkerSizes(
             weights_bytes=self._model.weights_bytes,
             kv_bytes=cache.kv_cache_tensors[0].size,
             reserve_bytes=None if settled.num_gpu_blocks_override else self.reserve_bytes,

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from agentbench.report.compare.shown import value_text
-from agentbench.report.inputs.detail import Prompts
-from agentbench.report.inputs.result import Result
+from agentbench.compare.shown import value_text
+from agentbench.core.text import percent
+from agentbench.inputs.detail import PromptBin
+from agentbench.inputs.result import Result
 from agentbench.report.page.figure import (
     BLUE,
     GREEN,
@@ -21,7 +22,6 @@ from agentbench.report.page.figure import (
     text,
     wide_axis,
 )
-from agentbench.report.text import percent
 
 Row = tuple[Result, str]
 
@@ -55,7 +55,7 @@ def sources_chart(points: list[Row]) -> Figure | None:
 
 
 def reuse_chart(points: list[Row]) -> Figure | None:
-    def prompts(result: Result) -> dict[str, Prompts]:
+    def prompts(result: Result) -> dict[str, PromptBin]:
         return result.records.detail.prompts if result.records and result.records.detail else {}
 
     if not (rows := [row for row in points if prompts(row[0])]):

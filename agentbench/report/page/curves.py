@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from statistics import geometric_mean
 
+from agentbench.compare.arms import Arm
+from agentbench.compare.ratios import PER_GPU
+from agentbench.compare.shown import value_text
 from agentbench.core.groups import grouped
-from agentbench.report.compare.arms import Arm
-from agentbench.report.compare.ratios import PER_GPU
-from agentbench.report.compare.shown import value_text
-from agentbench.report.inputs.result import Result
+from agentbench.inputs.result import Result
 from agentbench.report.page.figure import (
     COLOURS,
     GREY,

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from agentbench.report.inputs.result import Result
-from agentbench.report.text import one_line
+from agentbench.core.text import one_line
+from agentbench.inputs.result import Result
 
 Figure = dict[str, Any]
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import jinja2
 
-from agentbench.report.compare import shown
-from agentbench.report.compare.arms import find_arms
-from agentbench.report.compare.comparison import carry_out, plan_comparison, without_objections
-from agentbench.report.compare.ratios import Pair, Ratio
-from agentbench.report.inputs.detail import REUSED_SHARE
-from agentbench.report.inputs.result import Result
+from agentbench.compare import shown
+from agentbench.compare.arms import find_arms
+from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
+from agentbench.compare.ratios import Pair, Ratio
+from agentbench.core.text import banners, number, one_line, percent
+from agentbench.inputs.detail import REUSED_SHARE
+from agentbench.inputs.result import Result
 from agentbench.report.page import reproduce
 from agentbench.report.page.bars import reuse_chart, sources_chart
 from agentbench.report.page.curves import concurrency_charts, frontier_chart
@@ -28,7 +29,6 @@ from agentbench.report.points import (
     shared_findings,
     subject,
 )
-from agentbench.report.text import banners, number, one_line, percent
 
 MOST_TIMELINES = 120  # each is up to 65 KB
 _HERE = Path(__file__).parent

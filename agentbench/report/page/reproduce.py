@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from agentbench.compare.arms import Arm
 from agentbench.core.groups import grouped
 from agentbench.core.records import Manifest
+from agentbench.core.text import one_line, printable
 from agentbench.core.workers import ROLES
-from agentbench.report.compare.arms import Arm
-from agentbench.report.inputs.result import Result
+from agentbench.inputs.result import Result
 from agentbench.report.points import named
-from agentbench.report.text import one_line, printable
 from agentbench.sweep.golden import prefix_of
 
 

@@ -4,8 +4,8 @@ import base64
 
 import numpy as np
 
-from agentbench.report.inputs.detail import LANE_STATES, Detail
-from agentbench.report.inputs.result import Result
+from agentbench.inputs.detail import LANE_STATES, Detail
+from agentbench.inputs.result import Result
 from agentbench.report.page.figure import BLUE, GREEN, INK, ORANGE, RED, SKY, Figure, axis, figure, rounded
 
 # Each series' name, axis, colour and format.

@@ -1,0 +1,197 @@
+"""Takes points through launch, witness, lm-eval and the restore check, and writes each one's eval.json."""
+
+import asyncio
+import secrets
+import sys
+import time
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentbench.accuracy.rules import check_restored, check_score, check_verification, threshold_for
+from agentbench.accuracy.task import Score, Task, score
+from agentbench.core.endpoint import Endpoint, open_session
+from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
+from agentbench.core.findings import Finding, finding
+from agentbench.core.point import Point
+from agentbench.core.records import FORMAT, ServerInfo
+from agentbench.core.secrets import mask, mask_arguments, point_secrets
+from agentbench.core.text import tell
+from agentbench.results.counters import Growth
+from agentbench.results.folder import write_json
+from agentbench.results.metrics import transfer_of
+from agentbench.runner.launch import Launch
+from agentbench.runner.prepare import CheckOptions
+from agentbench.runner.progress import LiveView, Progress
+from agentbench.runner.sweep import watch_signals
+from agentbench.runner.target import Sweep, Target
+from agentbench.serving.combine import combined
+from agentbench.serving.restore import Restore, check_restore
+from agentbench.validity.acceptance import with_counters
+from agentbench.validity.workers import check_moved, check_workers
+
+RESULT = "eval.json"
+RESTORE_BUDGET_S = 900.0
+_WATCH_S = 0.2
+# Some engines never tell these, and their scores must be able to pass.
+_UNTOLD = ("label-unconfirmed", "transfer-unknown")
+
+Result = dict[str, Any]
+
+
+@dataclass(slots=True)
+class _Seen:
+    findings: list[Finding] = field(default_factory=list)
+    info: ServerInfo | None = None
+    score: Score | None = None
+    restores: dict[str, Restore] = field(default_factory=dict)  # by worker
+
+
+async def evaluate_points(
+    sweep: Sweep, task: Task, out: Path, proving: CheckOptions
+) -> tuple[list[Result], bool]:
+    """The results, and whether we were interrupted."""
+    results, interrupted = [], watch_signals()
+    for place, one in enumerate(sweep.planned, 1):
+        if not interrupted.is_set():
+            title = f"[{place}/{len(sweep.planned)}] {one.point.name}"
+            results.append(await _evaluate(sweep.target, one.point, task, out, proving, title, interrupted))
+    return results, interrupted.is_set()
+
+
+async def refuse_synthetic(target: Target, point: Point) -> None:
+    """Of an attached server, before anything is written."""
+    launch = Launch(target, point, Path())
+    async with open_session() as session:
+        endpoints = launch.endpoints(session)
+        for name, info in (await launch.infos(endpoints)).items():
+            counted = with_counters(info, Growth({}, await launch.counters(endpoints)), [])
+            for found in check_verification(counted, launched=False):
+                if found.level == "error":
+                    raise InputError(f"{launch.urls[name]}: {found.message}")
+
+
+async def _evaluate(
+    target: Target,
+    point: Point,
+    task: Task,
+    out: Path,
+    proving: CheckOptions,
+    title: str,
+    interrupted: asyncio.Event,
+) -> Result:
+    (folder := out / point.name).mkdir(parents=True)
+    launch, seen, began_s = Launch(target, point, folder), _Seen(), time.perf_counter()
+    progress, hidden = Progress(title, lambda: time.perf_counter() - began_s), point_secrets([point])
+    with LiveView(progress, sys.stderr):
+        work = asyncio.create_task(_work(launch, point, task, folder, proving, progress, seen))
+        try:
+            while not (work.done() or interrupted.is_set() or (launch.started and launch.deaths())):
+                await asyncio.wait([work], timeout=_WATCH_S)
+            if work.done():
+                work.result()
+            else:
+                why = "It was interrupted." if interrupted.is_set() else "A server died."
+                seen.findings.append(finding("unfinished", "error", why))
+        except (LaunchError, InputError) as error:
+            tell(f"error: {(message := mask(str(error), hidden))}")
+            code = "unfinished" if launch.started else "launch-failed"
+            seen.findings.append(finding(code, "error", message.partition(BEFORE_LOG)[0]))
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            await launch.stop()
+    for name, status in launch.deaths().items():
+        seen.findings.append(finding("process-died", "error", f"The {name} process exited with {status}."))
+    commands = [mask_arguments(service.command, hidden) for service in launch.services]
+    write_json(folder / RESULT, result := _result(point, task, seen, target.simulates(point), commands))
+    return result
+
+
+async def _work(
+    launch: Launch,
+    point: Point,
+    task: Task,
+    folder: Path,
+    proving: CheckOptions,
+    progress: Progress,
+    seen: _Seen,
+) -> None:
+    async with open_session() as session:
+        await launch.start(session, progress.say)
+        endpoints, launched = launch.endpoints(session), bool(launch.services)
+        infos = await launch.infos(endpoints)
+        info = seen.info = combined(infos)
+        known = [*check_workers(point, infos, info), *check_verification(info, launched=launched)]
+        if any(found.level == "error" for found in known):
+            seen.findings += known
+            return
+        before = await launch.counters(endpoints)
+        progress.say(f"lm-eval (see {folder / 'lm-eval.log'})")
+        front = endpoints[launch.front]
+        seen.score = await score(task, folder, front, info.model, point.conc, info.max_model_len)
+        growth = Growth(before, await launch.counters(endpoints))
+        info = with_counters(info, growth, [])
+        seen.findings += (
+            *check_workers(point, infos, info),
+            *check_verification(info, launched=launched),
+        )
+        if point.disaggregated:  # else the score may be that of decode alone
+            seen.findings += check_moved(transfer_of(growth), infos, seen.score.questions)
+        progress.say("checking a restore from the host tier")
+        seen.restores = await _restores(launch, endpoints, infos, point, proving)
+        seen.findings += check_restored(point, seen.restores)
+
+
+async def _restores(
+    launch: Launch,
+    endpoints: dict[str, Endpoint],
+    infos: dict[str, ServerInfo],
+    point: Point,
+    proving: CheckOptions,
+) -> dict[str, Restore]:
+    if proving.budget_s == 0 or not point.offloads:
+        return {}
+    pool, _ = await launch.text_pool(endpoints, combined(infos).model)
+    may_reset, hidden = bool(launch.services) or proving.reset_attached, point_secrets([point])
+    return {
+        name: await check_restore(
+            prober, proving.budget_s or RESTORE_BUDGET_S, may_reset=may_reset, secrets=hidden
+        )
+        for name, prober in launch.probers(endpoints, infos, pool, secrets.token_hex(8)).items()
+    }
+
+
+def unfinished(point: Point, task: Task, why: str, *, simulated: bool) -> Result:
+    return _result(point, task, _Seen([finding("unfinished", "error", why)]), simulated, [])
+
+
+def _result(point: Point, task: Task, seen: _Seen, simulated: bool, commands: list[list[str]]) -> Result:
+    findings, threshold, source = (
+        seen.findings,
+        task.threshold,
+        "--threshold" if task.threshold is not None else None,
+    )
+    if got := seen.score:
+        if threshold is None:
+            threshold, source = threshold_for(got.task, point, seen.info)
+        findings = [*check_score(got.score, threshold, got.questions, got.of_questions), *findings]
+    undecided = any(found.level == "unknown" and found.code not in _UNTOLD for found in findings)
+    failed = any(found.level == "error" for found in findings)
+    return {
+        "format": FORMAT,
+        "simulated": simulated,
+        "passed": False if failed else None if undecided else True,
+        "point": point.labels(),
+        "findings": msgspec.to_builtins(findings),
+        **(msgspec.to_builtins(got) if got else dict.fromkeys(Score.__struct_fields__) | {"task": task.name}),
+        "threshold": threshold,
+        "threshold_source": source,
+        "restore": msgspec.to_builtins(seen.restores),
+        "server": msgspec.to_builtins(seen.info),
+        "commands": commands,
+        "versions": {"agentbench": version("agentbench")},
+    }

@@ -1,1 +1,0 @@
-"""Rules that turn evidence into findings."""

@@ -1,1 +1,0 @@
-"""Reviews a checkout of InferenceX as it is."""

@@ -1,0 +1,1 @@
+"""`check`: holds commands, configs, servers and runs against their labels and the golden curves."""

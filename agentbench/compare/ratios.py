@@ -1,0 +1,227 @@
+"""One arm against another at one concurrency: each metric's ratio, interval and verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from statistics import geometric_mean
+from typing import Literal
+
+import numpy as np
+
+from agentbench.compare.arms import Side
+from agentbench.compare.resample import (
+    STRETCHES,
+    Estimate,
+    Series,
+    effective_count,
+    estimate,
+    percentiles,
+    total,
+)
+from agentbench.inputs.result import Records, Result
+from agentbench.results.columns import Ids
+
+Verdict = Literal["better", "worse", "undecided"]
+
+# The whole interval must lie further from 1 than this: no restart of a server repeats a figure more closely.
+SMALLEST_WIN = 0.02
+PER_GPU = "throughput.total_tps_per_gpu"
+# Each group of metrics, and the column that they are percentiles of.
+_LATENCIES = {"ttft_s": "ttft_s", "tpot_s": "tpot_s", "interactivity_tps": "token_s"}
+_FEWEST_CALLS = {50: 10, 90: 20}
+_THROUGHPUTS = ("throughput.output_tps", "throughput.total_tps", PER_GPU)
+METRICS = (*(f"{group}.p{percent}" for group in _LATENCIES for percent in _FEWEST_CALLS), *_THROUGHPUTS)
+_FEWEST_TRACES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    metric: str
+    baseline_value: float
+    arm_value: float
+    margin: float | None  # None: there is no interval
+    unpaired: float  # the ratio over all the calls of each
+
+    @property
+    def ratio(self) -> float:
+        return self.arm_value / self.baseline_value
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.margin is None else (self.ratio / self.margin, self.ratio * self.margin)
+
+    @property
+    def loss(self) -> float:
+        """How much worse the arm is, as a share of the baseline."""
+        return self.ratio - 1 if self.metric.startswith(("ttft", "tpot")) else 1 - self.ratio
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.interval and (self.interval[0] > 1 + SMALLEST_WIN or self.interval[1] < 1 - SMALLEST_WIN):
+            return "worse" if self.loss > 0 else "better"
+        return "undecided"
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    conc: int
+    baseline: Side
+    arm: Side
+    shared_share: float | None  # of the calls that any run completed, those that all did
+    paired: bool
+    conversations: int | None
+    ratios: list[Ratio]
+
+    @property
+    def results(self) -> list[Result]:
+        return self.baseline.results + self.arm.results
+
+    @property
+    def lacking(self) -> tuple[str, ...]:
+        """The metrics that some of the runs have and others have not."""
+        return tuple(m for m in METRICS if m != PER_GPU and len({not r.figure(m) for r in self.results}) > 1)
+
+    def turned(self) -> "Pair":
+        """With the arm as the baseline."""
+        ratios = [
+            Ratio(r.metric, r.arm_value, r.baseline_value, r.margin, 1 / r.unpaired) for r in self.ratios
+        ]
+        return replace(self, baseline=self.arm, arm=self.baseline, ratios=ratios)
+
+    @property
+    def telling(self) -> list[Ratio]:
+        """Throughput once: as it is or, where the arms differ in size, only for each GPU."""
+        sizes = {result.point.gpus for result in self.results}
+        if len(sizes) == 1 or None in sizes:
+            return [ratio for ratio in self.ratios if ratio.metric != PER_GPU]
+        return [r for r in self.ratios if r.metric == PER_GPU or r.metric not in _THROUGHPUTS]
+
+
+def compare_sides(baseline: Side, arm: Side) -> Pair:
+    results, split = baseline.results + arm.results, len(baseline.results)
+    records = [result.records for result in results if result.records]
+    published = len(records) < len(results)
+    estimates: dict[str, Estimate] = {}
+    share, paired, conversations = None, False, None
+    if not published:
+        share, rows = _shared_calls(records)
+        paired = len(rows[0]) >= _FEWEST_CALLS[50] and not workload_differences(results)
+        rows = rows if paired else [np.arange(len(one.calls.call)) for one in records]
+        ids = _conversations(records, rows)
+        conversations = min(int(np.count_nonzero(np.bincount(one))) for one in ids)
+        estimates = dict(_latencies(records, rows, ids, split, paired))
+        # A lone conversation's luck is in its throughput as it is in its pace.
+        lone = estimates.get("interactivity_tps.p50") if conversations == 1 and len(results) == 2 else None
+        for metric, rate in _throughputs(results, split):
+            estimates[metric] = replace(rate, margin=max(rate.margin, lone.margin)) if lone else rate
+    ratios = []
+    for metric in METRICS:
+        values = [result.figure(metric, beside_published=published) or 0.0 for result in results]
+        if min(values) > 0:
+            before, after = geometric_mean(values[:split]), geometric_mean(values[split:])
+            found = estimates.get(metric)
+            if found and np.isfinite(found.margin):
+                ratios.append(Ratio(metric, found.baseline, found.arm, found.margin, after / before))
+            else:
+                ratios.append(Ratio(metric, before, after, None, after / before))
+    return Pair(results[0].point.conc, baseline, arm, share, paired, conversations, ratios)
+
+
+def workload_differences(results: list[Result]) -> list[str]:
+    """The settings that differ among the results that state them."""
+    values: dict[str, set[str]] = {}
+    for result in results:
+        for name, value in result.settings["workload"].items():
+            values.setdefault(name, set()).add(value)
+    return [name for name, found in values.items() if len(found) > 1]
+
+
+def _shared_calls(records: list[Records]) -> tuple[float | None, list[Ids]]:
+    """Their share, and where they lie in each run, in one order."""
+    calls = [one.calls.call for one in records]
+    orders = [np.argsort(one) for one in calls]
+    ascending = [one[order] for one, order in zip(calls, orders, strict=True)]
+    everything = np.sort(np.concatenate(ascending), kind="stable")
+    shared = reduce(lambda a, b: a[np.isin(a, b, kind="sort")], ascending)
+    reached = int(np.count_nonzero(np.diff(everything))) + 1
+    rows = [order[np.searchsorted(one, shared)] for one, order in zip(ascending, orders, strict=True)]
+    return len(shared) / reached if len(everything) else None, rows
+
+
+def _conversations(records: list[Records], rows: list[Ids]) -> list[Ids]:
+    """Two plays of one trace are alike too, so they count as one wherever that leaves enough."""
+    for column in ("trace", "play"):
+        ids = [getattr(one.calls, column)[row] for one, row in zip(records, rows, strict=True)]
+        if len(known := np.unique(np.concatenate(ids))) >= _FEWEST_TRACES:
+            break
+    return [np.searchsorted(known, one) for one in ids]
+
+
+def _latencies(
+    records: list[Records], rows: list[Ids], conversations: list[Ids], split: int, paired: bool
+) -> Iterator[tuple[str, Estimate]]:
+    for group, column in _LATENCIES.items():
+        values = [getattr(one.calls, column)[row] for one, row in zip(records, rows, strict=True)]
+        known = [one > 0 for one in values]
+        known = [np.logical_and.reduce(known)] * len(known) if paired else known
+        percents = [p for p, fewest in _FEWEST_CALLS.items() if min(one.sum() for one in known) >= fewest]
+        if not percents:
+            continue
+        series = [
+            Series(value[kept], conversation[kept], _stretches(row[kept]))
+            for value, conversation, row, kept in zip(values, conversations, rows, known, strict=True)
+        ]
+        found = estimate(series[:split], series[split:], partial(percentiles, percents))
+        if len(series) == 2 and min(map(_conversations_worth, series)) < 2:
+            found = [
+                replace(one, margin=max(one.margin, _call_margin(series[0], series[1], paired)))
+                for one in found
+            ]
+        for percent, one in zip(percents, found, strict=True):
+            inverse = Estimate(1 / one.baseline, 1 / one.arm, one.margin)
+            yield f"{group}.p{percent}", inverse if column == "token_s" else one
+
+
+def _conversations_worth(series: Series) -> float:
+    return effective_count(np.bincount(series.conversation))
+
+
+def _call_margin(baseline: Series, arm: Series, paired: bool) -> float:
+    """One conversation cannot show how conversations vary, so it is trusted no more than one call."""
+    logs = np.log(arm.values / baseline.values) if paired else np.log(baseline.values)
+    low, high = np.percentile(logs, (16, 84))  # two standard deviations apart
+    return float(np.exp(high - low))
+
+
+def _stretches(places: Ids) -> Ids:
+    """Equal parts of these calls in the order sent, since a quicker arm gets through them sooner."""
+    earlier = np.bincount(places).cumsum() - 1
+    return np.asarray(earlier[places] * STRETCHES // len(places))
+
+
+def _throughputs(results: list[Result], split: int) -> Iterator[tuple[str, Estimate]]:
+    """Over the whole window, since getting further is the gain. A lane's calls take each other's time."""
+    arrivals = [result.records.arrivals for result in results if result.records]
+    if min(len(one.lane) for one in arrivals) < _FEWEST_CALLS[50]:
+        return
+    lanes = np.unique(np.concatenate([one.lane for one in arrivals]))
+
+    def of(metric: str, with_input: bool) -> Estimate | None:
+        if not all(result.figure(metric) for result in results):
+            return None
+        series = [
+            Series(
+                one.output_tps + one.input_tps * with_input,
+                np.searchsorted(lanes, one.lane),
+                np.minimum(one.moment * STRETCHES, STRETCHES - 1).astype(np.int64),
+            )
+            for one in arrivals
+        ]
+        return estimate(series[:split], series[split:], total)[0]
+
+    if output := of("throughput.output_tps", False):
+        yield "throughput.output_tps", output
+    if both := of("throughput.total_tps", True):
+        yield "throughput.total_tps", both
+        if (before := results[0].point.gpus) and (after := results[-1].point.gpus):
+            yield PER_GPU, Estimate(both.baseline / before, both.arm / after, both.margin)

@@ -1,0 +1,1 @@
+"""InferenceX's rule for acceptance, and the verdict that a check gives."""

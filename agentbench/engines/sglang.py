@@ -1,0 +1,250 @@
+"""SGLang, with HiCache as its host tier. From the source of release 1.0.1; it has never been started."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from agentbench.core import records
+from agentbench.core.arguments import flags_in
+from agentbench.core.endpoint import Endpoint
+from agentbench.core.errors import Incomplete, Refusal
+from agentbench.core.point import DRAM_TOLERANCE, HICACHE, Point, Speculation
+from agentbench.core.service import (
+    NO_TELEMETRY,
+    Service,
+    Site,
+    as_flags,
+    interfaces,
+    weights,
+    with_variables,
+)
+from agentbench.core.workers import ROLES
+from agentbench.engines import common
+from agentbench.engines.common import Engine, Facts, Values, series
+
+LENGTH, METHOD, TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN", "METHOD", "TOKEN_MODE"))
+THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
+SERIES = (
+    r"sglang:(?:prompt_tokens|generation_tokens|cached_tokens|num_requests|spec_verify_calls)_total"
+    r"|sglang:(?:num_(?:running|queue)_reqs|token_usage|hicache_host_(?:used|total)_tokens)"
+)
+
+_ALGORITHMS = {"mtp": "NEXTN", "eagle": "EAGLE", "eagle3": "EAGLE3"}
+_OWNED = {
+    f"--{flag}": remedy
+    for flags, remedy in (
+        ("model-path served-model-name config", "Give the entry's model, server.model-path or args."),
+        ("host port disaggregation-bootstrap-port nccl-port dist-init-addr", common.OUR_ADDRESS),
+        (
+            "tp-size dp-size ep-size pp-size dcp-size attn-dp-size attn-cp-size nnodes node-rank",
+            common.GEOMETRY,
+        ),
+        ("tensor-parallel-size data-parallel-size expert-parallel-size", common.GEOMETRY),
+        ("pipeline-parallel-size decode-context-parallel-size enable-dp-attention", common.GEOMETRY),
+        ("enable-hierarchical-cache hicache-size hicache-storage-backend", common.BACKEND),
+        ("disaggregation-mode disaggregation-transfer-backend", common.BACKEND),
+        ("speculative-algorithm speculative-num-steps speculative-num-draft-tokens", common.DRAFTING),
+        ("speculative-eagle-topk speculative-draft-model-path", common.DRAFTING),
+        ("no-enable-metrics", common.EVIDENCE),
+    )
+    for flag in flags.split()
+}
+
+
+def _services(point: Point, site: Site) -> list[Service]:
+    flags = {
+        "model-path": weights(point),
+        "served-model-name": point.model,
+        "host": site.host,
+        "port": site.port,
+        "tp-size": point.tp,
+        **_dp_attention(point, site),
+        "ep-size": (point.ep or 1) > 1 and point.ep,
+        "pp-size": (point.pp or 1) > 1 and point.pp,
+        "dcp-size": (point.dcp or 1) > 1 and point.dcp,
+        "enable-metrics": True,
+        "enable-cache-report": True,
+        "enable-hierarchical-cache": point.offload == HICACHE,
+        "hicache-size": point.offload == HICACHE and not _has_ratio(point) and _rank_gb(point),
+    }
+    if site.role:
+        flags |= {"disaggregation-mode": site.role, "disaggregation-transfer-backend": point.transfer}
+        flags |= {"disaggregation-bootstrap-port": site.transfer_port}
+    if site.peers:
+        flags |= {"nnodes": len(site.peers), "node-rank": site.rank}
+        flags |= {"dist-init-addr": f"{site.peers[0]}:{site.inner_port}"}
+    command = ["python3", "-m", "sglang.launch_server", *as_flags(flags | _drafting(point.speculation))]
+    # On the command line, so that whoever checks the command sees them, and none is inherited.
+    command = with_variables(_acceptance(point.speculation), [*command, *point.engine_args])
+    env = interfaces(site, SGLANG_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
+    return [Service(site.name, "sglang.launch_server", command, site.host, site.port, "/health", env)]
+
+
+def _dp_attention(point: Point, site: Site) -> dict[str, Any]:
+    if point.engines == 1:
+        return {}
+    if site.is_before("sglang", 0, 5, 22):
+        return {"dp-size": point.engines, "enable-dp-attention": True}
+    return {"attn-dp-size": point.engines}
+
+
+def _has_ratio(point: Point) -> bool:
+    """The tier is then a multiple of the GPU's cache, and the budget is only a claim."""
+    return "--hicache-ratio" in flags_in(point.engine_args)
+
+
+def _rank_gb(point: Point) -> int:
+    """--hicache-size takes whole decimal GB, for each rank."""
+    return math.floor((point.dram_gb or 0) / (point.gpus or 1))
+
+
+def _drafting(speculation: Speculation | None) -> dict[str, Any]:
+    if not speculation:
+        return {}
+    return {
+        "speculative-algorithm": _ALGORITHMS[speculation.method or "mtp"],
+        "speculative-draft-model-path": speculation.draft_model,
+        "speculative-num-steps": speculation.draft_tokens,
+        "speculative-eagle-topk": 1,
+        "speculative-num-draft-tokens": speculation.draft_tokens + 1,  # it counts the verified token too
+    }
+
+
+def _acceptance(speculation: Speculation | None) -> dict[str, str]:
+    if not (speculation and speculation.acceptance_length):
+        return {LENGTH: "-1"}
+    return pins(str(speculation.acceptance_length))
+
+
+def pins(length: str) -> dict[str, str]:
+    """The other modes give another mean, or the same token throughout."""
+    return {LENGTH: length, METHOD: "match-expected", TOKEN_MODE: "real-draft-token"}
+
+
+def _check(point: Point) -> Point:
+    common.check_plainly(point, "SGLang", _OWNED, HICACHE, list(_ALGORITHMS))
+    common.refuse_variables(point, (LENGTH, METHOD, TOKEN_MODE), "It comes from the golden curve.")
+    if (point.pcp or 1) > 1:
+        raise Incomplete(
+            "SGLang's context parallelism adds no GPUs, as pcp-size does. Remove it.", "pcp-size"
+        )
+    if point.chunk_tokens:
+        raise Refusal(
+            "HiCache has no chunks. Give page-size in server.args.", "kv-offload-backend", "chunk-size"
+        )
+    if point.offload == HICACHE and "--disable-radix-cache" in point.engine_args:
+        raise Refusal("HiCache needs the radix cache. Turn it on.", "server", "args", "disable-radix-cache")
+    if point.offload == "none" or _has_ratio(point):
+        return point
+    if point.model_prefix == "dsv4" or "deepseek-v4" in point.model.lower():
+        raise Incomplete(
+            "SGLang takes no size for DeepSeek V4's HiCache. Give hicache-ratio.", "server", "args"
+        )
+    gpus = point.gpus or 1
+    if _rank_gb(point) * gpus < (1 - DRAM_TOLERANCE) * (point.dram_gb or 0):
+        raise Incomplete(
+            f"HiCache takes whole GB for each GPU. Make dram-gb a multiple of {gpus}.", "dram-gb"
+        )
+    return point
+
+
+def _router(point: Point, site: Site, workers: Sequence[Site]) -> Service:
+    flags = {"pd-disaggregation": point.disaggregated, **common.BY_PREFIX, "dp-aware": point.engines > 1}
+    program = ["python3", "-m", "sglang_router.launch_router"]
+    return common.router_service(program, flags, point, site, workers, *(w.transfer_port for w in workers))
+
+
+def _translate(values: Values) -> Values:
+    """It counts a request when it has finished, and has no series for a tier before its first hit."""
+
+    def total(name: str, label: str = "") -> float:
+        return sum(series(values, f"sglang:{name}_total", label))
+
+    gauges = {"num_running_reqs": records.RUNNING, "num_queue_reqs": records.WAITING}
+    gauges["token_usage"] = records.KV_USAGE
+    found = common.renamed(values, {f"sglang:{theirs}": ours for theirs, ours in gauges.items()})
+    found |= {
+        records.PROMPT_TOKENS: total("prompt_tokens"),
+        records.GENERATED_TOKENS: total("generation_tokens"),
+    }
+    gpu, host, stored = (total("cached_tokens", f'"{tier}"') for tier in ("device", "host", "storage"))
+    if gpu + host + stored == total("cached_tokens"):  # older releases do not tell the tier
+        found |= common.by_source(total("prompt_tokens"), gpu, host + stored)
+    if drafts := total("spec_verify_calls"):
+        # Each reply's first token comes from its prefill, and each step adds one beside its drafts.
+        accepted = total("generation_tokens") - total("num_requests") - drafts
+        found |= {records.DRAFTS: drafts, f"{records.ACCEPTED}{{{common.DERIVED}}}": accepted}
+    return found
+
+
+class _ServerArgs(msgspec.Struct):
+    tp_size: int
+    dp_size: int = 1
+    attn_dp_size: int | None = None
+    enable_dp_attention: bool = False  # before 0.5.22, it made dp_size the attention's
+    ep_size: int = 1
+    pp_size: int = 1
+    dcp_size: int = 1
+    page_size: int | None = None
+    max_total_num_tokens: int | None = None
+    disable_radix_cache: bool | None = None
+    enable_hierarchical_cache: bool | None = None
+    hicache_size: float = 0
+    model_path: str | None = None
+    speculative_algorithm: str | None = None
+    speculative_num_steps: int | None = None
+    speculative_draft_model_path: str | None = None
+    speculative_accept_threshold_single: float = 1
+    speculative_accept_threshold_acc: float = 1
+    disaggregation_mode: str | None = None
+    version: str | None = None
+
+
+async def _read_facts(engine: Endpoint, values: Values) -> Facts:
+    """It does not tell whether acceptance is synthetic, since that is set by variables."""
+    if not (
+        info := await engine.ask("/server_info", _ServerArgs)
+        or await engine.ask("/get_server_info", _ServerArgs)
+    ):
+        return {}
+    width = info.attn_dp_size or (info.dp_size if info.enable_dp_attention else 1) or 1
+    replicas = info.dp_size if info.attn_dp_size or not info.enable_dp_attention else 1
+    draft_model = info.speculative_draft_model_path
+    draft_model = None if draft_model == info.model_path else draft_model
+    method = (info.speculative_algorithm or "").lower()
+    threshold = min(info.speculative_accept_threshold_single, info.speculative_accept_threshold_acc)
+    tier = info.enable_hierarchical_cache
+    return {
+        "version": info.version,
+        "tp": info.tp_size // width,
+        "dp": width * replicas,
+        "engines": width * replicas,
+        "pp": info.pp_size,
+        "dcp": info.dcp_size,
+        "expert_parallel": info.ep_size > 1,
+        "offload": None if tier is None else HICACHE if tier else "none",
+        "dram_gb": (info.hicache_size * info.tp_size * info.pp_size * replicas or None) if tier else 0.0,
+        "prefix_caching": None if info.disable_radix_cache is None else not info.disable_radix_cache,
+        "block_tokens": info.page_size,
+        "gpu_kv_tokens": info.max_total_num_tokens,
+        "host_kv_tokens": round(min(series(values, "sglang:hicache_host_total_tokens"), default=0)) or None,
+        # A model's own MTP layers run under the name EAGLE.
+        "spec_method": "mtp" if method in ("eagle", "nextn") and not draft_model else method or None,
+        "draft_model": draft_model,
+        "draft_tokens": info.speculative_num_steps if method else 0,
+        "verification": "relaxed" if method and threshold < 1 else None,
+        "role": info.disaggregation_mode if info.disaggregation_mode in ROLES else None,
+    }
+
+
+ENGINE = Engine(
+    services=_services,
+    check=_check,
+    router=_router,
+    router_name="sglang-router",
+    transfers=("mooncake", "nixl", "mori"),
+    translate=_translate,
+    read_facts=_read_facts,
+)

@@ -1,0 +1,1 @@
+"""InferenceX's checkouts, recipes and results."""

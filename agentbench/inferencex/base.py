@@ -1,0 +1,69 @@
+"""The checkout as it was before a change. Only git's plumbing is used, which runs no hook or filter."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from agentbench.core.errors import InputError
+from agentbench.inferencex.changelog import CHANGELOG
+from agentbench.inferencex.checkout import GOLDEN, Checkout
+from agentbench.inferencex.policy import WAIVERS
+
+_READ = ("configs", "benchmarks", "runners", GOLDEN, WAIVERS, CHANGELOG)
+_MAX_FILE_BYTES = 16 * 2**20
+_LINK_MODE = "120000"
+
+
+def export_base(head: Checkout, ref: str, folder: Path) -> tuple[Checkout, set[str]]:
+    """Writes the files of the commit where the change left `ref`. Also gives the names that differ since."""
+    commit = _git(head.root, "merge-base", "--end-of-options", ref, "HEAD").decode().strip()
+    entries = []
+    for line in _git(head.root, "ls-tree", "-r", "-z", "-l", commit, "--", *_READ).split(b"\0")[:-1]:
+        facts, _, name = os.fsdecode(line).partition("\t")
+        mode, kind, blob, digits = facts.split()
+        if kind == "blob" and int(digits) <= _MAX_FILE_BYTES and ".." not in name.split("/"):
+            entries.append((name, mode, blob, int(digits)))
+    blobs = _git(head.root, "cat-file", "--batch=", given="".join(f"{blob}\n" for _, _, blob, _ in entries))
+    before, position = {}, 0
+    for name, mode, _, size in entries:
+        before[name], position = (
+            (mode == _LINK_MODE, blobs[position + 1 : position + 1 + size]),
+            position + size + 2,
+        )
+    # Links come last, so that no file is written through one.
+    for name, (is_link, data) in sorted(before.items(), key=lambda item: item[1][0]):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if not is_link:
+            (folder / name).write_bytes(data)
+        elif (folder / name).parent.resolve() == folder.resolve() / Path(name).parent:
+            (folder / name).symlink_to(os.fsdecode(data))
+    listed = _git(head.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_READ)
+    names = {*before, *map(os.fsdecode, listed.split(b"\0")[:-1])}
+    return Checkout(folder), {name for name in names if before.get(name) != _now(head, name)}
+
+
+def _now(head: Checkout, name: str) -> tuple[bool, bytes] | None:
+    if (head.root / name).is_symlink():
+        return True, os.fsencode((head.root / name).readlink())
+    path = head.find(name)
+    return (
+        (False, path.read_bytes())
+        if path and path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
+        else None
+    )
+
+
+def _git(root: Path, *words: str, given: str = "") -> bytes:
+    try:
+        command = ["git", "-c", "core.fsmonitor=", "-C", str(root), *words]
+        done = subprocess.run(command, input=given.encode(), capture_output=True, check=False)
+    except FileNotFoundError:
+        raise InputError("--base needs git. Install it.") from None
+    if done.returncode:
+        said = (
+            done.stderr.decode(errors="replace").strip().partition("\n")[0] or "no commit in common with HEAD"
+        )
+        raise InputError(
+            f"--base: {said}. Fetch that ref with its history (fetch-depth: 0 in GitHub Actions)."
+        )
+    return done.stdout

@@ -1,0 +1,164 @@
+"""What a change does to the points: which it adds, removes or alters, and which it merely touches."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from agentbench.core.point import layout
+from agentbench.core.scenario import AGENTIC
+from agentbench.inferencex.changelog import CHANGELOG
+from agentbench.inferencex.checkout import GOLDEN, Checkout
+from agentbench.inferencex.outcome import Outcome
+from agentbench.inferencex.points import outcomes
+from agentbench.inferencex.policy import WAIVERS
+from agentbench.inferencex.workflow import budget, launchers, settings
+from agentbench.shell.unknown import without_marks
+from agentbench.sweep.golden import prefix_of
+from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.schema import Geometry
+
+# altered: its row or what it starts differs. edited: its own script or recipe does, with the same launch.
+# touched: only something that it is judged by does. unseen: a file of a job that cannot be followed does.
+Effect = Literal["added", "altered", "edited", "touched", "unseen"]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class PointSeries:
+    """The points of a row, but for their concurrency."""
+
+    key: str
+    kind: str
+    name: str
+    recipe: str
+
+
+def curve_of(row: ConfigRow) -> PointSeries:
+    keys = row.row
+    roles: list[tuple[str, Geometry]] = [
+        (f"{w.num_worker}{x} ", w) for x, w in (("P", keys.prefill), ("D", keys.decode)) if w and w.num_worker
+    ]
+    parts = [row.lengths or row.kind]
+    for count, one in roles or [("", row.geometry)]:
+        parts.append(count + layout(one.tp or 1, one.ep, one.dp_attn, one.pp, one.pcp_size))
+        parts += [f"DCP{one.dcp_size}"] if one.dcp_size > 1 else []
+    parts += (label for label in (row.offload, row.spec_decoding) if label != "none")
+    return PointSeries(row.key, row.kind, " ".join(parts), settings(row).get("CONFIG_FILE", ""))
+
+
+def points_of(checkout: Checkout) -> dict[tuple[PointSeries, int], list[ConfigRow]]:
+    points: dict[tuple[PointSeries, int], list[ConfigRow]] = {}
+    for row in checkout.rows:
+        curve = curve_of(row)
+        for conc in row.concs:
+            points.setdefault((curve, conc), []).append(row)
+    return points
+
+
+@dataclass(frozen=True)
+class Change:
+    base: Checkout
+    head: Checkout
+    files: set[str]
+
+    @cached_property
+    def before(self) -> dict[tuple[PointSeries, int], list[ConfigRow]]:
+        return points_of(self.base)
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        return {name for name in self.files if name != CHANGELOG and not name.startswith("configs/")}
+
+    def effects(self, row: ConfigRow) -> tuple[dict[int, Effect], set[str]]:
+        """At each concurrency that has one, and the changed files that this row's jobs read."""
+        curve, facts = curve_of(row), _facts(self.head, row)
+        effects: dict[int, Effect] = {}
+        same: dict[int, ConfigRow] = {}
+        for conc in row.concs:
+            earlier = self.before.get((curve, conc), [])
+            if twin := next((other for other in earlier if _facts(self.base, other) == facts), None):
+                same[conc] = twin
+            else:
+                effects[conc] = "altered" if earlier else "added"
+        jobs = _jobs(self.head, row, None) if self.scripts else []
+        read = {name for job in jobs for name in self._read_by(job)}
+        own = read & {
+            name for job in jobs for name in (*job.own_files, *(patch.place[0] for patch in job.patches))
+        }
+        one_by_one = bool(own) or any(job.may_stop or job.varies for job in jobs)
+        is_unseen = any(job.doubt for job in jobs) and not all(map(self.only_comments, read))
+        differs_for_all: bool | None = None
+        for conc, twin in same.items():
+            if read and one_by_one:
+                differs = _launches(_jobs(self.head, row, conc)) != _launches(_jobs(self.base, twin, conc))
+            else:
+                if differs_for_all is None:
+                    differs_for_all = bool(read) and _launches(jobs) != _launches(
+                        _jobs(self.base, twin, None)
+                    )
+                differs = differs_for_all
+            if differs or own or self._is_touched(row, jobs, read):
+                effects[conc] = "altered" if differs else "edited" if own else "touched"
+            elif is_unseen:
+                effects[conc] = "unseen"
+        return effects, read
+
+    def only_comments(self, name: str) -> bool:
+        before, now = (
+            re.sub(r"(?m)^\s*+(#.*)?\n", "", side.text(name) or "") for side in (self.base, self.head)
+        )
+        return before == now
+
+    def _read_by(self, job: Outcome) -> set[str]:
+        """A job that cannot be followed may read whatever lies beside the script that hands it on."""
+        beside = f"{job.doubt[1][0].rpartition('/')[0]}/" if job.doubt and job.doubt[1] else None
+        is_shared = beside in (None, "runners/") or job.started
+        return {
+            name
+            for name in self.scripts
+            if name in job.files or (not is_shared and name.startswith(beside or ""))
+        }
+
+    def _is_touched(self, row: ConfigRow, jobs: list[Outcome], read: set[str]) -> bool:
+        prefixes = {prefix_of(Path(name)) for name in self.files if name.startswith(GOLDEN)}
+        speculates = row.kind == AGENTIC and row.spec_decoding != "none"
+        waived = any(name.startswith(WAIVERS) for name in self.files) and any(job.patches for job in jobs)
+        injects = read.intersection(self.head.injectors)
+        return bool(waived or injects or (speculates and (row.entry.model_prefix or "").lower() in prefixes))
+
+
+def _jobs(checkout: Checkout, row: ConfigRow, conc: int | None) -> list[Outcome]:
+    return [job for accuracy in (False, True) for job in outcomes(checkout, row, conc, accuracy=accuracy)]
+
+
+def _facts(checkout: Checkout, row: ConfigRow) -> Any:
+    """All that a point takes from its config."""
+    return (
+        msgspec.structs.replace(row.entry, scenarios=None),
+        msgspec.structs.replace(row.group, search_space=None, dram_utilization=None),
+        msgspec.structs.replace(row.row, conc_list=None, conc_start=None, conc_end=None),
+        budget(checkout, row),
+        sorted(launchers(checkout, row)),
+    )
+
+
+def _launches(jobs: list[Outcome]) -> str:
+    """Without line numbers, which any edit moves."""
+    facts = [
+        (
+            [
+                (s.engine, s.role, s.words, sorted(s.env.items()), s.settings.text, s.store, s.sidecars)
+                for s in job.started
+            ],
+            [patch.what for patch in job.patches],
+            [(install.package, install.version) for install in job.installs],
+            job.recipe,
+            job.commands,
+            [image for image, _ in job.images],
+        )
+        for job in jobs
+    ]
+    return without_marks(msgspec.json.encode(facts).decode())

@@ -1,0 +1,165 @@
+"""perf-changelog.yaml: its history stays as it is, and a change's entries follow it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from agentbench.core.errors import InputError, choices_hint
+from agentbench.core.findings import Finding, finding
+from agentbench.core.yaml_file import YamlFile
+
+CHANGELOG = "perf-changelog.yaml"
+MAX_BYTES = 16 * 2**20
+
+_PULLS = "https://github.com/SemiAnalysisAI/InferenceX/pull/"
+_PLACEHOLDERS = ("XXX", f"{_PULLS}XXX")
+_LINK_LINE = re.compile(r"(?m)^ *pr-link: *(.*)$")
+
+Line = tuple[Finding, int]
+_Texts = Annotated[list[str], Meta(min_length=1)]
+
+
+class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    config_keys: _Texts
+    description: _Texts
+    pr_link: str
+    evals_only: bool = False
+    all_evals: bool = False
+    append_only: bool = False
+    eval_min_prefill_ep: Annotated[int, Meta(ge=1)] | None = None
+    scenario_type: Annotated[list[Literal["fixed-seq-len", "agentic-coding"]], Meta(min_length=1)] | None = (
+        None
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class NewEntry:
+    keys: Keys
+    line: int
+
+    def covers(self, key: str, scenario: str) -> bool:
+        kinds = self.keys.scenario_type
+        return (not kinds or scenario in kinds) and any(
+            fits(pattern, key) for pattern in self.keys.config_keys
+        )
+
+
+def fits(pattern: str, key: str) -> bool:
+    """`*` is the only wildcard."""
+    return fnmatchcase(key, re.sub(r"([?\[])", r"[\1]", pattern))
+
+
+def read_changelog(
+    before: bytes, now: bytes, known: set[str], pr: int | None
+) -> tuple[list[NewEntry], list[Line]]:
+    """The new entries, and what is wrong with the file."""
+    old, new = (data.decode(errors="replace") for data in (before, now))
+    found: list[Line] = []
+    if now.startswith(before):
+        added = _blocks(new[len(old) :], old.count("\n") + 1)
+        if added and not added[0][1].startswith("-") and old.strip():
+            found.append(
+                (finding("changelog-history", "error", "Text was added to its last entry."), added.pop(0)[0])
+            )
+        start = "-" if old.endswith("\n\n") or not old else "\n-"
+        if added and not found and not new[len(old) :].startswith(start):
+            found.append(_flaw("Put exactly one blank line before the first new entry.", added[0][0]))
+    else:
+        added, found = _rewritten(old, new)
+    if added and (not new.endswith("\n") or new.endswith("\n\n")):
+        found.append(_flaw("The file must end with exactly one newline.", new.count("\n")))
+    entries = []
+    for number, (line, text) in enumerate(added):
+        found += _layout(text, line, is_last=number == len(added) - 1)
+        try:
+            (keys,) = YamlFile(Path(CHANGELOG), text).convert(list[Keys])
+        except InputError as error:
+            place = re.match(rf"{CHANGELOG}(?::(\d+))?: (.*)", str(error), re.DOTALL)
+            assert place
+            found.append(_flaw(f"In this entry, {place[2]}", line + int(place[1] or 1) - 1))
+            continue
+        except ValueError:
+            found.append(_flaw("This is not one entry.", line))
+            continue
+        entries.append(NewEntry(keys, line))
+        found += _content(keys, text, line, known, pr)
+    return entries, found
+
+
+def _blocks(text: str, line: int) -> list[tuple[int, str]]:
+    blocks = []
+    for block in re.split(r"(?m)^(?=-)", text):
+        if re.sub(r"(?m)^\s*+#.*", "", block).strip():
+            blocks.append((line, block))
+        line += block.count("\n")
+    return blocks
+
+
+def _rewritten(old: str, new: str) -> tuple[list[tuple[int, str]], list[Line]]:
+    old_lines, new_lines = old.split("\n"), new.split("\n")
+    differing = [n for n, (a, b) in enumerate(zip(old_lines, new_lines, strict=False)) if a != b]
+    links = [_LINK_LINE.fullmatch(new_lines[n]) for n in differing if _LINK_LINE.fullmatch(old_lines[n])]
+    # An old entry's link may be corrected, in a change that adds nothing.
+    is_link = re.compile(rf"""["']?{re.escape(_PULLS)}[0-9]+["']?""").fullmatch
+    if (
+        len(old_lines) == len(new_lines)
+        and len(links) == len(differing)
+        and all(x and is_link(x[1]) for x in links)
+    ):
+        return [], []
+    old_texts, blocks = Counter(text.strip() for _, text in _blocks(old, 1)), _blocks(new, 1)
+    gone = old_texts - Counter(text.replace("\r", "").strip() for _, text in blocks)
+    added = [(line, text) for line, text in blocks if text.replace("\r", "").strip() not in old_texts]
+    line = differing[0] + 1 if differing else len(new_lines)
+    if "\r" in new or new.startswith("\ufeff"):
+        seen, added = "The file was saved with CRLF line ends or a byte-order mark.", []
+    elif gone:
+        # The first of them are old entries as they now stand.
+        seen, added = "An old entry was changed or removed.", added[gone.total() :]
+    elif added and added[0][0] < blocks[-len(added)][0]:
+        seen, line = "A new entry stands before old ones.", added[0][0]
+    else:
+        seen = "The blanks, comments or order of old entries changed."
+    return added, [(finding("changelog-history", "error", seen), line)]
+
+
+def _flaw(seen: str, line: int) -> Line:
+    return finding("changelog-entry", "error", seen), line
+
+
+def _layout(text: str, line: int, *, is_last: bool) -> Iterator[Line]:
+    if not text.startswith("- config-keys:"):
+        yield _flaw("An entry begins with `- config-keys:`. Put that key first.", line)
+    if re.search("[\t\r\0\ufffd]", text):
+        yield _flaw("This entry has a tab, a CR, a NUL, or bytes that are not UTF-8. Remove them.", line)
+    elif not is_last and (not text.endswith("\n\n") or text.endswith("\n\n\n")):
+        yield _flaw("Put exactly one blank line after this entry.", line)
+
+
+def _content(keys: Keys, text: str, line: int, known: set[str], pr: int | None) -> Iterator[Line]:
+    def line_of(words: str) -> int:
+        return line + text.count("\n", 0, max(0, text.find(words)))
+
+    for pattern in keys.config_keys:
+        if not any(fits(pattern, key) for key in known):
+            hint = choices_hint(pattern, known).partition("Choose")[0] or "Name a key of the master configs."
+            yield _flaw(f"No key is called {pattern}. {hint}", line_of(pattern))
+    link = re.fullmatch(rf"{re.escape(_PULLS)}([0-9]{{1,9}})", keys.pr_link)
+    if keys.pr_link not in _PLACEHOLDERS and not (link and pr in (None, int(link[1]))):
+        seen = (
+            f"pr-link names pull request {link[1]}, not {pr}."
+            if link
+            else "pr-link is no link to a pull request."
+        )
+        yield _flaw(f"{seen} Write {_PULLS}{pr or 'NUMBER'}, or XXX.", line_of("pr-link:"))
+    if keys.append_only and (keys.evals_only or keys.all_evals or keys.eval_min_prefill_ep):
+        yield _flaw(
+            "append-only does not go with the keys that choose evals. Remove one.", line_of("append-only:")
+        )

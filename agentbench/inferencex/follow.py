@@ -1,0 +1,349 @@
+"""Follows a job from its runner's script to the servers that it would start."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import Any
+
+from agentbench.engines.command import PROGRAM, Unreadable, engine_words, parse_launch
+from agentbench.engines.reading import SettingsFile, settings_name
+from agentbench.inferencex import patches
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.outcome import Install, Outcome, Patch, Started
+from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
+from agentbench.inferencex.workflow import ANY_CONC
+from agentbench.shell import tree
+from agentbench.shell.filters import sed, sed_arguments
+from agentbench.shell.flow import Leave
+from agentbench.shell.interpreter import ROOT, Interpreter, Invocation
+from agentbench.shell.state import CHECKED
+from agentbench.shell.syntax import Script
+from agentbench.shell.tree import Stuck
+from agentbench.shell.unknown import Kind, Place, as_kind, first_mark, place_of
+
+RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
+INJECTOR = "inject_synthetic"
+
+_OWN_FOLDER = re.compile(r"/((?:benchmarks|runners|utils|configs)(?:/.*)?)$")
+# Runners copy the checkout's recipes into a clone of srt-slurm, and edit and submit the copies.
+_RECIPE_COPY = re.compile(r".*/(?:srt-slurm-)?recipes/(.*)")
+# A sed script that begins so changes one key of a recipe, such as its name.
+_KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
+_CHECKED_KEY = re.compile(
+    r"(?i)backend|decode|prefill|aggregated|environment|segment|container|mount|setup|_ACC|parallel|thinking"
+)
+_EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
+_SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
+_READERS = {
+    "grep",
+    "awk",
+    "head",
+    "tail",
+    "ls",
+    "wc",
+    "diff",
+    "cmp",
+    "sha256sum",
+    "sha1sum",
+    "stat",
+    "srtctl",
+}
+_MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
+
+
+class _Done(Exception):
+    """All that a job starts has been seen."""
+
+
+def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outcome:
+    """With no script, the recipe is submitted as the runners commonly do it."""
+    job = _Job(checkout)
+    shell, outcome = Interpreter(env, job, checkout.endless), job.outcome
+    try:
+        if script:
+            shell.start(script, [], env)
+        else:
+            twin = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
+            chosen = twin or env.get("CONFIG_FILE", "")
+            job.inject(shell, chosen, env)
+            job.submit(shell, chosen)
+    except (_Done, Leave):
+        pass
+    except (Stuck, RecursionError) as error:
+        why = str(error) if isinstance(error, Stuck) else "it nests too deeply"
+        outcome.doubt = why, getattr(error, "place", None) or (shell.place if shell.place[0] else None)
+    if not (outcome.started or outcome.doubt):
+        _explain_nothing(shell, job)
+    any_conc = as_kind(ANY_CONC, Kind.VALUE)
+    outcome.varies = any_conc in shell.forked_on
+    outcome.may_stop = any(
+        cause and as_kind(cause, Kind.VALUE) == any_conc for _, cause in shell.exits[: job.exits]
+    )
+    return outcome
+
+
+def _explain_nothing(shell: Interpreter, job: "_Job") -> None:
+    outcome = job.outcome
+    if job.missing:
+        outcome.failure = f"its script, {job.missing}, does not exist", None
+    elif job.handed_on:
+        outcome.doubt = "it is handed on to a job that cannot be followed", job.handed_on
+    elif stop := next(
+        (
+            place
+            for place, cause in shell.exits
+            if not cause and place[0] in outcome.own_files | job.libraries
+        ),
+        None,
+    ):
+        outcome.failure = "its script stops before it starts a server", stop
+    else:
+        outcome.patches.clear()  # with no launch, the client's own set-up cannot be told from the server's
+        outcome.doubt = (
+            "no launch of a known engine was found",
+            next(((name, 1) for name in sorted(outcome.own_files)), None),
+        )
+
+
+class _Job:
+    """The world as a job's scripts see it."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self.outcome = Outcome()
+        self.missing: str | None = None
+        self.handed_on: Place | None = None
+        self.libraries: set[str] = set()
+        self.exits: int | None = None  # how many had been passed when a server started
+        self._checkout = checkout
+        self._sidecars: list[tuple[str, ...]] = []
+        self._launched_in: str | None = None
+        self._depth = 0
+        self._watch = patches.PatchWatch()
+        self._late: list[Patch] = []  # they count if another server starts
+
+    def resolve(self, path: str) -> str:
+        if "recipes/" in path and (copy := _RECIPE_COPY.fullmatch(path)):
+            return f"{ROOT}/{RECIPES}/{copy[1]}"
+        if path.startswith("/configs/") and self._checkout.find(RECIPES + path):  # srt-slurm's mount
+            return f"{ROOT}/{RECIPES}{path}"
+        # Containers mount the checkout under many names.
+        if (
+            not path.startswith(ROOT + "/")
+            and (own := _OWN_FOLDER.search(path))
+            and self._checkout.find(own[1])
+        ):
+            return f"{ROOT}/{own[1]}"
+        return path
+
+    def _name(self, path: str) -> str | None:
+        if not path.startswith(ROOT + "/") or first_mark(path):
+            return None
+        name = self._checkout.real_name(path[len(ROOT) + 1 :])
+        self.outcome.files.add(name)
+        return name
+
+    def read(self, path: str) -> str | None:
+        return self._checkout.text(name) if (name := self._name(path)) else None
+
+    def exists(self, path: str) -> bool | None:
+        name = self._name(path)
+        is_settled = name and _OWN_FOLDER.match(f"/{name}") and not name.startswith(RECIPES)
+        return True if name and self._checkout.find(name) else False if is_settled else None
+
+    def script(self, path: str) -> Script | None:
+        name = self._name(path)
+        script = self._checkout.script(name) if name else None
+        if name and name.startswith("benchmarks/"):
+            if not script and not self._checkout.find(name):
+                self.missing = self.missing or name
+            (self.libraries if self.outcome.own_files else self.outcome.own_files).add(name)
+        return script
+
+    def follows(self, shell: Interpreter, function: tree.Function, arguments: list[str]) -> bool:
+        """Once the server is up, a library's functions only drive the client."""
+        self._seen(shell, [function.name, *arguments])
+        if not self._launched_in or function.place[0] == self._launched_in:
+            return True
+        return bool(PROGRAM.search(" ".join(arguments)) or _launches(function))
+
+    def _seen(self, shell: Interpreter, words: list[str]) -> None:
+        if shell.place[0] in self.outcome.own_files:
+            self.outcome.commands.append(words)
+        if self._launched_in:
+            if cause := first_mark(shell.state.files.get(_SERVING, "")):
+                raise Stuck("one of its ways starts no server that is known", place_of(cause))
+            if not shell.conditions and any(map(_EVALUATES.fullmatch, words[:3])):
+                self.outcome.evaluates = shell.blame()
+
+    def entered(self, shell: Interpreter, words: list[str]) -> None:
+        self.outcome.images += ((w.partition("=")[2], shell.place) for w in words if "container-image=" in w)
+        if patches.mounted(words):
+            self._patch(Patch("mounts files over installed code", shell.place))
+
+    def wrote(self, shell: Interpreter, path: str) -> None:
+        self._patch(self._watch.wrote(shell, path))
+        if INJECTOR + path in shell.state.files:
+            shell.state.files[INJECTOR + path] = shell.unknown()
+
+    def ended(self, depth: int) -> None:
+        if self._launched_in and depth <= self._depth:
+            raise _Done
+
+    def called(self, shell: Interpreter, call: Invocation) -> None:
+        words = call.words
+        name = words[0].rpartition("/")[2]
+        self._seen(shell, words)
+        if (
+            name not in _MENTIONERS
+            and (found := engine_words(words))
+            and found[2]
+            and "--help" not in found[2]
+        ):
+            self._start(shell, found[0], tuple(found[2]), call.env())
+        elif name == "srtctl" and "apply" in words:
+            self.submit(shell, next((w for f, w in pairwise(words) if f in ("-f", "--file")), ""))
+        elif name == "sbatch":
+            self.handed_on = shell.place
+        elif any(INJECTOR in word for word in words[:2]):
+            self.outcome.files.update(self._checkout.injectors)
+            self.inject(shell, "".join(words[2 - (INJECTOR in words[0]) :][:1]), call.env())
+        elif name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words):
+            self._edit(shell, words[1:])
+        elif name == "find" and "sed" in words and "{}" in words:
+            self._patch(self._watch.wrote(shell, shell.path(words[1])))
+            recipes = (
+                shell.scalar(variable).partition(":")[0] for variable in ("CONFIG_FILE", "EVAL_CONFIG_FILE")
+            )
+            within = [r for r in recipes if r and shell.path(r).startswith(shell.path(words[1]) + "/")]
+            self._edit(shell, [*words[words.index("sed") + 1 : words.index("{}")], *within])
+        elif "server" in words and any(
+            word.rpartition("/")[2] == "lmcache" for word in words[: words.index("server")]
+        ):
+            self._sidecars.append(tuple(words[words.index("server") + 1 :]))
+        else:
+            self._other(shell, name, words)
+
+    def _other(self, shell: Interpreter, name: str, words: list[str]) -> None:
+        self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
+        self.outcome.installs += (Install(*backend, shell.blame()) for backend in patches.backends_in(words))
+        if name in _READERS:
+            return
+        for word in words[-1:] if name in ("cp", "mv") else words[1:]:
+            # Whatever is given a settings file may change it.
+            if word.endswith((".yaml", ".yml", ".json")) and shell.exists(word) is True:
+                is_copy = name in ("cp", "mv") and len(words) > 2
+                shell.write(word, shell.read(words[-2]) if is_copy else shell.unknown())
+
+    def _patch(self, patch: Patch | None) -> None:
+        if patch:
+            (self._late if self._launched_in else self.outcome.patches).append(patch)
+
+    def _edit(self, shell: Interpreter, arguments: list[str]) -> None:
+        script, flags, files = sed_arguments(arguments)
+        for file in files:
+            path = shell.path(file)
+            is_ours = path in shell.state.files or path.startswith((ROOT, "/tmp/", "/etc/"))
+            keyed = None if "\n" in script else _KEYED_EDIT.match(script)
+            if not is_ours or first_mark(file[:1]):
+                if self.outcome.own_files or patches.is_installed_code(path):
+                    self._patch(Patch("edits a file of the image", shell.blame()))
+            elif not keyed or _CHECKED_KEY.search(keyed[1]) or CHECKED.search(script):
+                text = sed(script, shell.read(file), extended=bool({"-E", "-r"} & {*flags}))
+                shell.write(file, shell.unknown() if text is None or "-n" in flags else text)
+
+    def _start(self, shell: Interpreter, engine: str, words: tuple[str, ...], env: dict[str, str]) -> None:
+        settings, role = SettingsFile(is_whole=True), "aggregated"
+        words = words if engine == "trt" else with_config_file(words, shell.read)
+        self.outcome.patches += self._late
+        self._patch(patches.shadowed(shell, env.get("PYTHONPATH", "")))
+        shell.state.files[_SERVING] = "yes"
+        try:
+            launch = parse_launch(engine, words, env)
+            role = "prefill" if launch.is_prefill else role
+            if engine == "trt" and (name := settings_name(launch)):
+                settings = SettingsFile(shell.read(name), is_whole=True)
+        except Unreadable:
+            pass  # the rules will say so
+        store = env.get("MOONCAKE_CONFIG_PATH")
+        started = Started(
+            engine=engine,
+            words=words,
+            env=env,
+            locate=partial(_locate, shell.ran, len(shell.ran), shell.place),
+            role=role,
+            settings=settings,
+            store=shell.read(store) if store else "",
+            sidecars=tuple(self._sidecars),
+            condition=shell.condition,
+        )
+        self.outcome.started.append(started)
+        if not self._launched_in:
+            self._launched_in, self.exits, self._depth = (
+                next(reversed(shell.scripts), RECIPES),
+                len(shell.exits),
+                next((n for n, name in enumerate(shell.scripts) if name in self.outcome.own_files), 0),
+            )
+
+    def inject(self, shell: Interpreter, recipe: str, env: dict[str, str]) -> None:
+        """Kept as a file, so that it is merged like one where a condition is open."""
+        wanted, accuracy = (
+            env.get(name, "").strip().lower() for name in ("SYNTHETIC_ACCEPTANCE", "EVAL_ONLY")
+        )
+        if accuracy != "true" and (wanted == "true" or first_mark(wanted)):
+            # Without a length it would look one up, in a file of its own.
+            length = (
+                first_mark(wanted) or env.get("SYNTHETIC_ACCEPTANCE_LENGTH", "").strip() or shell.unknown()
+            )
+            shell.state.files[INJECTOR + shell.path(recipe.partition(":")[0])] = length
+
+    def submit(self, shell: Interpreter, config_file: str) -> None:
+        file, _, selector = config_file.partition(":")
+        name = self._name(shell.path(file))
+        text = shell.read(file)
+        if not name or (first_mark(text) and self._checkout.text(name) is None):
+            self.outcome.doubt = "its recipe is not in this checkout", None
+            raise _Done
+        if cause := first_mark(text):
+            raise Stuck("its recipe is changed in a way that cannot be followed", place_of(cause))
+        self.outcome.own_files, self.exits = {name}, len(shell.exits)
+        workers, keys = read_recipe(name, text, selector)
+        self.outcome.recipe = repr(keys)
+        if length := shell.state.files.get(INJECTOR + shell.path(file)):
+            workers = [injected(worker, length) for worker in workers]
+        self.outcome.started += (replace(w, condition=shell.condition) for w in workers)
+        if workers:
+            self._around_workers(shell, keys, workers[0])
+        if not shell.conditions:
+            raise _Done
+
+    def _around_workers(self, shell: Interpreter, keys: dict[str, Any], worker: Started) -> None:
+        if str(keys["backend"].get("connector")).lower() not in ("none", "nixl"):
+            self.outcome.doubt = "srt-slurm makes a connector of its own", worker.locate("^ *connector:")
+        if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
+            self.outcome.images.append((image, worker.locate(r"^ *container: *[^\s{]")))
+        mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
+        if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
+            self._patch(Patch("mounts files over installed code", worker.locate("^(extra|container)_mount")))
+        if setup := keys.get("setup_script"):
+            self._set_up(shell, str(setup), worker.locate("^setup_script"))
+
+    def _set_up(self, shell: Interpreter, name: str, place: Place) -> None:
+        """A recipe's setup script runs in each worker's container before the engine does."""
+        path = f"{RECIPES}/configs/{name}"
+        if self._checkout.find(path):
+            shell.start(f"{ROOT}/{path}", [], {})
+        else:
+            self.outcome.unseen_setup = name, place
+
+
+@lru_cache(maxsize=4096)
+def _launches(function: tree.Function) -> bool:
+    return bool(PROGRAM.search(function.source))
+
+
+def _locate(ran: list[tree.Simple | tree.Redirected], count: int, launch: Place, pattern: str) -> Place:
+    for node in reversed(ran[:count] if pattern else ()):
+        if not node.source.startswith(("echo", "printf", "[")) and (found := re.search(pattern, node.source)):
+            return node.place[0], node.place[1] + node.source.count("\n", 0, found.start())
+    return launch

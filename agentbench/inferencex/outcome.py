@@ -1,0 +1,54 @@
+"""What a job would start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from agentbench.engines.reading import SettingsFile
+from agentbench.shell.unknown import Place
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Started:
+    """An engine's server."""
+
+    engine: str
+    words: tuple[str, ...]
+    env: dict[str, str]
+    locate: Callable[[str], Place]  # the line that sets what this pattern finds, or else the launch's
+    role: str = "aggregated"  # or prefill or decode
+    settings: SettingsFile = field(default_factory=SettingsFile)
+    store: str = ""  # Mooncake's config
+    sidecars: tuple[tuple[str, ...], ...] = ()  # the arguments of each `lmcache server`
+    condition: str | None = None  # the mark of an unknown one under which it starts
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    what: str
+    place: Place
+    is_sure: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Install:
+    package: str
+    version: str | None
+    place: Place
+
+
+@dataclass(slots=True)
+class Outcome:
+    started: list[Started] = field(default_factory=list)
+    patches: list[Patch] = field(default_factory=list)
+    installs: list[Install] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # all that were read or looked for
+    own_files: set[str] = field(default_factory=set)  # its launch script or recipe
+    images: list[tuple[str, Place]] = field(default_factory=list)  # those that are named outright
+    commands: list[list[str]] = field(default_factory=list)  # the other programs that its own script runs
+    evaluates: Place | None = None  # where it asks its server for accuracy
+    recipe: str = ""  # as it is submitted, without its comments
+    doubt: tuple[str, Place | None] | None = None  # why this may not be all
+    failure: tuple[str, Place | None] | None = None  # why nothing would start
+    unseen_setup: tuple[str, Place] | None = None
+    varies: bool = False  # whether the concurrency may decide what is left open
+    may_stop: bool = False  # or whether anything starts

@@ -1,0 +1,166 @@
+"""Takes a checkout of InferenceX through its review: the whole of it, or what a change affects."""
+
+import gc
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from agentbench.compliance.acceptance import Checked, Verdict
+from agentbench.core.cores import shared_out
+from agentbench.core.findings import finding
+from agentbench.core.scenario import AGENTIC
+from agentbench.inferencex import changelog
+from agentbench.inferencex.base import export_base
+from agentbench.inferencex.change import Change, Effect, PointSeries, curve_of, points_of
+from agentbench.inferencex.checkout import GOLDEN, Checkout
+from agentbench.inferencex.coverage import Affected, check_append_only, check_missing
+from agentbench.inferencex.points import review_row
+from agentbench.inferencex.policy import Deprecation
+from agentbench.inferencex.rules import Found
+from agentbench.sweep.rows import ConfigRow, is_chosen, with_keys
+from agentbench.sweep.speculation import Drafting
+
+_ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE = 8, 100
+_UNDECIDED = ("acceptance-unknown", "acceptance-no-curve", "launch-unknown", "launch-missing")
+
+_Result = tuple[dict[int, list[Found]], dict[int, Effect], set[str]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    asked: Drafting
+    deprecations: list[Deprecation]
+    keys: tuple[str, ...] = ()
+    base: str | None = None
+    pr: int | None = None
+
+
+def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]]:
+    """The findings, and the lines that lead them."""
+    head = Checkout(root)
+    rows = with_keys(head.rows, review.keys)
+    asked = replace(review.asked, golden=review.asked.golden or head.golden)
+    with tempfile.TemporaryDirectory() as folder:
+        change = None
+        if review.base:
+            base, files = export_base(head, review.base, Path(folder))
+            change = Change(base, head, files)
+            _ = change.before  # once, before the workers fork
+
+        def one(number: int) -> _Result:
+            effects, read = change.effects(rows[number]) if change else ({}, set())
+            found = (
+                review_row(head, rows[number], asked, review.deprecations) if effects or not change else {}
+            )
+            for conc in [conc for conc, effect in effects.items() if effect == "unseen"]:
+                found[conc] = [one for one in found[conc] if one.finding.code == "launch-unknown"]
+                if not found[conc]:  # it could be followed after all, and launches as before
+                    del effects[conc]
+            return {conc: found[conc] for conc in (effects if change else found)}, effects, read
+
+        gc.freeze()  # the parsed configs would be walked again and again
+        results = shared_out(
+            one, len(rows), worth_it=len(rows) >= _FEWEST_ROWS_TO_SHARE, at_a_time=_ROWS_A_TASK
+        )
+        reviewed = [(row, found) for row, (found, _, _) in zip(rows, results, strict=True) if found]
+        checked = [
+            _checked(root, one, row.key, conc)
+            for row, found in reviewed
+            for conc in found
+            for one in found[conc]
+        ]
+        lead = list(_tally(reviewed))
+        if change:
+            affected = [(row, effects, read) for row, (_, effects, read) in zip(rows, results, strict=True)]
+            more, lines = _check_change(change, affected, review)
+            checked, lead = checked + more, lines + lead
+    flawed = {one.key for one in checked if one.verdict.findings[0].level != "warning"}
+    if clean := {row.key for row, _ in reviewed} - flawed:
+        checked.append(
+            Checked(Verdict(passed=f"No error and no unknown in {_count(len(clean), 'key')}."), str(root))
+        )
+    return checked, lead
+
+
+def _checked(root: Path, found: Found, key: str | None, conc: int | None = None) -> Checked:
+    return Checked(Verdict((found.finding,)), str(root / found.place[0]), found.place[1], key, conc)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _tally(reviewed: list[tuple[ConfigRow, dict[int, list[Found]]]]) -> Iterator[str]:
+    points, keys = sum(len(found) for _, found in reviewed), {row.key for row, _ in reviewed}
+    yield f"Checked {_count(points, 'point')} of {_count(len(keys), 'key')}."
+    verdicts: dict[str, set[str]] = {}
+    for row, found in reviewed:
+        if row.kind == AGENTIC and row.spec_decoding != "none":
+            findings = [one.finding for at_conc in found.values() for one in at_conc]
+            about = (f for f in findings if f.code.startswith("acceptance") or "spec-decoding" in f.message)
+            verdicts.setdefault(row.key, set()).update(f.level for f in about)
+            verdicts[row.key].update("unknown" for f in findings if f.code in _UNDECIDED)
+    failed = sum("error" in levels for levels in verdicts.values())
+    unknown = sum("unknown" in levels and "error" not in levels for levels in verdicts.values())
+    if verdicts:
+        counts = f"{len(verdicts) - failed - unknown} pass, {failed} fail, {unknown} unknown"
+        yield f"Acceptance, of the {_count(len(verdicts), 'agentic key')} with speculation: {counts}."
+
+
+def _check_change(
+    change: Change, affected: list[Affected], review: Review
+) -> tuple[list[Checked], list[str]]:
+    head, now = change.head, points_of(change.head)
+    removed = [point for point in change.before if point not in now and is_chosen(point[0].key, review.keys)]
+    before, after = (
+        side.data(changelog.CHANGELOG, changelog.MAX_BYTES) or b"" for side in (change.base, head)
+    )
+    entries, flaws = changelog.read_changelog(before, after, {row.key for row in head.rows}, review.pr)
+    found = [(Found(flaw, (changelog.CHANGELOG, line)), None) for flaw, line in flaws]
+    keyed = [
+        *found,
+        *check_missing(change, affected, entries),
+        *check_append_only(change, affected, removed, entries),
+    ]
+    for name in sorted(change.files.intersection(head.injectors)):
+        seen = "This rewrites recipes, and is Python, so what the change makes it write is unknown."
+        keyed.append((Found(finding("launch-unknown", "unknown", seen), (name, 1)), None))
+    for name in sorted(n for n in change.files if n.startswith(GOLDEN) and n.endswith((".yaml", ".yml"))):
+        if not change.only_comments(name):
+            seen = "The change edits a golden curve, so it is checked against its own values."
+            keyed.append((Found(finding("golden-changed", "unknown", seen), (name, 1)), None))
+
+    def having(effect: Effect) -> list[tuple[PointSeries, int]]:
+        return [
+            (curve_of(row), conc)
+            for row, effects, _ in affected
+            for conc in effects
+            if effects[conc] == effect
+        ]
+
+    lines = [
+        *_listed("Added", having("added")),
+        *_listed("Removed", removed),
+        *_listed("Altered", having("altered")),
+    ]
+    read = {name for _, _, names in affected for name in names}
+    unread = [
+        n for n in sorted(change.scripts - read) if n.startswith(("benchmarks/", "runners/")) and head.find(n)
+    ]
+    if unread and not review.keys:
+        lines.append(
+            f"No point was seen to read: {', '.join(unread[:10])}{' and more' * (len(unread) > 10)}."
+        )
+    return [_checked(head.root, one, key) for one, key in keyed], lines or [
+        "No point is added, removed or altered."
+    ]
+
+
+def _listed(verb: str, points: Iterable[tuple[PointSeries, int]]) -> Iterator[str]:
+    ordered = sorted({(curve.key, curve.name, conc) for curve, conc in points})
+    if ordered:
+        yield f"{verb} {_count(len(ordered), 'point')}:"
+    for (key, name), same in groupby(ordered, lambda point: point[:2]):
+        yield f"  {key}: {name}, conc {', '.join(str(conc) for *_, conc in same)}"

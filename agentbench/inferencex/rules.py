@@ -1,0 +1,255 @@
+"""Holds what a job would start against its row and the golden curves."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from msgspec import structs
+
+from agentbench.compliance.acceptance import ACCURACY_RUN, FIXED_RUN, Rules, judge
+from agentbench.core.findings import Finding, Level, finding
+from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, DRAM_TOLERANCE
+from agentbench.core.scenario import AGENTIC
+from agentbench.engines.command import EngineCommand, Unreadable, parse_launch
+from agentbench.engines.reading import Unworkable, read_speculation, unworkable
+from agentbench.inferencex import tiers
+from agentbench.inferencex.checkout import Checkout
+from agentbench.inferencex.outcome import Outcome, Started
+from agentbench.inferencex.workflow import ANY_CONC, budget, settings
+from agentbench.shell.unknown import (
+    Kind,
+    Place,
+    as_kind,
+    first_mark,
+    place_of,
+    without_marks,
+)
+from agentbench.sweep.budget import budget_gb, limit_gb
+from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.schema import Geometry
+from agentbench.sweep.speculation import Drafting
+
+_ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|speculative.algo|--method"
+_PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
+_THINKING_OFF = re.compile(r"""(?i)thinking(?:.mode)?["':= ]+(?:disabled|false|off|0)\b""")
+_TIER = r"kv_connector|kv.offloading|hierarchical|host_cache_size"
+_DCP_FLAGS = ("--decode-context-parallel-size", "--dcp-size")
+_OVERRIDES = ("--hf-overrides", "--json-model-override-args")
+# Overrides that leave each token's computation as it is.
+_KEEPS_FLOPS = re.compile(
+    r"rope_\w+|max_position_embeddings|original_max_\w+|factor|type|text_config|architectures"
+)
+_ROUNDING, _SMALL_SHARE = 1 + DRAM_TOLERANCE, 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    finding: Finding
+    place: Place
+    by_conc: bool = False  # whether knowing the concurrency could settle it
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    checkout: Checkout
+    row: ConfigRow
+    asked: Drafting
+    accuracy: bool
+
+    def at(self, place: Place | None) -> Place:
+        return place if place and place[1] else self.checkout.place(self.row)
+
+
+def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
+    if outcome.failure:
+        why, place = outcome.failure
+        yield Found(
+            finding("launch-missing", "error", f"This point would not run: {why}."), subject.at(place)
+        )
+    if outcome.doubt:
+        why, place = outcome.doubt
+        seen = f"Its acceptance and its other settings are unknown: {why}."
+        entry = subject.checkout.place(subject.row, "model")
+        yield Found(
+            finding("launch-unknown", "unknown", seen), place or entry, outcome.varies and "steps" not in why
+        )
+    label = _image_name(subject.row.entry.image or "")
+    for image, place in outcome.images:
+        # An alias, or a file that the runner made, stands for the row's image.
+        if (
+            re.fullmatch(r"\w[\w.-]*[/#].*[:@].*", image)
+            and not first_mark(image)
+            and _image_name(image) != label
+        ):
+            yield _contradiction(subject, f"the image {subject.row.entry.image}", f"has {image[:200]}", place)
+    if outcome.evaluates and not subject.accuracy:
+        for one in outcome.started:
+            found = _guarded(
+                subject, one, "acceptance", partial(_speculation, replace(subject, accuracy=True), one)
+            )
+            yield from (replace(f, place=outcome.evaluates) for f in found if "not-real" in f.finding.code)
+    deciding = [one for one in outcome.started if one.role != "prefill"] or outcome.started
+    for one in outcome.started:
+        for rule, topic in ((_speculation, "acceptance"), (_dcp, "DCP"), (_overrides, "model overrides")):
+            if one in deciding or rule is not _speculation:
+                yield from _guarded(subject, one, topic, partial(rule, subject, one))
+    if subject.row.kind == AGENTIC and outcome.started:
+        yield from _guarded(subject, outcome.started[0], "offload", lambda _: _offload(subject, outcome))
+
+
+def _image_name(image: str) -> str:
+    return re.sub(r"^(registry-1\.)?docker\.io/|@.*", "", image.replace("#", "/").lower())
+
+
+def _guarded(
+    subject: Subject, started: Started, topic: str, rule: Callable[[EngineCommand], Iterator[Found]]
+) -> Iterator[Found]:
+    """A rule that lacks its evidence is unknown. So is an error in a launch that may never happen."""
+    try:
+        found = list(rule(_launch(started)))
+    except Unreadable as why:
+        found = [_unknown(subject, topic, str(why), why.cause, started.locate(""))]
+    except Unworkable as why:
+        found = [Found(unworkable(why).findings[0], started.locate(_ACCEPTANCE))]
+    for one in found:
+        if started.condition and one.finding.level == "error":
+            maybe = f"a launch that depends on this line has {one.finding.code}"
+            yield _unknown(subject, topic, maybe, started.condition, one.place)
+        else:
+            yield one
+
+
+def _launch(started: Started) -> EngineCommand:
+    launch = parse_launch(started.engine, started.words, started.env)
+    if started.engine != "trt" and launch.has("--config"):
+        raise Unreadable("its --config file cannot be read")
+    return launch
+
+
+def _unknown(subject: Subject, topic: str, why: str, cause: str | None, otherwise: Place) -> Found:
+    code = {"acceptance": "acceptance-unknown", "host memory": "dram-unknown"}.get(topic, "launch-unknown")
+    seen = f"Its {topic} cannot be worked out{' in the accuracy run' * subject.accuracy}: {why}."
+    by_conc = bool(cause) and as_kind(cause or "", Kind.NUMBER) == ANY_CONC
+    place = subject.at(place_of(cause) or otherwise) if cause else otherwise
+    return Found(finding(code, "unknown", seen, "Read that line, or check the run's log."), place, by_conc)
+
+
+def _contradiction(subject: Subject, label: str, fact: str, place: Place) -> Found:
+    run = "its accuracy run" if subject.accuracy else "its launch"
+    seen = f"The row has {label}, but {run} {fact}."
+    return Found(finding("label-contradicted", "error", seen, "Correct the row, or the launch."), place)
+
+
+def _speculation(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
+    row = subject.row
+    reading = read_speculation(launch, started.settings)
+    info, label = reading.info, row.spec_decoding
+    if (info.draft_tokens == 0) != (label == "none"):
+        fact = "speculates" if label == "none" else "does not speculate"
+        place = started.locate(_ACCEPTANCE if label == "none" else "")
+        yield _contradiction(subject, f"spec-decoding {label}", fact, place)
+    info = structs.replace(info, model=row.entry.model, weights_name=None)
+    verified = ACCURACY_RUN if subject.accuracy else None if row.kind == AGENTIC else FIXED_RUN
+    if info.synthetic and not verified and subject.asked.thinking is None:
+        told = (*started.words, *(f"{name}={value}" for name, value in started.env.items()))
+        if _THINKING_OFF.search(" ".join(told)):
+            seen = "The server's default is thinking off, and its acceptance is held against thinking on."
+            remedy = "See what the client asks for, and give --thinking on or off."
+            yield Found(
+                finding("acceptance-unknown", "unknown", seen, remedy), started.locate("(?i)thinking")
+            )
+    asked = replace(subject.asked, model_prefix=row.entry.model_prefix)
+    for found in judge(
+        replace(reading, info=info), Rules(asked=asked, verified=verified, kind_is_known=True)
+    ).findings:
+        length = None if found.code == "acceptance-not-real" else info.acceptance_length
+        yield Found(found, _length_place(subject, started, length))
+
+
+def _length_place(subject: Subject, started: Started, length: float | None) -> Place:
+    if settings(subject.row).get("SYNTHETIC_ACCEPTANCE") == "true" and not subject.accuracy:
+        return subject.at(None)
+    patterns = [_PIN, _ACCEPTANCE]
+    if length is not None:
+        typed = re.escape(f"{length - (started.engine == 'trt'):.2f}".rstrip("0").rstrip("."))
+        patterns.insert(0, rf"(?i)(?:accept|acc_|_al\b|len)[^\n]{{0,40}}(?<![\d.]){typed}\.?0*(?![\d.])")
+    launch = started.locate("")
+    return next((place for place in map(started.locate, patterns) if place != launch), launch)
+
+
+def _worker(row: ConfigRow, role: str) -> Geometry:
+    return (row.row.decode if role == "decode" else None) or row.geometry
+
+
+def _dcp(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
+    label = _worker(subject.row, started.role).dcp_size
+    given = next(filter(None, map(launch.value, _DCP_FLAGS)), "1")
+    if given != str(label):
+        place = started.locate("decode.context.parallel|dcp.size|-dcp ")
+        yield _contradiction(subject, f"DCP {label}", f"has DCP {given[:20]}", place)
+
+
+def _overrides(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
+    for flag, key, value in launch.options:
+        if len(flag) > len("--hf-") and any(name.startswith(flag) for name in _OVERRIDES):
+            keys = key.split(".") if key else re.findall(r'"([^"]{1,80})"\s*:', value)
+            doubtful = [without_marks(name) for name in keys if not _KEEPS_FLOPS.fullmatch(name)]
+            seen = f"{flag} changes {', '.join(doubtful or keys) or 'something'} in the model's config."
+            level: Level = "warning" if keys and not doubtful else "error"
+            yield Found(
+                finding("model-overridden", level, seen), started.locate("hf.overrides|model.override")
+            )
+
+
+def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
+    """One worker with the tier is enough: often only prefill has it."""
+    row, label = subject.row, subject.row.offload
+    having = [(one, names) for one in outcome.started if (names := tiers.backends(_launch(one), one))]
+    for one, names in having:
+        if label not in names:
+            yield _contradiction(subject, f"offload {label}", f"has {names[0][:60]}", one.locate(_TIER))
+        elif not subject.accuracy:
+            yield from _guarded(subject, one, "host memory", partial(_size, subject, one, names[0]))
+    if label != "none" and not having:
+        yield _contradiction(subject, f"offload {label}", "has no host tier", outcome.started[0].locate(""))
+    pinned = row.row.kv_offload_backend.version if row.row.kv_offload_backend else None
+    for install in [install for install in outcome.installs if install.package == label and pinned][-1:]:
+        if install.version is None or first_mark(install.version):
+            yield _unknown(
+                subject, f"version of {label}", f"the row's {pinned} is not pinned here", None, install.place
+            )
+        elif install.version != pinned:
+            yield _contradiction(
+                subject, f"{label} {pinned}", f"installs {install.version[:40]}", install.place
+            )
+
+
+def _size(subject: Subject, started: Started, backend: str, launch: EngineCommand) -> Iterator[Found]:
+    row, worker = subject.row, _worker(subject.row, started.role)
+    node, share = subject.checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
+    if not (node and share and budget(subject.checkout, row)):
+        raise Unreadable("the row's budget needs dram-utilization, and its runner's hardware in runners.yaml")
+    gpus = min(worker.gpus, node.gpus_per_node)
+    try:
+        size = tiers.size(launch, started, backend, gpus)
+    except Unreadable as why:
+        yield _unknown(subject, "host memory", str(why), why.cause, started.locate(f"hicache.ratio|{_TIER}"))
+        return
+    used_gb, most_gb = size.gb_per_gpu * gpus, limit_gb(node, gpus)
+    own_gb = budget_gb(node, share, gpus, multinode=False)
+    seen = f"The host tier takes {used_gb:,.0f} GB, where the row's budget is {own_gb:,} GB"
+    place = started.locate(size.pattern)
+    if used_gb > most_gb:
+        yield Found(
+            finding("dram-over-limit", "error", f"{seen} and its GPUs' share of the node {most_gb:,.0f} GB."),
+            place,
+        )
+    elif used_gb > share * most_gb * _ROUNDING * BYTES_PER_GIB / BYTES_PER_GB:
+        yield Found(finding("dram-off-budget", "error", f"{seen}."), place)
+    elif used_gb > share * most_gb * _ROUNDING:
+        yield Found(finding("dram-off-budget", "warning", f"{seen}. That setting may be in GiB."), place)
+    elif (
+        used_gb < share * most_gb * _SMALL_SHARE and backend != "hicache"
+    ):  # which may have several such pools
+        yield Found(finding("dram-off-budget", "warning", f"{seen}."), place)

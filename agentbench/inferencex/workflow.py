@@ -1,0 +1,125 @@
+"""What InferenceX's workflows hand to a runner's script for a row: its variables."""
+
+import json
+import shlex
+
+import msgspec
+
+from agentbench.core.errors import InputError
+from agentbench.core.scenario import AGENTIC
+from agentbench.inferencex.checkout import Checkout
+from agentbench.shell.unknown import Kind, mark
+from agentbench.sweep.budget import budget_gb
+from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.schema import FixedGroup
+
+# Stands for every concurrency of a row at once. Most launches do not depend on it in any way that we check.
+ANY_CONC = mark(("CONC", 0), Kind.NUMBER)
+_CONTEXT_MARGIN_TOKENS = 256
+
+
+def budget(checkout: Checkout, row: ConfigRow) -> int | None:
+    """Decimal GB. None where the checkout does not settle it."""
+    node, share = checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
+    if row.offload == "none" or not (node and share):
+        return 0 if row.offload == "none" else None
+    try:
+        return budget_gb(node, share, row.geometry.gpus, multinode=row.entry.multinode)
+    except InputError:
+        return None
+
+
+def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy: bool) -> dict[str, str]:
+    entry, keys, backend, is_agentic = row.entry, row.row, row.row.kv_offload_backend, row.kind == AGENTIC
+    isl, osl = (row.group.isl, row.group.osl) if isinstance(row.group, FixedGroup) else (0, 0)
+    budget_gb = budget(checkout, row)
+    found: dict[str, object] = {
+        "GITHUB_WORKSPACE": "/workspace",
+        "RESULT_DIR": "/workspace/results",
+        "RESULT_FILENAME": "result",
+        "HF_HUB_CACHE": "/mnt/hf_hub_cache/",
+        "RANDOM_RANGE_RATIO": 0.8,
+        "RUNNER_TYPE": entry.runner,
+        "EXP_NAME": f"{entry.model_prefix}_run",
+        "MODEL": entry.model,
+        "MODEL_PREFIX": entry.model_prefix,
+        "IMAGE": entry.image,
+        "FRAMEWORK": entry.framework,
+        "PRECISION": entry.precision,
+        "DISAGG": entry.disagg,
+        "ISL": isl,
+        "OSL": osl,
+        "MAX_MODEL_LEN": isl and isl + osl + _CONTEXT_MARGIN_TOKENS,
+        "CONC": conc or ANY_CONC,
+        "SPEC_DECODING": row.spec_decoding,
+        "RUN_EVAL": accuracy,
+        "EVAL_ONLY": accuracy,
+        "SCENARIO_TYPE": row.kind,
+        "SCENARIO_SUBDIR": "agentic/" if is_agentic else "fixed_seq_len/",
+        "IS_AGENTIC": int(is_agentic),
+        "DURATION": round(row.group.duration or 3600),
+        "KV_OFFLOADING": (keys.kv_offloading or "none").lower() if is_agentic else "",
+        "KV_OFFLOAD_BACKEND": backend and backend.name,
+        "KV_OFFLOAD_BACKEND_METADATA": backend
+        and json.dumps({"name": backend.name, "version": backend.version}),
+        "ROUTER_METADATA": (router := keys.router or entry.router) and msgspec.json.encode(router).decode(),
+        "TOTAL_CPU_DRAM_GB": mark(checkout.place(row), Kind.NUMBER) if budget_gb is None else budget_gb,
+    }
+    workers = {"PREFILL_": keys.prefill, "DECODE_": keys.decode} if keys.prefill else {"": keys}
+    for prefix, worker in workers.items():
+        assert worker
+        ep, dp_attn = ("EP", "DP_ATTN") if prefix else ("EP_SIZE", "DP_ATTENTION")
+        sizes = {
+            "TP": worker.tp,
+            "PP_SIZE": worker.pp,
+            "DCP_SIZE": worker.dcp_size,
+            "PCP_SIZE": worker.pcp_size,
+        }
+        found |= {
+            prefix + name: value for name, value in (sizes | {ep: worker.ep, dp_attn: worker.dp_attn}).items()
+        }
+    if keys.prefill and keys.decode:
+        found |= {
+            "PREFILL_NUM_WORKERS": keys.prefill.num_worker,
+            "DECODE_NUM_WORKERS": keys.decode.num_worker,
+        }
+        found |= {"IS_MULTINODE": True, "CONC_LIST": found["CONC"], **settings(row)}
+    else:
+        found["GPU_COUNT"] = keys.gpus
+    return {
+        name: "" if v is None else str(v).lower() if isinstance(v, bool) else str(v)
+        for name, v in found.items()
+    }
+
+
+def settings(row: ConfigRow) -> dict[str, str]:
+    """The workflow exports prefill's `additional-settings`, and then decode's."""
+    items = [
+        item
+        for worker in (row.row.prefill, row.row.decode)
+        if worker
+        for item in worker.additional_settings or ()
+    ]
+    try:
+        pairs = [word.partition("=") for word in shlex.split(" ".join(items))]
+    except ValueError as error:
+        raise InputError(f"{row.locate(())}additional-settings: {error}. Close the quote.") from None
+    return {name: mark(("additional-settings", 0)) if "$" in value else value for name, _, value in pairs}
+
+
+def launchers(checkout: Checkout, row: ConfigRow) -> dict[str, str]:
+    """The script of each kind of node that could take the job, and one such node."""
+    label = row.entry.runner or ""
+    nodes = checkout.runners.labels.get(label) or [label.removeprefix("cluster:")]
+    scripts = {f"runners/launch_{node.partition('_')[0]}.sh": node for node in reversed(nodes)}
+    return {checkout.real_name(name): node for name, node in sorted(scripts.items()) if checkout.find(name)}
+
+
+def usual_script(checkout: Checkout, row: ConfigRow) -> str:
+    """Where there is no runner's script to ask."""
+    entry, folder = row.entry, "agentic" if row.kind == AGENTIC else "fixed_seq_len"
+    hardware = (entry.runner or "").removeprefix("cluster:").partition("-")[0]
+    stem = f"benchmarks/single_node/{folder}/{entry.model_prefix}_{entry.precision}_{hardware}"
+    suffix = "_mtp.sh" if row.spec_decoding == "mtp" else ".sh"
+    own = f"{stem}_{entry.framework}{suffix}"
+    return own if checkout.find(own) else stem + suffix

@@ -1,0 +1,81 @@
+"""What a live server or a measured run can tell a prediction."""
+
+from dataclasses import dataclass
+
+from agentbench.core.endpoint import Endpoint, key_headers, open_session
+from agentbench.core.errors import InputError
+from agentbench.core.records import ServerInfo
+from agentbench.core.scenario import Scenario
+from agentbench.inputs.load import each_run, find_inputs
+from agentbench.predict.calibrate import Fit, fit, joined, rows_of
+from agentbench.results.expected import recorded_host_tokens
+from agentbench.results.folder import Run
+from agentbench.runner.sizing import KnownServer
+from agentbench.serving.info import read_server_info
+from agentbench.simulator.profile import Profile
+from agentbench.sweep.grid import Grid, attached_points
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    fit: Fit
+    servers: list[KnownServer]  # one for each point
+
+
+async def ask_server(url: str) -> KnownServer:
+    async with open_session() as session:
+        info = await read_server_info(Endpoint(session, url, key_headers(None)), None)
+    if not info.gpu_kv_tokens:
+        raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")
+    (point,) = attached_points(Grid(), info, Scenario(), None, False)
+    return KnownServer(_name("server", info), point, info, info.host_kv_tokens)
+
+
+def calibrate(typed: str, profile: Profile) -> Calibration:
+    inputs = find_inputs([typed])
+    if any(one.published for one in inputs):
+        raise InputError(f"--calibrate needs the requests of a run's folder, and {typed} has none.")
+    found = each_run(
+        inputs,
+        lambda _, run, summary: (
+            (
+                rows_of(
+                    run, summary["acceptance"]["measured"] or summary["acceptance"]["configured"], profile
+                ),
+                KnownServer(
+                    _name("run", run.server),
+                    run.manifest.point,
+                    run.server,
+                    recorded_host_tokens(run),
+                    bool(run.manifest.commands) and not run.server.simulated,
+                ),
+            )
+            if summary["valid"] and run.server and _is_modelled(run)
+            else None
+        ),
+    )
+    if not (valid := [one for one in found if one]):
+        raise InputError(
+            f"--calibrate needs a valid point, and {typed} has none that it can model. It leaves out "
+            "several workers, and data parallelism that is open-loop or has several GPUs to an engine."
+        )
+    servers = [server for _, server in valid]
+    if len(models := sorted({server.point.model for server in servers})) > 1:
+        raise InputError(
+            f"--calibrate fits one model, and {typed} has {', '.join(models)}. Give one's points."
+        )
+    first, rest = (joined([rows[kind] for rows, _ in valid]) for kind in (0, 1))
+    return Calibration(fit(profile, first, rest), servers)
+
+
+def _is_modelled(run: Run) -> bool:
+    point = run.manifest.point
+    return (
+        not point.workers
+        and run.engines == point.engines
+        and not (run.manifest.open_loop and run.engines > 1)
+    )
+
+
+def _name(kind: str, info: ServerInfo) -> str:
+    return f"a simulated {kind}" if info.simulated else f"a {'dry ' * info.dry}{kind} of {info.model}"

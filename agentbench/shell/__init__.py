@@ -1,0 +1,1 @@
+"""The one reader of shell text. Nothing is ever run."""

@@ -1,0 +1,282 @@
+"""Turns words into text, given a shell's state."""
+
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+
+from agentbench.shell.arithmetic import Calculator, Number
+from agentbench.shell.patterns import compiled, escape_glob, from_glob
+from agentbench.shell.state import State, Value
+from agentbench.shell.tree import Arithmetic, Node, Parameter, Part, Stuck, Substitution, Text, Word
+from agentbench.shell.unknown import (
+    Kind,
+    Place,
+    as_kind,
+    derived,
+    first_mark,
+    is_surely_filled,
+    mark,
+)
+
+MAX_CHARS = 1_000_000
+_MOST_IN_BRACES, _BLANKS = 10_000, " \t\n"
+_OF_THE_MACHINE = re.compile(
+    r"(SLURM|GITHUB_|RUNNER_|BASH|EPOCH).*|.*(VISIBLE_DEVICES|_TOKEN)"
+    r"|HOME|USER|E?UID|PATH|HOSTNAME|S?RANDOM|SECONDS|LINENO|PIPESTATUS|FUNCNAME|[$!?-]"
+)
+_BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.([1-9]\d{0,8}))?|([^{}]*,[^{}]*))\}")
+
+
+class Expander(ABC):
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.place: Place = ("", 0)
+        self.assigned: frozenset[str] = frozenset()  # by any line of the scripts so far, reached or not
+        self.testing = False
+
+    @abstractmethod
+    def capture(self, body: Node) -> str: ...
+
+    @abstractmethod
+    def spend(self, steps: int) -> None: ...
+
+    def unknown(self, kind: Kind = Kind.VALUE) -> str:
+        return mark(self.place, kind)
+
+    def text(self, word: Word, escape: Callable[[str], str] | None = None) -> str:
+        """`escape` is for the quoted parts of a pattern."""
+        if word.literal is not None and not escape:
+            return word.literal
+        pieces = []
+        for part in word.parts:
+            value = self._part(part)
+            value = value if isinstance(value, str) else " ".join(value)
+            pieces.append(escape(value) if escape and part.quoted else value)
+        return self.sized("".join(pieces))
+
+    def fields(self, words: Iterable[Word]) -> list[str]:
+        fields: list[str] = []
+        for word in words:
+            if word.literal is None or ("{" in word.literal and not word.bare):
+                fields += self._split(word)
+            else:
+                fields += _braces(word.literal) if "{" in word.literal else [word.literal]
+        self.spend(len(fields) >> 4)
+        return fields
+
+    def sized(self, text: str) -> str:
+        if len(text) > 1024:
+            self.spend(len(text) >> 10)
+            if len(text) > MAX_CHARS:
+                raise Stuck(f"it makes a text of over {MAX_CHARS:,} characters", self.place)
+        return text
+
+    def calculate(self, text: str) -> Number:
+        return Calculator(self.scalar, self._set_number, self.unknown()).value(text)
+
+    def scalar(self, name: str) -> str:
+        self.spend(1)
+        value = self.lookup(name)
+        return value if isinstance(value, str) else value[0] if isinstance(value, tuple) and value else ""
+
+    def lookup(self, name: str) -> Value | None:
+        value = self.state.variables.get(name)
+        if value is not None:
+            return value
+        if name in ("*", "#") or (name.isdecimal() and len(name) < 10):
+            given = self.state.variables.get("@", ())
+            given = given if isinstance(given, tuple) else (str(given),)
+            if name == "*" or (open_end := next((w for w in given if _is_several(w)), None)):
+                return given if name == "*" else as_kind(open_end or "", Kind.VALUE)
+            return (
+                str(len(given)) if name == "#" else given[int(name) - 1] if int(name) <= len(given) else None
+            )
+        return self.unknown() if _OF_THE_MACHINE.fullmatch(name) else None
+
+    def _set_number(self, name: str, value: str) -> None:
+        self.state.variables[name] = value
+
+    def _split(self, word: Word) -> list[str]:
+        fields, is_open = [""], False  # whether the last has begun
+        for value, whole in self._pieces(word):
+            for number, item in enumerate([value] if isinstance(value, str) else value):
+                for place, piece in enumerate([item] if whole else self._separated(item)):
+                    if (number or place) and is_open:
+                        fields.append("")
+                        is_open = False
+                    fields[-1] = self.sized(fields[-1] + piece)
+                    is_open |= whole or bool(piece)
+        return fields if is_open else fields[:-1]
+
+    def _pieces(self, word: Word, *, is_operand: bool = False) -> Iterator[tuple[str | list[str], bool]]:
+        """Each part's value, and whether it is kept whole."""
+        for part in word.parts:
+            if isinstance(part, Text) and not (part.quoted or is_operand):
+                yield (
+                    self.unknown(Kind.WORDS) if "{" in part.text and _BRACES.search(part.text) else part.text,
+                    True,
+                )
+            elif isinstance(part, Parameter) and not part.quoted and self._gives_operand(part):
+                yield from self._pieces(part.operands[0], is_operand=True)  # its quotes still hold
+            else:
+                yield self._part(part), part.quoted
+
+    def _gives_operand(self, part: Parameter) -> bool:
+        """Whether it is sure to."""
+        if part.operator[-1:] not in ("-", "+"):
+            return False
+        found = self._select(part, (part.index.literal if part.index else part.name) in ("@", "*"))
+        joined = "".join(found or "")
+        is_set = _is_set(part, found)
+        return (not joined or is_surely_filled(joined)) and is_set == (part.operator[-1] == "+")
+
+    def _separated(self, text: str) -> list[str]:
+        separators = self.state.variables.get("IFS", _BLANKS)
+        if separators == _BLANKS:
+            return re.split(r"[ \t\n]+", text)
+        pieces = re.split(f"[{re.escape(str(separators))}]", text) if separators else [text]
+        # Whether an empty field counts depends on the kind of separator.
+        return [self.unknown(Kind.WORDS)] if (text and "" in pieces) or derived(str(separators)) else pieces
+
+    def _part(self, part: Part) -> str | list[str]:
+        if isinstance(part, Text):
+            return part.text
+        if isinstance(part, Parameter):
+            return self._parameter(part)
+        if isinstance(part, Arithmetic):
+            return str(self.calculate(self.text(part.expression)))
+        assert isinstance(part, Substitution)
+        return self.capture(part.body).rstrip("\n") if part.body else self.unknown()
+
+    def _parameter(self, part: Parameter) -> str | list[str]:
+        value = self.state.variables.get(part.name)
+        if isinstance(value, str) and not (part.operator or part.prefix or part.index):
+            return value
+        selector = part.index.literal if part.index else part.name
+        found = self._select(part, selector in ("@", "*"))
+        if part.prefix == "#":
+            sized = found or ""
+            return as_kind(open_one, Kind.HARMLESS) if (open_one := derived(*sized)) else str(len(sized))
+        if part.operator[-1:] in ("-", "=", "+", "?"):
+            found = self._default(part, found)
+        elif found is None:
+            # With no default, it is meant to come from the environment of whoever runs the script.
+            is_foreign = not (self.testing or part.name in self.assigned or part.name.isdecimal())
+            return self.unknown() if is_foreign else ""
+        elif part.operator == ":":
+            found = self._slice(part, found)
+        elif part.operator:
+            found = (
+                self._edit(part, found) if isinstance(found, str) else [self._edit(part, x) for x in found]
+            )
+        if selector == "*" and part.quoted and isinstance(found, list):
+            separator = self.state.variables.get("IFS", " ")
+            return self.sized(str(separator)[:1].join(found))
+        return found
+
+    def _select(self, part: Parameter, is_all: bool) -> str | list[str] | None:
+        value = self.lookup(part.name)
+        if part.prefix == "!" and not is_all:
+            name = self.scalar(part.name)
+            return derived(name) or (None if self.lookup(name) is None else self.scalar(name))
+        if isinstance(value, str) and (part.index and (open_one := first_mark(value)) and len(value) == 1):
+            return [as_kind(open_one, Kind.WORDS)] if is_all else open_one
+        items = (value,) if isinstance(value, str) else value or ()
+        if is_all:
+            if isinstance(items, dict):
+                return list(items if part.prefix == "!" else items.values())
+            return list(map(str, range(len(items))) if part.prefix == "!" else items)
+        key = self.text(part.index) if part.index else "0"
+        if isinstance(items, dict):
+            return (derived(key) and as_kind(derived(key) or "", Kind.VALUE)) or items.get(key)
+        number = self.calculate(key) if part.index else 0
+        if isinstance(number, str) or (
+            part.index and any(len(item) == 1 and first_mark(item) for item in items)
+        ):
+            return as_kind(derived(str(number), *items) or "", Kind.VALUE)
+        return items[int(number)] if -len(items) <= number < len(items) else None
+
+    def _default(self, part: Parameter, found: str | list[str] | None) -> str | list[str]:
+        kind, (operand,) = part.operator[-1], part.operands
+        joined = "".join(found or "")
+        if (
+            joined
+            and not is_surely_filled(joined)
+            and kind != "?"
+            and (isinstance(found, str) or kind == "+")
+        ):
+            other = self.text(operand)  # the unknown may be empty
+            return (
+                found or ""
+                if not other or (kind != "+" and other.isalnum())
+                else as_kind(joined[0], Kind.WORDS if "-" in other[:1] else Kind.VALUE)
+            )
+        is_set = _is_set(part, found)
+        if is_set == (kind != "+"):
+            return found if is_set and found is not None else ""
+        if kind == "?":
+            raise Stuck(f"it stops, since {part.name} is not set", self.place)
+        if kind == "=":
+            self.state.variables[part.name] = self.text(operand)
+        if (
+            any(isinstance(inner, Parameter) and inner.index for inner in operand.parts)
+            and len(operand.parts) == 1
+        ):
+            return self._part(operand.parts[0])
+        return self.text(operand)
+
+    def _slice(self, part: Parameter, found: str | list[str]) -> str | list[str]:
+        numbers = [self.calculate(self.text(operand)) for operand in part.operands]
+        if open_one := derived(*map(str, numbers), *([found] if isinstance(found, str) else [])):
+            return open_one if isinstance(found, str) else [as_kind(open_one, Kind.WORDS)]
+        start, *count = map(int, numbers)
+        rest = found[start - (part.name in ("@", "*") and start > 0) :]
+        return rest[: count[0]] if count else rest
+
+    def _edit(self, part: Parameter, value: str) -> str:
+        operator = part.operator
+        if operator[0] in "^,":
+            change = str.upper if operator[0] == "^" else str.lower
+            return change(value) if len(operator) == 2 else change(value[:1]) + value[1:]
+        if operator[0] not in "#%/":
+            return shlex.quote(value) if operator == "@Q" else self.unknown()
+        glob = self.text(part.operands[0], escape_glob)
+        core = from_glob(glob, shortest=operator == "#")
+        expression = {"#": f"^{core}", "%": f"(?s:^(.*{'?' * (operator == '%%')})){core}\\Z"}.get(
+            operator[0], {"/#": f"^{core}", "/%": f"{core}\\Z"}.get(operator, core)
+        )
+        # What a wildcard would take of an unknown is unknown.
+        if open_one := derived(glob, value if "*" in glob or len(value) == 1 else ""):
+            return open_one
+        if not (pattern := compiled(expression, len(value))):
+            return self.unknown()
+        if operator[0] == "%":
+            return found[1] if (found := pattern.match(value)) else value
+        instead = self.text(part.operands[1]) if len(part.operands) > 1 else ""
+        self.sized(" " * min(MAX_CHARS + 1, len(instead) * (len(value) if operator == "//" else 1) // 64))
+        return self.sized(pattern.sub(lambda _: instead, value, count=operator != "//")) if glob else value
+
+
+def _is_set(part: Parameter, found: str | list[str] | None) -> bool:
+    """With a colon in its operator, an empty value is not."""
+    return bool("".join(found or "")) if part.operator[0] == ":" else found is not None and found != []
+
+
+def _is_several(word: str) -> bool:
+    return len(word) == 1 and bool(first_mark(word)) and as_kind(word, Kind.WORDS) == word
+
+
+def _braces(text: str) -> list[str]:
+    if not (found := _BRACES.search(text)):
+        return [text]
+    if found[4] is None:
+        first, last = int(found[1]), int(found[2])
+        step = 1 if first <= last else -1
+        items = list(map(str, range(first, last + step, step * int(found[3] or 1))[: _MOST_IN_BRACES + 1]))
+    else:
+        items = found[4].split(",")
+    rest = _braces(text[found.end() :])
+    if len(items) * len(rest) > _MOST_IN_BRACES:
+        raise Stuck(f"it makes over {_MOST_IN_BRACES:,} words")
+    return [text[: found.start()] + item + tail for item in items for tail in rest]

@@ -1,0 +1,270 @@
+"""Control flow. Where a condition is unknown, both ways are followed and what they leave is merged."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentbench.shell import tree
+from agentbench.shell.conditions import Condition, Truth, either, matches
+from agentbench.shell.expand import Expander
+from agentbench.shell.state import State, merge
+from agentbench.shell.tree import Node, Status, Stuck
+from agentbench.shell.unknown import Kind, Place, as_kind, derived
+
+MAX_STEPS, MAX_DEPTH = 50_000, 100
+_MOST_OPEN_PASSES = 8  # of a `for` that may have ended already. With more, its variable is unknown
+_WIDENINGS = 3  # passes over a loop of unknown length, for an unknown to reach all that depends on it
+
+
+class Leave(Exception):
+    """This way ends here. Its state has been handed to the scope that it leaves, if that goes on."""
+
+
+@dataclass(slots=True)
+class Scope:
+    """What `exit`, `return`, `break` or `continue` leaves."""
+
+    kind: str
+    endings: list[tuple[State, Status, str | None]] = field(default_factory=list)  # with their conditions
+
+
+class Flow(Expander):
+    def __init__(self, state: State, endless: set[Place]) -> None:
+        """`endless` is shared by all points, so that only the first pays for a loop that never ends."""
+        super().__init__(state)
+        self.conditions: list[str] = []  # the unknown ones under which we now are
+        self.forked_on: set[str] = set()
+        self.exits: list[tuple[Place, str | None]] = []
+        self.scopes: list[Scope] = []
+        self.functions: dict[str, tree.Function] = {}
+        self.trail: list[Node] = []  # those now running, outermost first
+        self._endless, self._steps = endless, 0
+        self._runners: dict[type, Callable[[Any], Status]] = {
+            tree.Block: self._block,
+            tree.Simple: self.simple,
+            tree.Redirected: self.redirected,
+            tree.Pipeline: self.pipeline,
+            tree.AndOr: self._and_or,
+            tree.Not: lambda node: _status(_truth(self.run(node.body)), negate=True),
+            tree.If: self._if,
+            tree.CaseOf: self._case,
+            tree.For: self._for,
+            tree.While: self._while,
+            tree.Function: self._define,
+            tree.Test: lambda node: self.test(node.words),
+            tree.Calculation: self._calculation,
+            tree.Unparsed: self._unparsed,
+        }
+
+    @abstractmethod
+    def simple(self, node: tree.Simple) -> Status: ...
+
+    @abstractmethod
+    def redirected(self, node: tree.Redirected) -> Status: ...
+
+    @abstractmethod
+    def pipeline(self, node: tree.Pipeline) -> Status: ...
+
+    @abstractmethod
+    def exists(self, path: str) -> Truth: ...
+
+    @property
+    def condition(self) -> str | None:
+        """The innermost unknown one."""
+        return next(reversed(self.conditions), None)
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            loops = [node.place for node in self.trail if isinstance(node, tree.For | tree.While)]
+            self._endless.update(
+                loops[:1] or [node.place for node in self.trail if isinstance(node, tree.Simple)][-1:]
+            )
+            raise Stuck(f"it takes over {MAX_STEPS:,} steps", loops[0] if loops else self.place)
+
+    def run(self, node: Node) -> Status:
+        self.place, path = node.place, self.trail
+        self._steps += 1
+        if self._steps > MAX_STEPS or (node.place in self._endless and not isinstance(node, tree.Block)):
+            self.spend(MAX_STEPS)
+        if len(path) > MAX_DEPTH:
+            raise Stuck(f"it nests over {MAX_DEPTH} levels deep", node.place)
+        path.append(node)
+        try:
+            return self._runners[type(node)](node)
+        finally:
+            path.pop()
+
+    def test(self, words: Any) -> Status:
+        with self.as_test():
+            return _status(Condition(self, words, self.exists).truth())
+
+    @contextmanager
+    def as_test(self) -> Iterator[None]:
+        before, self.testing = self.testing, True
+        try:
+            yield
+        finally:
+            self.testing = before
+
+    def choose(self, truth: Truth, then: Callable[[], Status], otherwise: Callable[[], Status]) -> Status:
+        if not isinstance(truth, str):
+            return then() if truth else otherwise()
+        self.forked_on.add(as_kind(truth, Kind.VALUE))
+        self.spend(4 + (len(self.state.variables) >> 6))
+        endings = []
+        self.conditions.append(truth)
+        for way, state in ((then, self.state.copy()), (otherwise, self.state)):
+            self.state = state
+            try:
+                status = way()
+                endings.append((self.state, status, truth))
+            except Leave:
+                pass
+        self.conditions.pop()
+        return self._join(endings)
+
+    def within(self, kind: str, body: Callable[[], Status]) -> Status:
+        """Runs the body as a scope, and merges all the ways out of it."""
+        self.scopes.append(scope := Scope(kind))
+        try:
+            status = body()
+            scope.endings.append((self.state, status, None))
+        except Leave:
+            pass
+        finally:
+            self.scopes.pop()
+        return self._join(scope.endings)
+
+    def leave(self, kinds: tuple[str, ...], status: Status, levels: int = 1) -> Status:
+        scopes = [scope for scope in self.scopes if scope.kind in kinds]
+        if not scopes:
+            return 1
+        scopes[-min(levels, len(scopes))].endings.append((self.state.copy(), status, self.condition))
+        raise Leave
+
+    def _join(
+        self, endings: list[tuple[State, Status, str | None]] | list[tuple[State, Status, str]]
+    ) -> Status:
+        if not endings:
+            raise Leave
+        if len(endings) == 1:
+            self.state, status, _ = endings[0]
+            return status
+        cause = next((cause for *_, cause in endings if cause), None) or self.unknown()
+        self.state = merge([state for state, *_ in endings], cause)
+        statuses = {status for _, status, _ in endings}
+        return statuses.pop() if len(statuses) == 1 else cause
+
+    def _block(self, node: tree.Block) -> Status:
+        status: Status = 0
+        for statement in node.statements:
+            if type(statement) is tree.Function:  # a library has a hundred
+                self.functions[statement.name] = statement
+            else:
+                status = self.run(statement)
+                self.state.variables["?"] = str(status)
+        return status
+
+    def _define(self, node: tree.Function) -> Status:
+        self.functions[node.name] = node
+        return 0
+
+    def _unparsed(self, node: tree.Unparsed) -> Status:
+        raise Stuck("its syntax is wrong, or too unusual to follow", node.place)
+
+    def _calculation(self, node: tree.Calculation) -> Status:
+        with self.as_test():
+            value = self.calculate(self.text(node.expression))
+        return value if isinstance(value, str) else int(not value)
+
+    def _and_or(self, node: tree.AndOr) -> Status:
+        truth = _truth(status := self.run(node.left))
+        self.state.variables["?"] = str(status)
+        if node.on_success:
+            return self.choose(truth, lambda: self.run(node.right), lambda: 1 if truth else status)
+        return self.choose(truth, lambda: 0, lambda: self.run(node.right))
+
+    def _if(self, node: tree.If) -> Status:
+        # A loop, so that a long ladder of elif is not taken for deep nesting.
+        while (truth := _truth(self.run(node.condition))) is False and isinstance(node.otherwise, tree.If):
+            node = node.otherwise
+        return self.choose(
+            truth, lambda: self.run(node.then), lambda: self.run(node.otherwise) if node.otherwise else 0
+        )
+
+    def _case(self, node: tree.CaseOf, subject: str | None = None, start: int = 0) -> Status:
+        with self.as_test():
+            subject = self.text(node.subject) if subject is None else subject
+            truths = (
+                either([matches(self, subject, p) for p in patterns]) for patterns, _ in node.items[start:]
+            )
+            number, truth = next(((n, t) for n, t in enumerate(truths, start) if t is not False), (0, False))
+        if truth is False:
+            return 0
+        return self.choose(
+            truth, lambda: self.run(node.items[number][1]), lambda: self._case(node, subject, number + 1)
+        )
+
+    def _for(self, node: tree.For) -> Status:
+        values = self.fields(node.values)[::-1]
+        # A glob, or an unknown, is any number of values.
+        globs = any(
+            isinstance(p, tree.Text) and not p.quoted and "*" in p.text for w in node.values for p in w.parts
+        )
+        open_one = derived(*(v for v in values if len(v) == 1)) or (self.unknown() if globs else None)
+
+        def advance() -> Truth:
+            nonlocal open_one
+            if len(values) > _MOST_OPEN_PASSES and (endings := self.scopes[-1].endings):
+                open_one = open_one or endings[0][2]  # as where it polls until something is ready
+            if open_one or values:
+                self.state.variables[node.name] = open_one or values.pop()
+                return open_one or True
+            return False
+
+        return self._loop(advance, node.body, None, is_counted=True)
+
+    def _while(self, node: tree.While) -> Status:
+        if node.first:
+            self.run(node.first)
+        return self._loop(lambda: _truth(self.run(node.condition)), node.body, node.step, is_counted=False)
+
+    def _loop(
+        self, goes_on: Callable[[], Truth], body: Node, step: Node | None, *, is_counted: bool
+    ) -> Status:
+        def passes() -> Status:
+            loop, open_passes = self.scopes[-1], 0
+            while (truth := goes_on()) is not False:
+                if isinstance(truth, str):
+                    self.forked_on.add(as_kind(truth, Kind.VALUE))
+                    loop.endings.append((self.state.copy(), 0, truth))
+                # Once it may have ended, more passes tell nothing new.
+                open_passes += bool(loop.endings) and not (is_counted and truth is True)
+                if open_passes > _WIDENINGS:
+                    raise Leave
+                before = self.state.copy() if open_passes else None
+                self.conditions += [truth] if isinstance(truth, str) else []
+                try:
+                    self.within("pass", lambda: self.run(body))
+                finally:
+                    del self.conditions[len(self.conditions) - isinstance(truth, str) :]
+                if step:
+                    self.run(step)
+                if before:
+                    self.state = merge([self.state, before], loop.endings[0][2] or self.unknown())
+                    if self.state == before:
+                        raise Leave
+            return 0
+
+        return self.within("loop", passes)
+
+
+def _truth(status: Status) -> Truth:
+    return status if isinstance(status, str) else status == 0
+
+
+def _status(truth: Truth, *, negate: bool = False) -> Status:
+    return truth if isinstance(truth, str) else int(truth == negate)
