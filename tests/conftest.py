@@ -8,6 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import uvloop
 from hypothesis import settings
 from support import ROOT, command, marked_processes, write_machine
 
@@ -17,6 +18,10 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Its idle threads spin, on the cores that the other tests need.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}  # as the command line has it
 
 
 @pytest.fixture(autouse=True)

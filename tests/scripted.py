@@ -73,13 +73,10 @@ class Scripted:
         )
 
     def __enter__(self):
-        self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(
-            web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024).start()
-        )
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     def __exit__(self, *_):
@@ -87,6 +84,10 @@ class Scripted:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    async def _listen(self):
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024).start()
 
     async def _page(self, request):
         page = self._pages.get(request.path)

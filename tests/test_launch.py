@@ -1,6 +1,5 @@
 """Launching and ending servers, with stand-ins for the engines. tests/engine has the real ones."""
 
-import asyncio
 import json
 import subprocess
 import sys
@@ -144,20 +143,20 @@ def test_a_broken_trace_is_found_before_any_launch(tmp_path, engines):
 @pytest.mark.parametrize(
     ("pages", "words"), [({"/health": b""}, "not the process that answers"), ({}, "not healthy")]
 )
-def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
-    async def start(url):
-        service = Service(
-            "engine", "sleep", ["sleep", "600"], "127.0.0.1", int(url.rpartition(":")[2]), "/health"
+async def test_only_our_own_child_counts_as_healthy(tmp_path, pages, words):
+    with Scripted(pages=pages) as stranger:
+        port = int(stranger.url.rpartition(":")[2])
+        process = Process(
+            Service("engine", "sleep", ["sleep", "600"], "127.0.0.1", port, "/health"), tmp_path
         )
-        process = Process(service, tmp_path)
         try:
             async with open_session() as session:
-                await wait_until_healthy(process, [process], Endpoint(session, url), timeout_s=0.3)
+                with pytest.raises(LaunchError, match=words):
+                    await wait_until_healthy(
+                        process, [process], Endpoint(session, stranger.url), timeout_s=0.3
+                    )
         finally:
             await process.stop()
-
-    with Scripted(pages=pages) as stranger, pytest.raises(LaunchError, match=words):
-        asyncio.run(start(stranger.url))
 
 
 def test_a_server_that_ignores_sigterm_is_killed(tmp_path):

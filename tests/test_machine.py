@@ -1,6 +1,5 @@
 """What is read of the engine's machine, and the wait for its memory."""
 
-import asyncio
 import json
 import shutil
 import sys
@@ -122,10 +121,10 @@ def test_a_parent_cgroup_s_limit_counts_and_its_page_cache_does_not(tmp_path, me
         ({"gpus": None}, "no longer answer"),
     ],
 )
-def test_memory_that_never_comes_back_fails_the_launch(tmp_path, engines, monkeypatch, machine, words):
+async def test_memory_that_never_comes_back_fails_the_launch(tmp_path, engines, monkeypatch, machine, words):
     monkeypatch.setenv("PATH", engines["PATH"])
     write_machine(tmp_path, gpus=[[0, 80]])
     at_start = read_machine(point())
     write_machine(tmp_path, **machine)
     with pytest.raises(LaunchError, match=words):
-        asyncio.run(launch.wait_for_memory(point(dram_gb=1), at_start, print, timeout_s=0))
+        await launch.wait_for_memory(point(dram_gb=1), at_start, print, timeout_s=0)

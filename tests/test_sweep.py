@@ -59,13 +59,13 @@ def test_dp_conversations_keep_to_one_rank_and_a_server_not_known_to_be_idle_is_
 
 
 @pytest.mark.parametrize(("readings", "idle"), [([2, 1, 0], True), ([1] * 99, False)])
-def test_a_server_is_idle_only_once_nothing_runs_or_waits(tmp_path, monkeypatch, readings, idle):
+async def test_a_server_is_idle_only_once_nothing_runs_or_waits(tmp_path, monkeypatch, readings, idle):
     monkeypatch.setattr(launch, "IDLE_WAIT_S", 5 if idle else 0.3)
     left = iter(readings)
     page = b"vllm:num_requests_running 0\nvllm:num_requests_waiting %d\n"
     with Scripted(pages={"/metrics": lambda: page % next(left)}) as server:
         attached = launch.Launch(Target(url=server.url), Point(model="m", scenario="s", conc=1), tmp_path)
-        assert asyncio.run(attached.becomes_idle(asyncio.Event())) is idle
+        assert await attached.becomes_idle(asyncio.Event()) is idle
     assert (next(left, None) is None) is idle
 
 

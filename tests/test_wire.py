@@ -7,7 +7,6 @@ import subprocess
 import time
 
 import pytest
-import uvloop
 from scripted import DONE, delta, usage
 
 from agentbench.replay.stream import Reply
@@ -22,7 +21,7 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
+async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
     """The reply's status and error, and the request's head."""
     heads, reply = [], reply or Reply()
 
@@ -36,13 +35,10 @@ def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
             pass
         writer.close()
 
-    async def main():
-        async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
-            route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"})
-            await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply, time.monotonic), 30)
-        return reply.status(1), reply.error or "", b"".join(heads)
-
-    return uvloop.run(main())
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
+        route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"})
+        await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply, time.monotonic), 30)
+    return reply.status(1), reply.error or "", b"".join(heads)
 
 
 @pytest.mark.parametrize(
@@ -68,18 +64,18 @@ def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_each_way_that_a_reply_can_end(answer, status, words):
-    got, error, _ = exchange(answer)
+async def test_each_way_that_a_reply_can_end(answer, status, words):
+    got, error, _ = await exchange(answer)
     assert (got, words in error) == (status, True), error
 
 
-def test_chunks_that_arrive_together_have_no_pace():
+async def test_chunks_that_arrive_together_have_no_pace():
     chunks = chunk(delta(content="a")) * 9 + chunk(EVENTS + DONE)
-    assert exchange(OK + CHUNKED + chunks, reply=(reply := Reply()))[0] == "ok"
+    assert (await exchange(OK + CHUNKED + chunks, reply=(reply := Reply())))[0] == "ok"
     assert reply.first_text_s == reply.last_text_s > 0
 
 
-def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):
+async def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
     request = (
         "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
@@ -87,8 +83,8 @@ def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
     answer, url = OK + CHUNKED + chunk(EVENTS + DONE), "https://localhost:{}/a b"
-    assert "CERTIFICATE_VERIFY_FAILED" in exchange(answer, url=url, tls=tls)[1]
+    assert "CERTIFICATE_VERIFY_FAILED" in (await exchange(answer, url=url, tls=tls))[1]
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    status, _, head = exchange(answer, url=url, tls=tls)
+    status, _, head = await exchange(answer, url=url, tls=tls)
     assert (status, head.split(b"\r\n")[0]) == ("ok", b"POST /a%20b HTTP/1.1")
     assert all(line in head for line in (b"\r\nHost: localhost:", b"\r\nA: b\r\n", b"\r\nC: d\r\n"))
