@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import pytest
+from scripted import Scripted
 from support import (
     command,
     conversation,
@@ -111,3 +112,15 @@ def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
     attempts = sorted((tmp_path / "out" / "attempts").iterdir())
     assert [path.name[-7:] for path in attempts] == ["c1_r1.1", "c1_r1.2", "c2_r1.1", "c2_r1.2"]
     assert all(read_lines(path / "requests.jsonl") for path in attempts)
+
+
+def test_a_point_stands_only_with_its_seed_and_its_scenario(tmp_path):
+    with Scripted() as server:
+
+        def resume(seed, **scenario):
+            return run(tmp_path, "--url", server.url, "--resume", "--seed", seed, **BRIEF, **scenario).stderr
+
+        assert "0 of 1 points are done" in resume(1)
+        assert "1 of 1 points are done" in resume(1)
+        assert "since its seed changed" in resume(2)
+        assert "since its scenario changed" in resume(2, pause_cap_s=60)

@@ -113,3 +113,9 @@ def test_each_lane_plays_the_same_calls_whatever_the_server_s_speed(replay):
 def test_every_lane_meets_every_trace_even_when_their_counts_share_a_factor(replay):
     sent = replay([conversation(f"t{i}", 1) for i in range(8)], 8, duration_s=8)
     assert len({(send.lane, send.trace.id) for _, send in sent}) == 64
+
+
+def test_the_context_that_has_been_idle_longest_is_primed_first(replay):
+    traces = [conversation(name, 2, pause_s=pause_s) for name, pause_s in (("a", 20), ("b", 90), ("c", 4))]
+    sent = replay(traces, 3, start_range=(0.5, 0.5), duration_s=1)
+    assert [send.trace.id for _, send in sent if send.phase == "primer"] == ["b", "a", "c"]
