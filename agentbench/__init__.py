@@ -12,9 +12,10 @@ def read_summary(point_folder: str | PathLike[str]) -> dict[str, Any]:
     Raises ValueError if the folder is not a readable point folder.
     """
     from agentbench.results.folder import read_run
+    from agentbench.results.summary import as_dict
     from agentbench.validity.verdict import summarize
 
-    return summarize(read_run(point_folder))
+    return as_dict(summarize(read_run(point_folder)))
 
 
 def read_requests(point_folder: str | PathLike[str]) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ from agentbench.predict.dry import dry_trials
 from agentbench.predict.forecast import forecast
 from agentbench.predict.prepare import Asked, prepare_cases
 from agentbench.results.counters import SHARES
+from agentbench.results.summary import as_dict
 from agentbench.runner.dry import DryOptions
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import Grid
@@ -38,7 +39,7 @@ def cases_of(stated: Stated | None = None, **choices) -> list:
 
 
 def beside(cases: list, file: str, trials: list | None = None) -> list[tuple[dict, dict]]:
-    summaries = forecast(cases, SEEDS, None, search=False, trials=trials)
+    summaries = map(as_dict, forecast(cases, SEEDS, None, search=False, trials=trials))
     found = {(s["point"]["conc"], s["point"]["offload"] != "none"): s for s in summaries}
     rows = csv.DictReader(Path(file).read_text().splitlines())
     return [(row, found[int(row["conc"]), row["offload"] == "on"]) for row in rows]
@@ -105,7 +106,8 @@ def speed(traces: str) -> None:
         (summary,) = forecast([case], 1, None, search=False)
         took_s = time.perf_counter() - began_s
         print(
-            f"{summary['requests']['ok']:,} requests in {took_s:.2f} s, {3600 / took_s:,.0f} times real time"
+            f"{summary.figures.requests['ok']:,} requests in {took_s:.2f} s, "
+            f"{3600 / took_s:,.0f} times real time"
         )
 
 

@@ -21,8 +21,8 @@ from agentbench.core.records import FORMAT, ServerInfo
 from agentbench.core.secrets import mask, mask_arguments, point_secrets
 from agentbench.core.text import tell
 from agentbench.results.counters import Growth
+from agentbench.results.figures import transfer_of
 from agentbench.results.folder import write_json
-from agentbench.results.metrics import transfer_of
 from agentbench.runner.launch import Launch
 from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.progress import LiveView, Progress

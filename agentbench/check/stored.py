@@ -12,8 +12,9 @@ from msgspec import UNSET
 from agentbench.compliance.acceptance import FIXED_RUN, Checked, Reading, Rules, Verdict, judge
 from agentbench.core.findings import Finding, finding
 from agentbench.core.groups import grouped
+from agentbench.results.figures import own_growth
 from agentbench.results.folder import SUMMARY, Run, read_run
-from agentbench.results.metrics import own_growth
+from agentbench.results.summary import as_dict
 from agentbench.sweep.golden import prefix_of
 from agentbench.validity.acceptance import observed_info
 from agentbench.validity.verdict import summarize
@@ -25,15 +26,14 @@ _ABOUT_CURVES = ("acceptance-not-golden", "acceptance-no-curve", "acceptance-not
 def check_folder(folder: Path, rules: Rules) -> Checked:
     run = read_run(folder)
     summary, point = summarize(run), run.manifest.point
-    findings = msgspec.convert(summary["findings"], list[Finding])
-    passed = "The records make a valid point."
+    findings, passed = list(summary.findings), "The records make a valid point."
     if verdict := _acceptance(run, rules):
         # The reviewer's curves decide, not the value that the submitter's run wrote down.
         kept = [found for found in findings if found.code not in _ABOUT_CURVES or found.level == "error"]
         findings = kept + [found for found in verdict.findings if found.code not in {f.code for f in kept}]
         passed += f" {verdict.passed or ''}".rstrip()
-    findings += _compare(folder / SUMMARY, summary)
-    marks = summary["simulated"], summary["dry"]
+    findings += _compare(folder / SUMMARY, as_dict(summary))
+    marks = summary.simulated, summary.dry
     return Checked(Verdict(tuple(findings), passed), str(folder), None, point.key, point.conc, *marks)
 
 

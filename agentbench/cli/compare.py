@@ -25,11 +25,11 @@ def compare(
 
     Exit status: 0 compared, 2 bad input or refused. With --fail-on-regression also 1 failed, 3 undecided.
     """
-    from agentbench.compare import shown
     from agentbench.compare.arms import find_arms
     from agentbench.compare.comparison import carry_out, plan_comparison
     from agentbench.compare.gate import gate
     from agentbench.inputs.load import find_inputs, load
+    from agentbench.report import comparison as shown
 
     limit_share = None if fail_on_regression is None else _share(fail_on_regression)
     arms = find_arms(load(find_inputs(runs)), as_repeats=as_repeats)
@@ -52,9 +52,9 @@ def compare(
     else:
         print(printable("\n".join((*shown.tables(comparison), *shown.remarks(comparison)))), flush=True)
     if limit_share is not None:
-        status, lines = gate(comparison, limit_share)
-        tell("", *lines)
-        raise typer.Exit(status)
+        verdict = gate(comparison, limit_share)
+        tell("", *shown.gate_lines(verdict, limit_share))
+        raise typer.Exit(verdict.status)
 
 
 def _share(typed: str) -> float:

@@ -61,9 +61,7 @@ def _aggregates(inputs: "list[Input]", out: str | None, force: bool) -> tuple[di
     if published := next((one for one in inputs if one.published), None):
         raise InputError(f"{published.path}: is no run's folder, and only those can be aggregated.")
     rows: dict[str, Any] = {}
-    for name, row in each_run(
-        inputs, lambda _, run, summary: (summary["point"]["name"], as_aggregate(run, summary))
-    ):
+    for name, row in each_run(inputs, lambda _, run, found: (found.point.name, as_aggregate(run, found))):
         # InferenceX's readers know no invalid point, and would draw it like any other.
         if row["agentbench"]["valid"] or force:
             rows[f"agg_{name}{f'_{len(rows) + 1}' * (f'agg_{name}.json' in rows)}.json"] = row

@@ -59,12 +59,12 @@ def predict(
     import uvloop
 
     from agentbench.core.addresses import base_url
-    from agentbench.predict.band import BAND_SHARE, ENOUGH_SHARE
     from agentbench.predict.dry import dry_trials
     from agentbench.predict.evidence import ask_server
     from agentbench.predict.forecast import forecast
     from agentbench.predict.prepare import Asked, prepare_cases
     from agentbench.report.forecast import render
+    from agentbench.results.summary import as_dict
     from agentbench.sweep.config import expand_config
     from agentbench.sweep.planned import Stated
 
@@ -90,7 +90,7 @@ def predict(
         cases, notes = prepare_cases(planned, asked)
         tell(*notes)
     summaries = forecast(cases, seeds, target_conc, search=not no_search, trials=trials)
-    print(json_text(summaries) if as_json else render(summaries, BAND_SHARE, ENOUGH_SHARE), flush=True)
+    print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
 
 
 def _tokens(flag: str, typed: str | None) -> int | None:

@@ -193,14 +193,15 @@ def _invocation() -> list[str]:
 
 def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     from agentbench.report.table import render
+    from agentbench.results.summary import as_dict
 
     names = [one.point.name for one in job.planned]
     summaries = [outcome.summaries[name] for name in names if name in outcome.summaries]
     # Where no server came up, the errors have said all there is to say.
-    measured = any("launch-failed" not in [found["code"] for found in s["findings"]] for s in summaries)
+    measured = not all(summary.has_finding("launch-failed") for summary in summaries)
     if as_json or measured:
-        print(json_text(summaries) if as_json else render(summaries), flush=True)
-    left = len(names) - sum(summary["valid"] for summary in summaries)
+        print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
+    left = len(names) - sum(summary.valid for summary in summaries)
     if measured:
         _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
         again = f" {left} of {len(names)} points are not done: add --resume --out {job.out} to run them."

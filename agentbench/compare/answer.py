@@ -5,19 +5,13 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from agentbench.compare.arms import Contest, Side
-from agentbench.compare.ratios import PER_GPU, Pair, Verdict
+from agentbench.compare.ratios import Pair, Verdict
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
+from agentbench.results.metrics import INTERACTIVITY, PER_GPU, PERCENTS, TOTAL, TPOT, TTFT
 
 Compare = Callable[[Side, Side], Pair]
 
-_WORDS = {
-    "ttft_s": "TTFT",
-    "tpot_s": "TPOT",
-    "interactivity_tps": "interactivity",
-    "throughput": "throughput",
-    PER_GPU: "throughput per GPU",
-}
 # Below this share of the prompt tokens, the host tier cannot be the cause of a gain.
 _LEAST_HOST_SHARE = 0.005
 
@@ -47,8 +41,7 @@ def _name(side: Side) -> str:
 
 
 def _having(pair: Pair, verdict: Verdict) -> list[str]:
-    metrics = (ratio.metric for ratio in pair.telling if ratio.verdict == verdict)
-    return list(dict.fromkeys(_WORDS.get(metric) or _WORDS[metric.split(".")[0]] for metric in metrics))
+    return list(dict.fromkeys(ratio.metric.label for ratio in pair.telling if ratio.verdict == verdict))
 
 
 def _beats(pair: Pair) -> bool:
@@ -57,8 +50,10 @@ def _beats(pair: Pair) -> bool:
 
 def _promise(side: Side) -> float:
     """Only the order in which the arms are tried: with the likely winner first, few pairs are needed."""
-    figure = side.results[0].figure
-    return (figure(PER_GPU) or 1) * (figure("interactivity_tps.p90") or 1) / (figure("ttft_s.p50") or 1)
+    rate, pace, wait = (
+        m.of(side.results[0].figures) or 1 for m in (PER_GPU, INTERACTIVITY.at(90), TTFT.at(50))
+    )
+    return rate * pace / wait
 
 
 def _outcome(sides: list[Side], compare: Compare) -> str:
@@ -118,7 +113,7 @@ def _offload(sides: dict[int, list[Side]], compare: Compare) -> Iterator[str]:
     by_setup: dict[str, dict[int, list[Pair]]] = {}
     for conc, found in sorted(sides.items()):
         measured = [side for side in found if side.results[0].records]
-        for side in (side for side in measured if side.results[0].offloads):
+        for side in (side for side in measured if side.results[0].point.offloads):
             plain = [
                 s for s in measured if s.results[0].point.offload == "none" and _setup(s) == _setup(side)
             ]
@@ -155,26 +150,26 @@ def _course(pairs_at: dict[int, list[Pair]]) -> tuple[str, str, str]:
 
 def _setup(side: Side) -> object:
     labels = [value for name, value in side.arm.labels.items() if name not in ("offload", "variant")]
-    return *labels, side.results[0].summary["point"]["draft_tokens"]
+    return *labels, side.results[0].point.draft_tokens
 
 
 def _pays(pair: Pair) -> bool:
     """It may cost TPOT, since more requests then run at once."""
-    shares = [result.figure("cache.host_share") for result in pair.arm.results]
+    shares = [result.figures.cache.host_share for result in pair.arm.results]
     served = any(share is None or share >= _LEAST_HOST_SHARE for share in shares)
-    gains, losses = (set(_having(pair, verdict)) - {"TPOT"} for verdict in ("better", "worse"))
-    return served and bool(gains) and not losses
+    verdicts = {ratio.verdict for ratio in pair.telling if ratio.metric not in map(TPOT.at, PERCENTS)}
+    return served and "better" in verdicts and "worse" not in verdicts
 
 
 def _gain(pairs: list[Pair]) -> str:
     """Of one arm, and only in what is decided."""
-    named = {"throughput.total_tps": "throughput", PER_GPU: _WORDS[PER_GPU], "ttft_s.p50": "median TTFT"}
+    named = {TOTAL: TOTAL.label, PER_GPU: PER_GPU.label, TTFT.at(50): f"median {TTFT.label}"}
     best = max(pairs, key=lambda pair: _promise(pair.arm))
     better = [ratio for ratio in best.telling if ratio.verdict == "better"]
     shown = [ratio for ratio in reversed(better) if ratio.metric in named] or better[:1]
     gains = (
-        f"{ratio.ratio:.{2 if ratio.ratio > 0.1 else 3}f} times the {named.get(ratio.metric, ratio.metric)}"
-        for ratio in shown
+        f"{r.ratio:.{2 if r.ratio > 0.1 else 3}f} times the {named.get(r.metric, r.metric.name)}"
+        for r in shown
     )
-    seen = all(result.figure("cache.host_share") is not None for result in best.arm.results)
+    seen = all(result.figures.cache.host_share is not None for result in best.arm.results)
     return f"{best.arm.arm.name}: {listed(gains)}{'' if seen else ', though its host hits are unknown'}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.groups import grouped
-from agentbench.core.point import layout, model_name
+from agentbench.core.point import model_name
 from agentbench.core.text import one_line
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import same_setting
@@ -18,7 +18,7 @@ def _layout(result: Result) -> str | None:
     p = result.point
     if p.workers:
         return "+".join(f"{w.count}x{w.layout or 'unknown'}" for w in p.workers if w.count)
-    return layout(p.tp, p.ep, p.dp_attn, p.pp, p.pcp) if p.tp else None
+    return p.layout
 
 
 def _drafting(result: Result) -> str | None:
@@ -44,7 +44,7 @@ _LABELS: dict[str, Label] = {
 _DETAILS: tuple[Label, ...] = (
     lambda r: r.point.key,
     lambda r: r.point.speculation and f"k{r.point.speculation.draft_tokens}",
-    lambda r: r.offloads and r.dram_gb and f"{r.dram_gb:g}GB",
+    lambda r: r.point.offloads and r.dram_gb and f"{r.dram_gb:g}GB",
     lambda r: r.point.model,
 )
 _PLACES: tuple[Label, ...] = (

@@ -126,14 +126,14 @@ def _cautions(contests: list[Contest], pairs: list[Pair]) -> Iterator[str]:
         )
     sides = dict.fromkeys(side for pair in measured for side in (pair.baseline, pair.arm))
     for side in sides:
-        counts = [result.summary["requests"] for result in side.results]
-        lost = sum(count[status] for count in counts for status in ("failed", "overflow", "cut"))
+        counts = [result.figures.requests for result in side.results]
+        lost = sum(count["failed"] + count["overflow"] + count["cut"] for count in counts)
         if lost > _LOST_SHARE * (total := sum(sum(count.values()) for count in counts)):
             yield (
                 f"{side.arm.name} at {side.results[0].point.conc} did not complete {lost:,} of {total:,} "
                 "requests. Latencies leave those out, which flatters it."
             )
-    if any((r.summary["expected_cache"] or {}).get("partial") for side in sides for r in side.results):
+    if any(r.expected_cache and r.expected_cache.partial for side in sides for r in side.results):
         yield f"Expected shares are of a point's first {MOST_REQUESTS:,} requests, and the observed of all."
     attached = dict.fromkeys(s.arm.name for s in sides if "argument" not in s.results[0].settings)
     if attached:
@@ -144,7 +144,7 @@ def _cautions(contests: list[Contest], pairs: list[Pair]) -> Iterator[str]:
         side.arm.name
         for side in sides
         for result in side.results
-        if any(found["level"] == "unknown" for found in result.summary["findings"])
+        if any(found.level == "unknown" for found in result.findings)
     )
     if unconfirmed:
         yield f"Some checks of {listed(unconfirmed)} are undecided: agentbench check lists them."

@@ -15,7 +15,7 @@ _MEASURED_SHARE = 0.05
 def invalid_points(results: list[Result]) -> Iterator[str]:
     for result in results:
         if not result.valid:
-            codes = dict.fromkeys(f["code"] for f in result.summary["findings"] if f["level"] == "error")
+            codes = dict.fromkeys(f.code for f in result.findings if f.level == "error")
             yield one_line(
                 f"{result.place} in {result.source} is invalid ({', '.join(codes) or 'no requests'})"
             )
@@ -56,7 +56,7 @@ def _workloads(sides: list[Side]) -> Iterator[str]:
 
 
 def _budgets(sides: list[Side]) -> Iterator[str]:
-    budgets = [(name, r.dram_gb) for name, r in _each(sides) if r.offloads and r.dram_gb]
+    budgets = [(name, r.dram_gb) for name, r in _each(sides) if r.point.offloads and r.dram_gb]
     sizes_gb = [size_gb for _, size_gb in budgets]
     if budgets and max(sizes_gb) > (1 + DRAM_TOLERANCE) * min(sizes_gb):
         yield f"the DRAM budgets are unequal ({who_has([(name, f'{gb:g} GB') for name, gb in budgets])})"
@@ -64,7 +64,7 @@ def _budgets(sides: list[Side]) -> Iterator[str]:
 
 def _acceptance(sides: list[Side]) -> Iterator[str]:
     drafting = [(name, result) for name, result in _each(sides) if result.point.speculation]
-    for tokens, same in grouped(drafting, lambda one: one[1].summary["point"]["draft_tokens"]).items():
+    for tokens, same in grouped(drafting, lambda one: one[1].point.draft_tokens).items():
         unequal = [one for one in same if any(_unequal(one[1], other) for _, other in same)]
         if unequal:
             lengths = who_has([(name, _acceptance_text(result)) for name, result in unequal])
@@ -76,19 +76,19 @@ def _unequal(a: Result, b: Result) -> bool:
     # A length that the user stated has no curve of its own, and stands in for that of its model.
     if curves[0] != curves[1] if all(curves) else model_name(a.point.model) != model_name(b.point.model):
         return False
-    first, second = a.summary["acceptance"], b.summary["acceptance"]
-    if first["configured"] and second["configured"]:
-        return not same_length(first["configured"], second["configured"])
-    lengths = [found["configured"] or found["measured"] for found in (first, second)]
+    first, second = a.figures.acceptance, b.figures.acceptance
+    if first.configured and second.configured:
+        return not same_length(first.configured, second.configured)
+    lengths = [found.configured or found.measured or 0 for found in (first, second)]
     return all(lengths) and max(lengths) > (1 + _MEASURED_SHARE) * min(lengths)
 
 
 def _acceptance_text(result: Result) -> str:
-    found = result.summary["acceptance"]
-    return f"{found['configured']:.2f}" if found["configured"] else f"{found['measured']:.2f} measured"
+    found = result.figures.acceptance
+    return f"{found.configured:.2f}" if found.configured else f"{found.measured:.2f} measured"
 
 
 def unknown_budgets(contest: Contest) -> str | None:
-    offloading = [side for side in contest.sides if side.results[0].offloads]
+    offloading = [side for side in contest.sides if side.results[0].point.offloads]
     unknown = [side.arm.name for side in offloading if not all(result.dram_gb for result in side.results)]
     return listed(unknown) if unknown and len(offloading) > 1 else None

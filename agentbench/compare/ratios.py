@@ -20,23 +20,19 @@ from agentbench.compare.resample import (
 )
 from agentbench.inputs.result import Records, Result
 from agentbench.results.columns import Ids
+from agentbench.results.metrics import COMPARED, INTERACTIVITY, LATENCIES, PER_GPU, PERCENTS, RATES, Metric
 
 Verdict = Literal["better", "worse", "undecided"]
 
 # The whole interval must lie further from 1 than this: no restart of a server repeats a figure more closely.
 SMALLEST_WIN = 0.02
-PER_GPU = "throughput.total_tps_per_gpu"
-# Each group of metrics, and the column that they are percentiles of.
-_LATENCIES = {"ttft_s": "ttft_s", "tpot_s": "tpot_s", "interactivity_tps": "token_s"}
-_FEWEST_CALLS = {50: 10, 90: 20}
-_THROUGHPUTS = ("throughput.output_tps", "throughput.total_tps", PER_GPU)
-METRICS = (*(f"{group}.p{percent}" for group in _LATENCIES for percent in _FEWEST_CALLS), *_THROUGHPUTS)
+_FEWEST_CALLS = {50: 10, 90: 20}  # for each percentile
 _FEWEST_TRACES = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Ratio:
-    metric: str
+    metric: Metric
     baseline_value: float
     arm_value: float
     margin: float | None  # None: there is no interval
@@ -53,7 +49,7 @@ class Ratio:
     @property
     def loss(self) -> float:
         """How much worse the arm is, as a share of the baseline."""
-        return self.ratio - 1 if self.metric.startswith(("ttft", "tpot")) else 1 - self.ratio
+        return self.ratio - 1 if self.metric.better == "lower" else 1 - self.ratio
 
     @property
     def verdict(self) -> Verdict:
@@ -79,7 +75,8 @@ class Pair:
     @property
     def lacking(self) -> tuple[str, ...]:
         """The metrics that some of the runs have and others have not."""
-        return tuple(m for m in METRICS if m != PER_GPU and len({not r.figure(m) for r in self.results}) > 1)
+        uneven = (m for m in COMPARED if len({not m.of(result.figures) for result in self.results}) > 1)
+        return tuple(metric.name for metric in uneven if metric != PER_GPU)
 
     def turned(self) -> "Pair":
         """With the arm as the baseline."""
@@ -94,14 +91,14 @@ class Pair:
         sizes = {result.point.gpus for result in self.results}
         if len(sizes) == 1 or None in sizes:
             return [ratio for ratio in self.ratios if ratio.metric != PER_GPU]
-        return [r for r in self.ratios if r.metric == PER_GPU or r.metric not in _THROUGHPUTS]
+        return [r for r in self.ratios if r.metric == PER_GPU or r.metric not in RATES]
 
 
 def compare_sides(baseline: Side, arm: Side) -> Pair:
     results, split = baseline.results + arm.results, len(baseline.results)
     records = [result.records for result in results if result.records]
     published = len(records) < len(results)
-    estimates: dict[str, Estimate] = {}
+    estimates: dict[Metric, Estimate] = {}
     share, paired, conversations = None, False, None
     if not published:
         share, rows = _shared_calls(records)
@@ -111,12 +108,12 @@ def compare_sides(baseline: Side, arm: Side) -> Pair:
         conversations = min(int(np.count_nonzero(np.bincount(one))) for one in ids)
         estimates = dict(_latencies(records, rows, ids, split, paired))
         # A lone conversation's luck is in its throughput as it is in its pace.
-        lone = estimates.get("interactivity_tps.p50") if conversations == 1 and len(results) == 2 else None
+        lone = estimates.get(INTERACTIVITY.at(50)) if conversations == 1 and len(results) == 2 else None
         for metric, rate in _throughputs(results, split):
             estimates[metric] = replace(rate, margin=max(rate.margin, lone.margin)) if lone else rate
     ratios = []
-    for metric in METRICS:
-        values = [result.figure(metric, beside_published=published) or 0.0 for result in results]
+    for metric in COMPARED:
+        values = [metric.of(result.figures_beside(published)) or 0.0 for result in results]
         if min(values) > 0:
             before, after = geometric_mean(values[:split]), geometric_mean(values[split:])
             found = estimates.get(metric)
@@ -159,12 +156,12 @@ def _conversations(records: list[Records], rows: list[Ids]) -> list[Ids]:
 
 def _latencies(
     records: list[Records], rows: list[Ids], conversations: list[Ids], split: int, paired: bool
-) -> Iterator[tuple[str, Estimate]]:
-    for group, column in _LATENCIES.items():
-        values = [getattr(one.calls, column)[row] for one, row in zip(records, rows, strict=True)]
+) -> Iterator[tuple[Metric, Estimate]]:
+    for latency in (latency for latency in LATENCIES if latency.compared):
+        values = [one.calls.seconds[latency.name][row] for one, row in zip(records, rows, strict=True)]
         known = [one > 0 for one in values]
         known = [np.logical_and.reduce(known)] * len(known) if paired else known
-        percents = [p for p, fewest in _FEWEST_CALLS.items() if min(one.sum() for one in known) >= fewest]
+        percents = [p for p in PERCENTS if min(one.sum() for one in known) >= _FEWEST_CALLS[p]]
         if not percents:
             continue
         series = [
@@ -179,7 +176,7 @@ def _latencies(
             ]
         for percent, one in zip(percents, found, strict=True):
             inverse = Estimate(1 / one.baseline, 1 / one.arm, one.margin)
-            yield f"{group}.p{percent}", inverse if column == "token_s" else one
+            yield latency.at(percent), one if latency.unit == "ms" else inverse
 
 
 def _conversations_worth(series: Series) -> float:
@@ -199,29 +196,23 @@ def _stretches(places: Ids) -> Ids:
     return np.asarray(earlier[places] * STRETCHES // len(places))
 
 
-def _throughputs(results: list[Result], split: int) -> Iterator[tuple[str, Estimate]]:
+def _throughputs(results: list[Result], split: int) -> Iterator[tuple[Metric, Estimate]]:
     """Over the whole window, since getting further is the gain. A lane's calls take each other's time."""
     arrivals = [result.records.arrivals for result in results if result.records]
     if min(len(one.lane) for one in arrivals) < _FEWEST_CALLS[50]:
         return
     lanes = np.unique(np.concatenate([one.lane for one in arrivals]))
-
-    def of(metric: str, with_input: bool) -> Estimate | None:
-        if not all(result.figure(metric) for result in results):
-            return None
+    for rate in RATES:
+        if not all(rate.of(result.figures) for result in results):
+            continue
         series = [
             Series(
-                one.output_tps + one.input_tps * with_input,
+                one.output_tps + one.input_tps * (rate.tokens == "total"),
                 np.searchsorted(lanes, one.lane),
                 np.minimum(one.moment * STRETCHES, STRETCHES - 1).astype(np.int64),
             )
             for one in arrivals
         ]
-        return estimate(series[:split], series[split:], total)[0]
-
-    if output := of("throughput.output_tps", False):
-        yield "throughput.output_tps", output
-    if both := of("throughput.total_tps", True):
-        yield "throughput.total_tps", both
-        if (before := results[0].point.gpus) and (after := results[-1].point.gpus):
-            yield PER_GPU, Estimate(both.baseline / before, both.arm / after, both.margin)
+        (found,) = estimate(series[:split], series[split:], total)
+        before, after = ((rate.per_gpu and results[side].point.gpus) or 1 for side in (0, -1))
+        yield rate, Estimate(found.baseline / before, found.arm / after, found.margin)

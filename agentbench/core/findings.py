@@ -82,13 +82,11 @@ class Finding(msgspec.Struct, frozen=True):
     level: Level
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.level} {self.code}: {self.message}"
+
 
 def finding(code: str, level: Level, seen: str, remedy: str | None = None) -> Finding:
     """`remedy` replaces the usual one, where the case allows a more exact one."""
     usual = REMEDIES[code]
     return Finding(code, level, f"{seen} {usual if remedy is None else remedy}".strip())
-
-
-def finding_line(found: dict[str, str]) -> str:
-    """Of one in a summary."""
-    return f"{found['level']} {found['code']}: {found['message']}"

@@ -154,6 +154,14 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         return self.tp and self.tp * (self.pp or 1) * (self.pcp or 1)
 
     @property
+    def layout(self) -> str | None:
+        return layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp) if self.tp else None
+
+    @property
+    def draft_tokens(self) -> int | None:
+        return self.speculation.draft_tokens if self.speculation else None
+
+    @property
     def engines(self) -> int:
         """As we launch it: under dp-attn, `tp` counts engines of one GPU, each with its own KV cache."""
         return (self.tp or 1) if self.dp_attn else 1
@@ -172,7 +180,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
             and self.osl
             and f"{_length(self.isl)}{'' if self.isl % 1024 == 0 else 'x'}{_length(self.osl)}",
             self.workers and f"{self.workers[0].count}p{self.workers[1].count}d",
-            self.tp and layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp),
+            self.layout,
             self.dcp and f"dcp{self.dcp}",
             *(f"decode-{w.layout}{f'-dcp{w.dcp}' if w.dcp else ''}" for w in self.workers[1:] if w.tp),
             self.offload and self.offload[:40],
@@ -200,7 +208,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         return {
             **{name: getattr(self, name) for name in names.split()},
             "spec_decoding": self.spec_decoding,
-            "draft_tokens": speculation.draft_tokens if speculation else None,
+            "draft_tokens": self.draft_tokens,
             "acceptance_length": speculation.acceptance_length if speculation else None,
             "variant": self.variant,
             "repeat": self.repeat,

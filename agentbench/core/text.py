@@ -4,8 +4,7 @@ import contextlib
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 ABSENT = "-"
 SIMULATED = "SIMULATED: costs come from a profile, not from a GPU. These figures rank no real backends."
@@ -14,12 +13,6 @@ DRY = (
     "ROCm code that the CUDA build lacks."
 )
 _WIDTH = 100
-
-
-def banners(summaries: Iterable[Mapping[str, Any]]) -> list[str]:
-    """What must be said above their figures."""
-    marks = {(summary["simulated"], summary["dry"]) for summary in summaries}
-    return [SIMULATED] * any(simulated for simulated, _ in marks) + [DRY] * any(dry for _, dry in marks)
 
 
 def printable(text: str) -> str:

@@ -5,16 +5,17 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
-from agentbench.core.findings import finding_line
 from agentbench.core.point import Point, Worker
 from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES, Manifest
 from agentbench.core.scenario import AGENTIC, FIXED, MAX_SECONDS
 from agentbench.core.workers import ROLES
 from agentbench.results.columns import Columns, Floats
 from agentbench.results.counters import levels, window_samples
+from agentbench.results.figures import own_growth, span_s, span_throughput, spread
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures, own_growth, span_s, span_throughput, spread
+from agentbench.results.summary import Shares, Summary
 
 _DECIMALS = 5
 _OF_ROUTERS = (
@@ -26,16 +27,16 @@ _OF_ROUTERS = (
 )
 
 
-def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
+def aggregate(run: Run, summary: Summary) -> dict[str, Any]:
     point, done, info = run.manifest.point, run.completed_columns, run.server
     pool_tokens = info.gpu_kv_tokens * run.engines if info and info.gpu_kv_tokens else None
     accounting = _accounting(run)
-    origin = "a dry run of vLLM, with no GPU" if summary["dry"] else "agentbench's simulator"
-    marks = [f"SIMULATED: these figures come from {origin}."] * summary["simulated"]
-    marks += ["INVALID: agentbench found errors in this point."] * (not summary["valid"])
-    found = list(map(finding_line, summary["findings"]))
+    origin = "a dry run of vLLM, with no GPU" if summary.dry else "agentbench's simulator"
+    marks = [f"SIMULATED: these figures come from {origin}."] * summary.simulated
+    marks += ["INVALID: agentbench found errors in this point."] * (not summary.valid)
+    found = list(map(str, summary.findings))
     body = {
-        **_labels(point, summary["simulated"]),
+        **_labels(point, summary.simulated),
         **_dataset(run.manifest),
         "num_requests_total": accounting["records_total"],
         "num_requests_successful": len(run.completed),
@@ -49,9 +50,9 @@ def aggregate(run: Run, summary: Figures) -> dict[str, Any]:
                 "output_expected": _stats(done.planned_output_tokens),
             },
             "throughput": _throughput(run),
-            "cache": {"theoretical_cache_hit_rate": summary["cache"]["ideal_share"]},
+            "cache": {"theoretical_cache_hit_rate": summary.figures.cache.ideal_share},
         },
-        "server_metrics": _server(run, summary["cache"], pool_tokens),
+        "server_metrics": _server(run, summary.figures.cache, pool_tokens),
         "kv_cache_pool_tokens": pool_tokens,
     }
     return {name: _rounded(value) for name, value in body.items()} | (
@@ -136,7 +137,9 @@ def _accounting(run: Run) -> dict[str, Any]:
 
 
 def _stats(values: Floats) -> dict[str, float]:
-    return {name: value for name, value in spread(values).items() if value is not None and name != "p99"}
+    return {
+        name: value for name, value in asdict(spread(values)).items() if value is not None and name != "p99"
+    }
 
 
 def _latency(done: Columns) -> dict[str, Any]:
@@ -169,7 +172,8 @@ def _qps(done: Columns) -> dict[str, Any]:
 
 def _throughput(run: Run) -> dict[str, Any]:
     found, gpus = span_throughput(run), run.manifest.point.gpus
-    kinds = {kind: tps for kind in ("input", "output", "total") if (tps := found[f"{kind}_tps"]) is not None}
+    rates = {"input": found.input_tps, "output": found.output_tps, "total": found.total_tps}
+    kinds = {kind: tps for kind, tps in rates.items() if tps is not None}
     return kinds and {
         **{kind: {"tokens_per_second": tps} for kind, tps in kinds.items()},
         "duration_seconds": span_s(run.completed_columns),
@@ -177,8 +181,8 @@ def _throughput(run: Run) -> dict[str, Any]:
     }
 
 
-def _server(run: Run, shares: dict[str, float | None], pool_tokens: int | None) -> dict[str, Any]:
-    growth, gpu, host = own_growth(run), shares["gpu_share"], shares["host_share"]
+def _server(run: Run, shares: Shares, pool_tokens: int | None) -> dict[str, Any]:
+    growth, gpu, host = own_growth(run), shares.gpu_share, shares.host_share
     by_source = [growth.of(BY_SOURCE, source) for source in SOURCES]
     used = [level for sample in window_samples(run.pooled) for level in levels(sample, KV_USAGE)]
     lookups = (f"{tier}prefix_cache_{kind}" for tier in ("", "external_") for kind in ("hits", "queries"))

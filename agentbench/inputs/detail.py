@@ -17,8 +17,8 @@ from agentbench.core.records import (
 )
 from agentbench.results.columns import Columns, Floats, Ids, floats
 from agentbench.results.counters import Growth, levels, window_samples
+from agentbench.results.figures import window_s
 from agentbench.results.folder import Run
-from agentbench.results.metrics import window_s
 
 LANE_STATES = IDLE, STREAMING, PENDING, LOST = range(4)  # where a lane has several, the last one shows
 REUSED_SHARE = 0.5

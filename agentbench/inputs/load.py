@@ -5,7 +5,9 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+
+from msgspec.structs import asdict
 
 from agentbench.core.cores import shared_out
 from agentbench.core.errors import InputError
@@ -15,6 +17,7 @@ from agentbench.inputs.published import read_published
 from agentbench.inputs.result import Records, Result
 from agentbench.inputs.settings import settings_of
 from agentbench.results.calls import read_arrivals, read_calls
+from agentbench.results.figures import span_throughput
 from agentbench.results.folder import (
     ATTEMPTS,
     MANIFEST,
@@ -25,7 +28,7 @@ from agentbench.results.folder import (
     point_folders,
     read_run,
 )
-from agentbench.results.metrics import span_throughput
+from agentbench.results.summary import Summary
 from agentbench.validity.verdict import summarize
 
 _FEWEST_BYTES_TO_SHARE = 20 * 2**20
@@ -106,19 +109,13 @@ def load(inputs: list[Input], *, detail: bool = False) -> list[Result]:
     def order(result: Result) -> tuple[object, ...]:
         if not (manifest := manifests.get(result)):
             return sources.index(result.source), ""
-        first_start = began[result.sweep, *manifest.invocation]
-        return (
-            sources.index(result.source),
-            first_start,
-            manifest.position,
-            manifest.started_at,
-            result.offloads,
-        )
+        run = sources.index(result.source), began[result.sweep, *manifest.invocation]
+        return *run, manifest.position, manifest.started_at, result.point.offloads
 
     return sorted(results, key=order)
 
 
-def each_run(folders: list[Input], use: Callable[[Input, Run, dict[str, Any]], T]) -> list[T]:
+def each_run(folders: list[Input], use: Callable[[Input, Run, Summary], T]) -> list[T]:
     """One run's records are in memory at a time, on each core. No stored summary is trusted."""
 
     def work(number: int) -> T:
@@ -133,14 +130,13 @@ def each_run(folders: list[Input], use: Callable[[Input, Run, dict[str, Any]], T
     return shared_out(work, len(folders), worth_it=size >= _FEWEST_BYTES_TO_SHARE)
 
 
-def _result(one: Input, run: Run, summary: dict[str, Any], detail: bool) -> Result:
+def _result(one: Input, run: Run, summary: Summary, detail: bool) -> Result:
     point, folder = run.manifest.point, one.path.resolve()
     return Result(
+        **asdict(summary),
         source=one.source,
         sweep=folder.parent,
         place=folder.name,
-        point=point,
-        summary=summary,
         span_throughput=span_throughput(run),
         dram_gb=point.dram_gb or (run.server.dram_gb if run.server else None),
         settings=settings_of(run),

@@ -9,10 +9,12 @@ from msgspec import Meta, field
 from agentbench.core.errors import InputError
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import MAX_CONC, Point, Speculation, Worker
+from agentbench.core.records import Status
 from agentbench.core.scenario import AGENTIC
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import labels_of, texts
-from agentbench.results.metrics import STATISTICS, THROUGHPUT
+from agentbench.results import summary
+from agentbench.results.metrics import DURATIONS
 
 MAX_BYTES, MAX_POINTS = 64 * 2**20, 5000
 # All that a published result tells of its workload: its traces were replayed at their own size.
@@ -146,16 +148,23 @@ def _result(row: dict[str, Any], path: Path, source: str, place: str) -> Result:
     said = msgspec.convert(row, _Aggregate, strict=False)
     ours = said.agentbench or Ours(simulated=said.hw == "simulated")
     point = _point(said, ours, _workers(row) if said.is_multinode else ())
-    summary = _summary(said, ours, point)
+    figures, warnings = _figures(said, ours), [finding("published", "warning", w) for w in said.warnings]
     workload = _UNALTERED | {"isl": str(said.isl or "null"), "osl": str(said.osl or "null")}
     recipe = texts({"recipe_fingerprint": said.recipe_fingerprint or None})
     return Result(
+        simulated=ours.simulated or ours.dry,
+        dry=ours.dry,
+        valid=ours.valid and said.num_requests_successful != 0,
+        findings=ours.findings if said.agentbench else warnings,
+        figures=figures,
+        expected_cache=None,
+        host_tier_proven=None,
+        traces=None,
         source=source,
         sweep=path.resolve().parent,
         place=place,
         point=point,
-        summary=summary,
-        span_throughput=summary["throughput"],
+        span_throughput=figures.throughput,
         dram_gb=point.dram_gb,
         settings={
             "argument": texts({"router": point.router, "transfer": point.transfer}),
@@ -175,7 +184,9 @@ def _workers(row: dict[str, Any]) -> tuple[Worker, ...]:
 
 
 def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
-    backend, first = said.kv_offload_backend, workers[0] if workers else None
+    backend = said.kv_offload_backend
+    alone = Worker(1, said.tp, said.pp, said.ep, said.dp_attention, said.dcp_size, said.pcp_size)
+    first = workers[0] if workers else alone
     speculation = None
     if ours.draft_tokens:
         speculation = Speculation(
@@ -191,12 +202,12 @@ def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
         conc=said.conc,
         isl=said.isl,
         osl=said.osl,
-        tp=first.tp if first else said.tp,
-        pp=first.pp if first else said.pp,
-        ep=first.ep if first else said.ep,
-        dp_attn=first.dp_attn if first else said.dp_attention,
-        dcp=first.dcp if first else said.dcp_size,
-        pcp=first.pcp if first else said.pcp_size,
+        tp=first.tp,
+        pp=first.pp,
+        ep=first.ep,
+        dp_attn=first.dp_attn,
+        dcp=first.dcp,
+        pcp=first.pcp,
         workers=workers,
         offload=offload and offload.strip().lower(),
         backend_version=backend.version if backend else None,
@@ -216,49 +227,38 @@ def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
     )
 
 
-def _summary(said: _Aggregate, ours: Ours, point: Point) -> dict[str, Any]:
-    """In the shape of summary.json. InferenceX writes 0 for some figures that it did not observe."""
-    metrics, cache, throughput = (
-        said.request_metrics,
-        said.server_metrics.cache,
-        said.request_metrics.throughput,
-    )
+def _figures(said: _Aggregate, ours: Ours) -> summary.Figures:
+    """InferenceX writes 0 for some figures that it did not observe."""
+    latency, throughput = said.request_metrics.latency, said.request_metrics.throughput
+    names = {"ttft_s": "ttft", "tpot_s": "tpot" if "tpot" in latency else "itl", "e2e_s": "e2el"}
 
-    def stats(name: str) -> dict[str, float | None]:
-        return {key: metrics.latency.get(name, {}).get(key) or None for key in STATISTICS}
+    def spread(name: str) -> summary.Spread:
+        return summary.Spread(
+            *(latency.get(name, {}).get(key) or None for key in summary.Spread.__struct_fields__)
+        )
 
     rates = [rate.tokens_per_second for rate in (throughput.input, throughput.output, throughput.total)]
     rates.append(throughput.per_gpu.get("total_tput_tps"))
+    failed, interactivity = said.request_accounting.get("records_error_dropped"), spread("e2e_norm_intvty")
+    counts: dict[Status, Any] = {"ok": said.num_requests_successful, "failed": failed}
+    return summary.Figures(
+        requests={status: count for status, count in counts.items() if isinstance(count, int)},
+        **{one.name: spread(names.get(one.name, "")) for one in DURATIONS},
+        interactivity_tps=summary.Interactivity(interactivity.p50, interactivity.p90),
+        throughput=summary.Throughput(*(rate or None for rate in rates)),
+        cache=_shares(said.server_metrics.cache, said.request_metrics.cache.theoretical_cache_hit_rate),
+        acceptance=msgspec.convert(ours.acceptance, summary.AcceptanceLengths),
+        client=summary.ClientLoad(),
+        window_s=throughput.duration_seconds,
+        tokens=summary.TokenTotals(),
+        transfer=msgspec.UNSET,
+        preemptions=msgspec.UNSET,
+    )
+
+
+def _shares(cache: _Cache, ideal_share: float | None) -> summary.CacheShares:
     gpu, host, overall = cache.gpu_cache_hit_rate, cache.cpu_cache_hit_rate, cache.overall_cache_hit_rate
     # Without a count by source its rates are of lookups, each with its own total, and no shares of prompts.
-    shares = None not in (gpu, overall) and abs((gpu or 0) + (host or 0) - (overall or 0)) < 0.001
-    findings = (
-        ours.findings if said.agentbench else [finding("published", "warning", w) for w in said.warnings]
-    )
-    failed = said.request_accounting.get("records_error_dropped")
-    return {
-        "simulated": ours.simulated or ours.dry,
-        "dry": ours.dry,
-        "valid": ours.valid and said.num_requests_successful != 0,
-        "point": point.labels(),
-        "findings": msgspec.to_builtins(findings),
-        "requests": {
-            "ok": said.num_requests_successful,
-            **dict.fromkeys(("short", "overflow", "cut")),
-            "failed": failed if isinstance(failed, int) else None,
-        },
-        "ttft_s": stats("ttft"),
-        "tpot_s": stats("tpot" if "tpot" in metrics.latency else "itl"),
-        "e2e_s": stats("e2el"),
-        "interactivity_tps": {name: stats("e2e_norm_intvty")[name] for name in ("p50", "p90")},
-        "throughput": {name: rate or None for name, rate in zip(THROUGHPUT, rates, strict=True)},
-        "cache": {
-            "gpu_share": gpu if shares else None,
-            "host_share": host if shares else None,
-            "computed_share": max(0.0, 1 - (overall or 0)) if shares else None,
-            "ideal_share": metrics.cache.theoretical_cache_hit_rate,
-        },
-        "acceptance": {name: ours.acceptance.get(name) for name in ("golden", "configured", "measured")},
-        "expected_cache": None,
-        "window_s": throughput.duration_seconds,
-    }
+    if gpu is None or overall is None or abs(gpu + (host or 0) - overall) >= 0.001:
+        return summary.CacheShares(None, None, None, ideal_share)
+    return summary.CacheShares(gpu, host, max(0.0, 1 - overall), ideal_share)

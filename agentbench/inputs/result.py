@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from agentbench.core.point import Point
+from msgspec.structs import replace
+
 from agentbench.core.records import Manifest
 from agentbench.inputs.detail import Detail
 from agentbench.results.calls import Arrivals, Calls
+from agentbench.results.summary import Figures, Summary, Throughput
 
 Kind = Literal["argument", "variable", "version", "server", "label", "workload"]
 # A kind is absent where nothing of it is known, as with the arguments of an attached server.
@@ -22,38 +24,19 @@ class Records:
     detail: Detail | None  # only for a report
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Result:
+class Result(Summary, frozen=True, kw_only=True, eq=False):
     source: str  # a short name for the RUN that it was found under
     sweep: Path  # the folder that holds its folder, or its published file
     place: str  # what it is called there
-    point: Point
-    summary: dict[str, Any]
-    span_throughput: dict[str, float | None]  # by InferenceX's formula
+    span_throughput: Throughput  # by InferenceX's formula
     dram_gb: float | None
     settings: Settings
     records: Records | None  # None for a published result
 
     @property
-    def valid(self) -> bool:
-        return bool(self.summary["valid"])
-
-    @property
-    def simulated(self) -> bool:
-        return bool(self.summary["simulated"])
-
-    @property
-    def dry(self) -> bool:
-        return bool(self.summary["dry"])
-
-    @property
     def origin(self) -> str:
         """Figures of different origins say nothing of each other."""
         return "dry" if self.dry else "simulated" if self.simulated else "real"
-
-    @property
-    def offloads(self) -> bool:
-        return self.point.offloads
 
     @property
     def marks(self) -> list[str]:
@@ -62,9 +45,5 @@ class Result:
         marks["published"] = not self.records
         return [mark for mark, applies in marks.items() if applies]
 
-    def figure(self, metric: str, *, beside_published: bool = False) -> float | None:
-        """`metric` is a path in the summary, such as ttft_s.p50."""
-        group, name = metric.split(".")
-        figures = self.span_throughput if beside_published and group == "throughput" else self.summary[group]
-        value: float | None = figures[name]
-        return value
+    def figures_beside(self, published: bool) -> Figures:
+        return replace(self.figures, throughput=self.span_throughput) if published else self.figures

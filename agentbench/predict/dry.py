@@ -16,8 +16,9 @@ from agentbench.core.records import ENGINE, LMCACHE
 from agentbench.core.service import Service, Site
 from agentbench.dry.plugin.protocol import PACKAGE
 from agentbench.predict.engines import DryEngines
-from agentbench.predict.forecast import Summary, trial_figures
+from agentbench.predict.forecast import trial_figures
 from agentbench.predict.prepare import Asked, Case, DrySizes, chosen, prepare_cases
+from agentbench.results.summary import Figures
 from agentbench.runner.dry import DryOptions, Refused, dry_services, explained, make_dry, model_path
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import check_launches, launch_key
@@ -28,7 +29,7 @@ from agentbench.sweep.planned import Planned
 
 _MOST_LAUNCHES = 4  # at once. Each takes a core and 2 GB
 
-Trials = list[tuple[Case, list[Summary]]]  # a point's, for each seed
+Trials = list[tuple[Case, list[Figures]]]  # a point's, for each seed
 
 
 async def dry_trials(

@@ -6,10 +6,11 @@ from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.records import ServerInfo
 from agentbench.core.scenario import Scenario
-from agentbench.inputs.load import each_run, find_inputs
-from agentbench.predict.calibrate import Fit, fit, joined, rows_of
+from agentbench.inputs.load import Input, each_run, find_inputs
+from agentbench.predict.calibrate import Fit, Rows, fit, joined, rows_of
 from agentbench.results.expected import recorded_host_tokens
 from agentbench.results.folder import Run
+from agentbench.results.summary import Summary
 from agentbench.runner.sizing import KnownServer
 from agentbench.serving.info import read_server_info
 from agentbench.simulator.profile import Profile
@@ -35,26 +36,15 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
     inputs = find_inputs([typed])
     if any(one.published for one in inputs):
         raise InputError(f"--calibrate needs the requests of a run's folder, and {typed} has none.")
-    found = each_run(
-        inputs,
-        lambda _, run, summary: (
-            (
-                rows_of(
-                    run, summary["acceptance"]["measured"] or summary["acceptance"]["configured"], profile
-                ),
-                KnownServer(
-                    _name("run", run.server),
-                    run.manifest.point,
-                    run.server,
-                    recorded_host_tokens(run),
-                    bool(run.manifest.commands) and not run.server.simulated,
-                ),
-            )
-            if summary["valid"] and run.server and _is_modelled(run)
-            else None
-        ),
-    )
-    if not (valid := [one for one in found if one]):
+
+    def evidence(_: Input, run: Run, summary: Summary) -> tuple[tuple[Rows, Rows], KnownServer] | None:
+        if not (summary.valid and (info := run.server) and _is_modelled(run)):
+            return None
+        lengths, launched = summary.figures.acceptance, bool(run.manifest.commands) and not info.simulated
+        server = KnownServer(_name("run", info), summary.point, info, recorded_host_tokens(run), launched)
+        return rows_of(run, lengths.measured or lengths.configured, profile), server
+
+    if not (valid := [one for one in each_run(inputs, evidence) if one]):
         raise InputError(
             f"--calibrate needs a valid point, and {typed} has none that it can model. It leaves out "
             "several workers, and data parallelism that is open-loop or has several GPUs to an engine."

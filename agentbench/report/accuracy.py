@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import msgspec
+
+from agentbench.core.findings import Finding
 from agentbench.core.text import ABSENT, columns, printable
 from agentbench.report.table import finding_lines
 
@@ -16,7 +19,10 @@ def render(results: list[Result]) -> str:
     lines += columns([head, *map(_row, results)], left=3)
     sources = {f"{r['threshold']:g} is {r['threshold_source']}" for r in results if r["threshold_source"]}
     lines += (f"The threshold {source}." for source in sorted(sources) if not source.endswith("--threshold"))
-    return printable("\n".join((*lines, *finding_lines(results))))
+    lines += finding_lines(
+        [(r["point"]["name"], msgspec.convert(r["findings"], list[Finding])) for r in results]
+    )
+    return printable("\n".join(lines))
 
 
 def _row(result: Result) -> list[str]:

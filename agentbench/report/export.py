@@ -2,23 +2,25 @@
 
 import csv
 import io
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from agentbench.compare.arms import find_arms
-from agentbench.core.findings import finding_line
-from agentbench.core.text import banners, markdown, one_line
+from agentbench.core.records import Status
+from agentbench.core.text import markdown, one_line
 from agentbench.inferencex.aggregate import aggregate
 from agentbench.inputs.published import Ours
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import workload_of
+from agentbench.report.comparison import EXPECTED
 from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
-from agentbench.results.counters import SHARES
+from agentbench.report.table import banners
 from agentbench.results.folder import Run
+from agentbench.results.metrics import LATENCIES
+from agentbench.results.summary import Summary
 
-_GROUPS = ("requests", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throughput", "cache", "acceptance")
-_EXPECTED = (*SHARES, "delivered_share")
+_GROUPS = (*(latency.name for latency in LATENCIES), "throughput", "cache", "acceptance")
 
 
 def as_csv(results: list[Result]) -> str:
@@ -32,19 +34,18 @@ def as_csv(results: list[Result]) -> str:
 
 
 def _row(result: Result, beside_published: bool) -> dict[str, Any]:
-    summary: dict[str, Any] = result.summary | (
-        {"throughput": result.span_throughput} if beside_published else {}
-    )
+    figures = msgspec.to_builtins(result.figures_beside(beside_published))
     return {
         "run": result.source,
         "simulated": result.simulated,
         "valid": result.valid,
         "published": not result.records,
-        **summary["point"],
-        **{f"{group}.{name}": value for group in _GROUPS for name, value in summary[group].items()},
-        **{f"expected_cache.{name}": (summary["expected_cache"] or {}).get(name) for name in _EXPECTED},
-        "window_s": summary["window_s"],
-        "findings": " | ".join(map(finding_line, summary["findings"])),
+        **result.point.labels(),
+        **{f"requests.{status}": result.figures.requests.get(status) for status in get_args(Status)},
+        **{f"{group}.{name}": value for group in _GROUPS for name, value in figures[group].items()},
+        **{f"expected_cache.{name}": getattr(result.expected_cache, name, None) for name in EXPECTED},
+        "window_s": result.figures.window_s,
+        "findings": " | ".join(map(str, result.findings)),
         "dry": result.dry,
     }
 
@@ -65,7 +66,7 @@ def as_markdown(results: list[Result]) -> str:
     arms = find_arms(results)
     head, *rows = point_rows(arms)
     lines = [f"**{markdown(subject(results))}**", ""]
-    lines += (line for banner in banners(result.summary for result in results) for line in (banner, ""))
+    lines += (line for banner in banners(results) for line in (banner, ""))
     lines += (f"| {' | '.join(head)} |", f"|---|{'--:|' * (len(head) - 2)}---|")
     lines += (f"| {' | '.join(map(markdown, row))} |" for row in rows)
     lines += ("", PUBLISHED) if not all(result.records for result in results) else ()
@@ -76,20 +77,20 @@ def as_markdown(results: list[Result]) -> str:
     return "\n".join((*lines, *([""] if findings else []), *findings, ""))
 
 
-def as_aggregate(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
+def as_aggregate(run: Run, summary: Summary) -> dict[str, Any]:
     point = run.manifest.point
     ours = Ours(
-        simulated=summary["simulated"],
-        dry=summary["dry"],
-        valid=summary["valid"],
+        simulated=summary.simulated,
+        dry=summary.dry,
+        valid=summary.valid,
         scenario=point.scenario,
         variant=point.variant,
         repeat=point.repeat,
         lazy_offload=point.lazy_offload,
-        draft_tokens=summary["point"]["draft_tokens"],
+        draft_tokens=summary.point.draft_tokens,
         golden_curve=point.speculation.golden_curve if point.speculation else None,
-        acceptance=summary["acceptance"],
+        acceptance=msgspec.to_builtins(summary.figures.acceptance),
         workload=workload_of(run.manifest),
-        findings=summary["findings"],
+        findings=summary.findings,
     )
     return aggregate(run, summary) | {"agentbench": msgspec.to_builtins(ours)}

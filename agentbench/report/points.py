@@ -7,31 +7,31 @@ from agentbench.core.findings import WORST_FIRST
 from agentbench.core.groups import grouped
 from agentbench.core.text import ABSENT, listed, number, one_line, percent
 from agentbench.inputs.result import Result
+from agentbench.results.metrics import INTERACTIVITY, RATES, TIMES, Metric, Rate
 
 PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
-# Each column's title, metric and scale. No scale: a share.
-_COLUMNS = (
-    ("TTFT p50 ms", "ttft_s.p50", 1e3),
-    ("TTFT p90 ms", "ttft_s.p90", 1e3),
-    ("TPOT p50 ms", "tpot_s.p50", 1e3),
-    ("TPOT p90 ms", "tpot_s.p90", 1e3),
-    ("Interactivity p90 tok/s", "interactivity_tps.p90", 1),
-    ("Output tok/s", "throughput.output_tps", 1),
-    ("Total tok/s", "throughput.total_tps", 1),
-    ("Total tok/s a GPU", "throughput.total_tps_per_gpu", 1),
-    ("From GPU", "cache.gpu_share", None),
-    ("From host", "cache.host_share", None),
-    ("Computed", "cache.computed_share", None),
-)
+_METRICS = (*TIMES, INTERACTIVITY.at(90), *RATES)
 
 
-def each_point(arms: list[Arm]) -> Iterator[tuple[Arm, Result, str]]:
+def title_of(metric: Metric) -> str:
+    """Such as TTFT p90, or Total throughput."""
+    words = f"{metric.tokens} {metric.label}" if isinstance(metric, Rate) else f"{metric.label} {metric.key}"
+    return words[0].upper() + words[1:]
+
+
+def _head(metric: Metric) -> str:
+    if isinstance(metric, Rate):
+        return f"{metric.tokens.title()} {metric.unit}{' a GPU' * metric.per_gpu}"
+    return f"{title_of(metric)} {metric.unit}"
+
+
+def each_point(arms: list[Arm]) -> Iterator[tuple[Result, str]]:
     """By concurrency, each with a name that no other has."""
     found = [(arm, result) for arm in arms for result in arm.results]
     for conc, same in sorted(grouped(found, lambda one: one[1].point.conc).items()):
         for arm, repeats in grouped(same, lambda one: one[0]).items():
             for run, (_, result) in enumerate(repeats, 1):
-                yield arm, result, f"{arm.name}, conc {conc}{f', run {run}' * (len(repeats) > 1)}"
+                yield result, f"{arm.name}, conc {conc}{f', run {run}' * (len(repeats) > 1)}"
 
 
 def named(arms: list[Arm], chosen: list[Result]) -> str:
@@ -60,7 +60,11 @@ def subject(results: list[Result]) -> str:
             result.point.gpus and f"{result.point.gpus} GPU{'s' * (result.point.gpus > 1)}"
             for result in results
         },
-        {result.dram_gb and f"{result.dram_gb:g} GB of host KV" for result in results if result.offloads},
+        {
+            result.dram_gb and f"{result.dram_gb:g} GB of host KV"
+            for result in results
+            if result.point.offloads
+        },
         {f"scenario {result.point.scenario}" for result in results},
     )
     common = (str(value) for values in parts if len(values) == 1 for value in values if value)
@@ -69,15 +73,17 @@ def subject(results: list[Result]) -> str:
 
 def point_rows(arms: list[Arm]) -> list[list[str]]:
     """The first is the head."""
-    rows, published = (
-        [["Point", "Requests", *(title for title, _, _ in _COLUMNS), "Verdict"]],
-        beside_published(arms),
-    )
-    for _, result, name in each_point(arms):
-        counts = result.summary["requests"]
-        done = ABSENT if counts["ok"] is None else f"{counts['ok'] + (counts['short'] or 0):,}"
-        values = ((result.figure(metric, beside_published=published), scale) for _, metric, scale in _COLUMNS)
-        cells = (number(value, scale) if scale else percent(value) for value, scale in values)
+    rows = [["Point", "Requests", *map(_head, _METRICS), "From GPU", "From host", "Computed", "Verdict"]]
+    published = beside_published(arms)
+    for result, name in each_point(arms):
+        figures, counts, cache = (
+            result.figures_beside(published),
+            result.figures.requests,
+            result.figures.cache,
+        )
+        done = f"{counts['ok'] + counts.get('short', 0):,}" if "ok" in counts else ABSENT
+        cells = [number(metric.of(figures), metric.scale) for metric in _METRICS]
+        cells += map(percent, (cache.gpu_share, cache.host_share, cache.computed_share))
         verdict = ["valid"] * (result.valid and bool(result.records)) + result.marks
         rows.append([name, done, *cells, ", ".join(verdict)])
     return rows
@@ -86,7 +92,7 @@ def point_rows(arms: list[Arm]) -> list[list[str]]:
 def shared_findings(arms: list[Arm]) -> list[tuple[str, str, str, str]]:
     """Level, code, message and points. One that several points share is there once."""
     results = [result for arm in arms for result in arm.results]
-    said = (((f["level"], f["code"], f["message"]), r) for r in results for f in r.summary["findings"])
+    said = (((f.level, f.code, f.message), r) for r in results for f in r.findings)
     found = [
         (*key, "all points" if len(same) == len(results) > 1 else named(arms, [r for _, r in same]))
         for key, same in grouped(said, lambda one: one[0]).items()

@@ -1,105 +1,101 @@
 """The table and findings that end a run."""
 
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-from agentbench.core.point import layout
-from agentbench.core.text import ABSENT, banners, columns, number, percent, printable
-
-Summary = dict[str, Any]
+from agentbench.core.findings import Finding
+from agentbench.core.groups import grouped
+from agentbench.core.point import Point
+from agentbench.core.text import ABSENT, DRY, SIMULATED, columns, number, percent, printable
+from agentbench.results.metrics import RATES, TIMES, Metric, Rate
+from agentbench.results.summary import Summary
 
 _FINDING_WIDTH = 100
 
 
-def _layout(point: Summary) -> str | None:
-    if workers := point.get("workers"):
-        prefill, decode = (f"{w['count']}{{}} {_layout(w) or ''}".strip() for w in workers.values())
-        return (
-            f"{prefill.format('P')} + {decode.format('D')}"
-            if workers["decode"]["count"]
-            else prefill.format("x")
-        )
-    return point["tp"] and layout(point["tp"], point["ep"], point["dp_attn"], point["pp"], point["pcp"])
+def banners(summaries: Iterable[Summary]) -> list[str]:
+    """What must be said above their figures."""
+    marks = {(summary.simulated, summary.dry) for summary in summaries}
+    return [SIMULATED] * any(simulated for simulated, _ in marks) + [DRY] * any(dry for _, dry in marks)
 
 
-def _offload(summary: Summary) -> str:
-    return f"{summary['point']['offload'] or ABSENT}{' lazy' if summary['point']['lazy_offload'] else ''}"
+def _layout(point: Point) -> str | None:
+    roles = zip(point.workers, "PD" if point.disaggregated else "x", strict=False)
+    return " + ".join(f"{w.count}{role} {w.layout or ''}".strip() for w, role in roles) or point.layout
 
 
 # Each goes into the title where all points agree on it, and is a column where they do not.
-_LABELS: dict[str, Callable[[Summary], Any]] = {
-    "entry": lambda s: s["point"]["key"] or s["point"]["model"],
-    "layout": lambda s: _layout(s["point"]),
-    "scenario": lambda s: s["point"]["scenario"],
-    "lengths": lambda s: s["point"]["isl"] and f"{s['point']['isl']} in/{s['point']['osl']} out",
-    "drafts": lambda s: s["point"]["draft_tokens"] and f"{s['point']['draft_tokens']} drafts",
-    "variant": lambda s: s["point"]["variant"],
-    "repeat": lambda s: f"r{s['point']['repeat']}",
+_LABELS: dict[str, Callable[[Point], object]] = {
+    "entry": lambda p: p.key or p.model,
+    "layout": _layout,
+    "scenario": lambda p: p.scenario,
+    "lengths": lambda p: p.isl and f"{p.isl} in/{p.osl} out",
+    "drafts": lambda p: p.draft_tokens and f"{p.draft_tokens} drafts",
+    "variant": lambda p: p.variant,
+    "repeat": lambda p: f"r{p.repeat}",
 }
 
 
+def heads(metrics: Iterable[Metric]) -> Iterator[tuple[str, str, Metric]]:
+    """The two lines above each one's column. The upper one stands once, over the first of its kind."""
+    kinds = grouped(metrics, lambda m: "tokens/s" if isinstance(m, Rate) else f"{m.label} {m.unit}")
+    for kind, same in kinds.items():
+        for m in same:
+            yield (
+                kind * (m is same[0]),
+                ("a GPU" if m.per_gpu else m.tokens) if isinstance(m, Rate) else m.key,
+                m,
+            )
+
+
+def _figure_columns(summaries: list[Summary]) -> Iterator[list[str]]:
+    points, figures = [s.point for s in summaries], [s.figures for s in summaries]
+    yield ["", "offload", *(printable(p.offload or ABSENT) + " lazy" * p.lazy_offload for p in points)]
+    yield ["", "dcp", *(str(p.dcp or ABSENT) for p in points)]
+    yield ["", "conc", *(str(p.conc) for p in points)]
+    yield ["requests", "done", *(f"{f.requests['ok'] + f.requests['short']:,}" for f in figures)]
+    rates = [rate for rate in RATES if not rate.per_gpu or len({p.gpus for p in points}) > 1]
+    for upper, lower, metric in heads((*TIMES, *rates)):
+        yield [upper, lower, *(number(metric.of(f), metric.scale) for f in figures)]
+    yield ["prompt", "GPU", *(percent(f.cache.gpu_share) for f in figures)]
+    yield ["from", "host", *(percent(f.cache.host_share) for f in figures)]
+    yield ["", "computed", *(percent(f.cache.computed_share) for f in figures)]
+    if any(p.draft_tokens for p in points):
+        yield ["accept", "length", *(number(f.acceptance.measured) for f in figures)]
+    yield ["", "verdict", *map(_verdict, summaries)]
+
+
 def _verdict(summary: Summary) -> str:
-    marks = (mark for mark in ("simulated", "dry") if summary[mark])
-    return ", ".join(("valid" if summary["valid"] else "INVALID", *marks))
+    return (
+        ("valid" if summary.valid else "INVALID") + ", simulated" * summary.simulated + ", dry" * summary.dry
+    )
 
 
-_COLUMNS: tuple[tuple[str, str, Callable[[Summary], str]], ...] = (
-    ("", "offload", _offload),
-    ("", "dcp", lambda s: str(s["point"]["dcp"] or ABSENT)),
-    ("", "conc", lambda s: str(s["point"]["conc"])),
-    ("requests", "done", lambda s: f"{s['requests']['ok'] + s['requests']['short']:,}"),
-    ("TTFT ms", "p50", lambda s: number(s["ttft_s"]["p50"], 1e3)),
-    ("", "p90", lambda s: number(s["ttft_s"]["p90"], 1e3)),
-    ("TPOT ms", "p50", lambda s: number(s["tpot_s"]["p50"], 1e3)),
-    ("", "p90", lambda s: number(s["tpot_s"]["p90"], 1e3)),
-    ("tokens/s", "output", lambda s: number(s["throughput"]["output_tps"])),
-    ("", "total", lambda s: number(s["throughput"]["total_tps"])),
-    ("", "a GPU", lambda s: number(s["throughput"]["total_tps_per_gpu"])),
-    ("prompt", "GPU", lambda s: percent(s["cache"]["gpu_share"])),
-    ("from", "host", lambda s: percent(s["cache"]["host_share"])),
-    ("", "computed", lambda s: percent(s["cache"]["computed_share"])),
-    ("accept", "length", lambda s: number(s["acceptance"]["measured"])),
-    ("", "verdict", _verdict),
-)
-
-
-def render(summaries: list[Summary]) -> str:
-    labels = {
-        name: [str(label(summary) or ABSENT) for summary in summaries] for name, label in _LABELS.items()
-    }
+def _labels(points: list[Point]) -> tuple[list[str], list[list[str]]]:
+    """The words of the title, and the columns."""
+    labels = {name: [str(label(point) or ABSENT) for point in points] for name, label in _LABELS.items()}
     title = [values[0] for name, values in labels.items() if len(set(values)) == 1 and name != "repeat"]
-    budgets = sorted({summary["point"]["dram_gb"] or 0 for summary in summaries} - {0})
+    budgets = sorted({point.dram_gb for point in points if point.dram_gb})
     if len(budgets) == 1:
         title.append(f"{budgets[0]:g} GB of host KV")
     elif budgets:
-        labels["host GB"] = [f"{summary['point']['dram_gb'] or 0:g}" for summary in summaries]
-    title += sorted({f"traces: {summary['traces']['source']}" for summary in summaries if summary["traces"]})
+        labels["host GB"] = [f"{point.dram_gb or 0:g}" for point in points]
+    return title, [["", name, *values] for name, values in labels.items() if len(set(values)) > 1]
 
-    table = [["", name, *values] for name, values in labels.items() if len(set(values)) > 1]
-    left = len(table) + 1
-    speculates = any(summary["point"]["draft_tokens"] for summary in summaries)
-    sizes_differ = len({summary["point"]["gpus"] for summary in summaries}) > 1
-    for group, name, cell in _COLUMNS:
-        if (speculates or group != "accept") and (sizes_differ or name != "a GPU"):
-            table.append([group, name, *(printable(cell(summary)) for summary in summaries)])
-    lines = banners(summaries)
-    lines += (", ".join(part for part in title if part != ABSENT), "")
-    lines += (*columns(list(zip(*table, strict=True)), left), *finding_lines(summaries))
+
+def render(summaries: list[Summary]) -> str:
+    title, labels = _labels([summary.point for summary in summaries])
+    title += sorted({f"traces: {summary.traces.source}" for summary in summaries if summary.traces})
+    lines = [*banners(summaries), ", ".join(part for part in title if part != ABSENT), ""]
+    lines += columns(list(zip(*labels, *_figure_columns(summaries), strict=True)), left=len(labels) + 1)
+    lines += finding_lines([(summary.point.name, summary.findings) for summary in summaries])
     return printable("\n".join(lines))
 
 
-def finding_lines(summaries: list[Summary]) -> list[str]:
-    """One that several points share, word for word, is shown once."""
-    points: dict[tuple[str, str, str], list[str]] = {}
-    for summary in summaries:
-        for found in summary["findings"]:
-            points.setdefault((found["level"], found["code"], found["message"]), []).append(
-                summary["point"]["name"]
-            )
-    lines: list[str] = []
-    for (level, code, message), names in points.items():
-        where = "all points" if len(names) == len(summaries) > 1 else ", ".join(names)
-        lines += ("", f"{level}  {code}  ({where})")
-        lines += textwrap.wrap(message, _FINDING_WIDTH, initial_indent="  ", subsequent_indent="  ")
-    return lines
+def finding_lines(points: list[tuple[str, list[Finding]]]) -> Iterator[str]:
+    """From each point's name and findings. One that several share, word for word, is shown once."""
+    each = ((found, name) for name, findings in points for found in findings)
+    for found, same in grouped(each, lambda one: one[0]).items():
+        where = "all points" if len(same) == len(points) > 1 else ", ".join(name for _, name in same)
+        yield from ("", f"{found.level}  {found.code}  ({where})")
+        yield from textwrap.wrap(found.message, _FINDING_WIDTH, initial_indent="  ", subsequent_indent="  ")

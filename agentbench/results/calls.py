@@ -7,8 +7,9 @@ from operator import attrgetter
 import numpy as np
 
 from agentbench.results.columns import Floats, Ids
+from agentbench.results.figures import arrivals, window_s
 from agentbench.results.folder import Run
-from agentbench.results.metrics import arrivals, window_s
+from agentbench.results.metrics import LATENCIES
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,9 +19,7 @@ class Calls:
     call: Ids
     trace: Ids
     play: Ids  # of a trace, in a lane
-    ttft_s: Floats
-    tpot_s: Floats
-    token_s: Floats
+    seconds: dict[str, Floats]  # by the name of each latency that is compared
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,9 +47,7 @@ def read_calls(run: Run) -> Calls:
         call=stream + done.turn[order].astype(np.int64),
         trace=trace,
         play=play,
-        ttft_s=done.ttft_s[order],
-        tpot_s=done.tpot_s[order],
-        token_s=done.token_s[order],
+        seconds={latency.name: latency.seconds(done)[order] for latency in LATENCIES if latency.compared},
     )
 
 

@@ -28,6 +28,7 @@ class Columns:
     end_s: Floats
     ttft_s: Floats
     e2e_s: Floats
+    send_lag_s: Floats
     input_tokens: Floats
     output_tokens: Floats
     cached_tokens: Floats

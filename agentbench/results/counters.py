@@ -5,8 +5,9 @@ from itertools import pairwise
 
 from agentbench.core.records import ACCEPTED, BY_POSITION, BY_SOURCE, DRAFTS, SOURCES, Sample
 from agentbench.engines.common import DERIVED, series
+from agentbench.results.summary import Shares
 
-SHARES = ("gpu_share", "host_share", "computed_share")  # in the order of SOURCES
+SHARES = Shares.__struct_fields__  # in the order of SOURCES
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +22,11 @@ class Growth:
         keys = [key for key in self.after if key.partition("{")[0] == name and label in key]
         return sum(self.after[key] - self.before.get(key, 0.0) for key in keys) if keys else None
 
-    def cache_shares(self) -> dict[str, float | None]:
-        total = self.of(BY_SOURCE)
-        tokens = {share: self.of(BY_SOURCE, source) for share, source in zip(SHARES, SOURCES, strict=True)}
-        if any(n and n < 0 for n in tokens.values()):  # the series that it was derived from disagree
+    def cache_shares(self) -> Shares:
+        total, tokens = self.of(BY_SOURCE), [self.of(BY_SOURCE, source) for source in SOURCES]
+        if any(n and n < 0 for n in tokens):  # the series that it was derived from disagree
             total = None
-        return {share: n / total if total and n is not None else None for share, n in tokens.items()}
+        return Shares(*(n / total if total and n is not None else None for n in tokens))
 
     def acceptance_length(self) -> float | None:
         drafts, accepted = self.of(DRAFTS), self.of(ACCEPTED)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from operator import attrgetter
-from typing import Any
 
 import msgspec
 
@@ -13,8 +12,9 @@ from agentbench.core.blocks import Runs, count_blocks
 from agentbench.core.records import Request, block_span_tokens, hit_unit_tokens
 from agentbench.core.tiers import Tiers
 from agentbench.offload.capacity import tiers_of
-from agentbench.results.counters import SHARES, Growth, window_samples
+from agentbench.results.counters import Growth, window_samples
 from agentbench.results.folder import Run
+from agentbench.results.summary import ExpectedShares, Shares
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.calls import Strands
 from agentbench.simulator.profile import Profile
@@ -25,10 +25,10 @@ MOST_REQUESTS = 4000
 _LEAST_ALLOWED_SHARE = 0.02
 
 
-def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any] | None:
+def expected_reuse(run: Run, observed: Shares) -> ExpectedShares | None:
     """None where a capacity, or the observed shares, are unknown."""
     tiers = _tiers(run)
-    if not tiers or observed["gpu_share"] is None or (run.manifest.open_loop and run.engines > 1):
+    if not tiers or observed.gpu_share is None or (run.manifest.open_loop and run.engines > 1):
         return None
     begun = [r for r in run.requests if r.ttft_s is not None and r.input_tokens and r.status != "failed"]
     begun.sort(key=_first_s)
@@ -45,21 +45,21 @@ def expected_reuse(run: Run, observed: dict[str, float | None]) -> dict[str, Any
         observed = Growth(samples[0].values, last.values).cache_shares()
         begun = begun[: bisect_left(begun, last.t_s, key=_first_s)]
     gpu, host, total = _replay(begun, tiers, run.engines)
-    if not total or None in (seen := [observed[name] for name in SHARES]):
+    gpu_seen, host_seen, computed_seen = observed.gpu_share, observed.host_share, observed.computed_share
+    if not total or gpu_seen is None or host_seen is None or computed_seen is None:
         return None
-    gpu_seen, host_seen, _ = (share or 0.0 for share in seen)
     allowed = (gpu + host) / total - gpu_seen  # for the host, of what the GPU did not serve
-    return {
-        **dict(zip(SHARES, (gpu / total, host / total, 1 - (gpu + host) / total), strict=True)),
-        "observed": dict(zip(SHARES, seen, strict=True)),
-        "delivered_share": host_seen / allowed
-        if min(allowed, host / total) >= _LEAST_ALLOWED_SHARE
-        else None,
-        "requests": len(begun) - before,
-        "partial": partial,
-        "gpu_tokens": tiers.gpu_tokens,
-        "host_tokens": tiers.host_tokens,
-    }
+    return ExpectedShares(
+        gpu_share=gpu / total,
+        host_share=host / total,
+        computed_share=1 - (gpu + host) / total,
+        observed=Shares(gpu_seen, host_seen, computed_seen),
+        delivered_share=host_seen / allowed if min(allowed, host / total) >= _LEAST_ALLOWED_SHARE else None,
+        requests=len(begun) - before,
+        partial=partial,
+        gpu_tokens=tiers.gpu_tokens,
+        host_tokens=tiers.host_tokens,
+    )
 
 
 def recorded_host_tokens(run: Run) -> int | None:

@@ -1,191 +1,67 @@
-"""Figures from the client's records. What was not observed is None, never 0."""
+"""The table of metrics, which summaries, comparisons, the gate, reports and exports all read.
 
-from typing import Any, get_args
+A new latency takes a row in LATENCIES, and a field of its name in `Figures`.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
 
-from agentbench.core.point import Point
-from agentbench.core.records import (
-    GENERATED_TOKENS,
-    PROMPT_TOKENS,
-    SOURCES,
-    ClientEvent,
-    ServerInfo,
-    Status,
-    WindowEvent,
+from agentbench.results.columns import Columns, Floats
+from agentbench.results.summary import Figures
+
+PERCENTS = (50, 90)  # at which a latency is compared and shown
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    name: str  # its path in a summary
+    label: str  # as in a sentence
+    unit: Literal["ms", "tok/s"]  # as shown. A summary has seconds
+    better: Literal["lower", "higher"]
+
+    @property
+    def key(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def scale(self) -> float:
+        return 1e3 if self.unit == "ms" else 1
+
+    def of(self, figures: Figures) -> float | None:
+        value: float | None = attrgetter(self.name)(figures)
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Latency(Metric):
+    seconds: Callable[[Columns], Floats]  # of each request. In tok/s, a percentile is that of these, inverted
+    compared: bool = True  # else it is only in summaries and CSV
+
+    def at(self, percent: int) -> Metric:
+        return Metric(f"{self.name}.p{percent}", self.label, self.unit, self.better)
+
+
+@dataclass(frozen=True, slots=True)
+class Rate(Metric):
+    tokens: Literal["output", "total"]
+    per_gpu: bool = False
+
+
+LATENCIES = (
+    TTFT := Latency("ttft_s", "TTFT", "ms", "lower", lambda r: r.ttft_s),
+    TPOT := Latency("tpot_s", "TPOT", "ms", "lower", lambda r: r.tpot_s),
+    Latency("e2e_s", "E2E", "ms", "lower", lambda r: r.e2e_s, compared=False),
+    INTERACTIVITY := Latency("interactivity_tps", "interactivity", "tok/s", "higher", lambda r: r.token_s),
 )
-from agentbench.results.columns import Columns, Floats, floats
-from agentbench.results.counters import UNKNOWN, Growth, window_growth
-from agentbench.results.folder import Run
-from agentbench.results.pool import AT_DECODE
+RATES = OUTPUT, TOTAL, PER_GPU = (
+    Rate("throughput.output_tps", "throughput", "tok/s", "higher", "output"),
+    Rate("throughput.total_tps", "throughput", "tok/s", "higher", "total"),
+    Rate("throughput.total_tps_per_gpu", "throughput per GPU", "tok/s", "higher", "total", per_gpu=True),
+)
 
-Figures = dict[str, Any]
-
-THROUGHPUT = ("input_tps", "output_tps", "total_tps", "total_tps_per_gpu")
-
-_PERCENTILES = (50, 75, 90, 95, 99)
-STATISTICS = ("mean", *(f"p{percent}" for percent in _PERCENTILES), "std")
-_FOREIGN_SHARE = 0.02
-# How much larger than planned a prompt that the server never counted for us may have been.
-_UNCOUNTED_MARGIN = 1.5
-
-
-def figures(run: Run) -> Figures:
-    """summary.json, but for its verdict."""
-    point, growth = run.manifest.point, window_growth(run.pooled)
-    sent, done = run.measured_columns, run.completed_columns
-    tokens = {
-        "input": _total(sent.input_tokens),
-        "output": _total(sent.output_tokens),
-        "server_input": _total(floats([growth.of(PROMPT_TOKENS)])),
-        "server_output": _total(floats([growth.of(GENERATED_TOKENS)])),
-        "input_drift": _drift(done),
-    }
-    growth = own_growth(run)
-    planned_tokens = float(done.planned_input_tokens.sum())
-    ideal_share = float(done.ideal_tokens.sum()) / planned_tokens if planned_tokens else None
-    window = window_s(run)
-    return {
-        "requests": {status: int(sent.having(status).sum()) for status in get_args(Status)},
-        "ttft_s": spread(done.ttft_s),
-        "tpot_s": spread(done.tpot_s),
-        "e2e_s": spread(done.e2e_s),
-        "interactivity_tps": _interactivity(done),
-        "throughput": _throughput(run, window),
-        "cache": {**growth.cache_shares(), "ideal_share": ideal_share},
-        "acceptance": {
-            "golden": point.speculation.golden_length if point.speculation else None,
-            "configured": configured_length(point, run.server),
-            "measured": growth.acceptance_length(),
-        },
-        "client": _client(run.events_of(ClientEvent)),
-        "window_s": round(window[1] - window[0], 6) if window else None,
-        "tokens": tokens,
-        **({"transfer": transfer_of(growth)} if point.disaggregated else {}),
-    }
-
-
-def transfer_of(growth: Growth) -> dict[str, int | None]:
-    """Where decode's prompt tokens came from."""
-    names = ("cached_tokens", "received_tokens", "computed_tokens")
-    return {name: _total(floats([growth.of(AT_DECODE, s)])) for name, s in zip(names, SOURCES, strict=True)}
-
-
-def own_growth(run: Run) -> Growth:
-    """The window's counters, unless they describe other people's requests too."""
-    growth, names = window_growth(run.pooled), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
-    shared = any(
-        (growth.of(names[kind]) or 0) > (1 + _FOREIGN_SHARE) * high
-        for kind, (_, high) in token_bounds(run).items()
-    )
-    return UNKNOWN if shared else growth
-
-
-def configured_length(point: Point, info: ServerInfo | None) -> float | None:
-    """The server's word where it gives one."""
-    if info and (info.synthetic is not None or info.draft_tokens == 0):
-        return info.acceptance_length
-    return point.speculation.acceptance_length if point.speculation else None
-
-
-def token_bounds(run: Run) -> dict[str, tuple[float, float]]:
-    """The least and the most that the server can have counted for the measured requests."""
-    sent = run.measured_columns
-    # It may have worked on a failed or cut request beyond what it told us.
-    unsure = sent.where((sent.having("failed", "cut") | ~sent.has_usage) & ~sent.having("overflow"))
-    more_input = _UNCOUNTED_MARGIN * unsure.planned_input_tokens[np.isnan(unsure.input_tokens)].sum()
-    more_output = np.maximum(0, unsure.planned_output_tokens - np.nan_to_num(unsure.output_tokens)).sum()
-    input_tokens, output_tokens = _total(sent.input_tokens) or 0, _total(sent.output_tokens) or 0
-    return {
-        "input": (input_tokens, input_tokens + more_input),
-        "output": (output_tokens, output_tokens + more_output),
-    }
-
-
-def _total(counts: Floats) -> int | None:
-    return None if np.isnan(counts).all() else round(np.nansum(counts))
-
-
-def spread(values: Floats) -> dict[str, float | None]:
-    if not (known := values[~np.isnan(values)]).size:
-        return dict.fromkeys(STATISTICS)
-    found = (known.mean(), *np.percentile(known, _PERCENTILES), known.std())
-    return {name: float(value) for name, value in zip(STATISTICS, found, strict=True)}
-
-
-def _interactivity(done: Columns) -> dict[str, float | None]:
-    token_s = spread(done.token_s)
-    return {name: 1 / value if (value := token_s[name]) else None for name in ("p50", "p90")}
-
-
-def window_s(run: Run) -> tuple[float, float] | None:
-    """Where a point stopped early, its window ends with the last thing recorded."""
-    for window in run.events_of(WindowEvent):
-        times_s = [
-            *(e.t_s for e in run.events_of(ClientEvent)),
-            float(run.measured_columns.end_s.max(initial=window.t_s)),
-        ]
-        end_s = min(window.end_s, max(times_s))
-        if end_s > window.t_s:
-            return window.t_s, end_s
-    return None
-
-
-def arrivals(run: Run, end_s: float) -> tuple[Columns, Floats, Floats]:
-    """What throughput counts: the requests, and the input and output tokens of each by `end_s`."""
-    sent = run.measured_columns
-    counted = sent.where(~sent.having("failed", "overflow") & (sent.first_s <= end_s))
-    first_s = counted.first_s
-    last_s = np.where(np.isnan(counted.e2e_s), counted.end_s, counted.start_s + counted.e2e_s)
-    share = np.divide(end_s - first_s, last_s - first_s, out=np.ones_like(first_s), where=last_s > end_s)
-    return counted, np.nan_to_num(counted.input_tokens), share * np.nan_to_num(counted.output_tokens)
-
-
-def _throughput(run: Run, window: tuple[float, float] | None) -> dict[str, float | None]:
-    return (
-        rates(run, *arrivals(run, window[1])[1:], window[1] - window[0])
-        if window
-        else dict.fromkeys(THROUGHPUT)
-    )
-
-
-def rates(run: Run, input_tokens: Floats, output_tokens: Floats, span_s: float) -> dict[str, float | None]:
-    # A sum that lacks some requests would look like a slower server.
-    if not (span_s > 0 and run.completed and run.completed_columns.has_usage.all()):
-        return dict.fromkeys(THROUGHPUT)
-    input_tps, output_tps = float(input_tokens.sum()) / span_s, float(output_tokens.sum()) / span_s
-    total_tps, gpus = input_tps + output_tps, run.manifest.point.gpus
-    return dict(zip(THROUGHPUT, (input_tps, output_tps, total_tps, gpus and total_tps / gpus), strict=True))
-
-
-def _drift(done: Columns) -> float | None:
-    planned_tokens = done.planned_input_tokens[~np.isnan(done.input_tokens)].sum()
-    return float(np.nansum(done.input_tokens) / planned_tokens - 1) if planned_tokens else None
-
-
-def _client(events: list[ClientEvent]) -> dict[str, float | None]:
-    elapsed_s = sum(event.elapsed_s for event in events)
-    lags_s = floats(lag_us for event in events for lag_us in event.lags_us) / 1e6
-    lag_p99_s = None
-    if lags_s.size:
-        order, ticks_s = (
-            np.argsort(lags_s),
-            np.repeat([e.tick_s for e in events], [len(e.lags_us) for e in events]),
-        )
-        # By time, not by tick: a stall is one tick however long it lasts, and delays all that arrives.
-        covered_s = (lags_s + ticks_s)[order].cumsum()
-        lag_p99_s = float(lags_s[order[np.searchsorted(covered_s, 0.99 * covered_s[-1])]])
-    return {
-        "cpu_share": sum(event.cpu_s for event in events) / elapsed_s if elapsed_s else None,
-        "loop_lag_p99_s": lag_p99_s,
-    }
-
-
-def span_throughput(run: Run) -> dict[str, float | None]:
-    """Over the time from the first start to the last end, which includes the drain."""
-    done = run.completed_columns
-    return rates(run, done.input_tokens, done.output_tokens, span_s(done))
-
-
-def span_s(done: Columns) -> float:
-    return float(done.end_s.max() - done.start_s.min()) if done.end_s.size else 0.0
+DURATIONS = [latency for latency in LATENCIES if latency.unit == "ms"]  # a summary has their whole spread
+PERCENTILES = [latency.at(percent) for latency in LATENCIES if latency.compared for percent in PERCENTS]
+TIMES = [metric for metric in PERCENTILES if metric.unit == "ms"]
+COMPARED = [*PERCENTILES, *RATES]

@@ -64,8 +64,8 @@ class Progress:
             self.title,
             f"{phase}, {self.in_flight()} in flight, {self.done:,} done, {self.lost:,} lost",
             f"recent TTFT {ttft} ms, TPOT {tpot} ms; {number(output_tps)} output tokens/s",
-            f"prompt from GPU {percent(shares['gpu_share'])}, host {percent(shares['host_share'])}, "
-            f"computed {percent(shares['computed_share'])}",
+            f"prompt from GPU {percent(shares.gpu_share)}, host {percent(shares.host_share)}, "
+            f"computed {percent(shares.computed_share)}",
         ]
 
 

@@ -14,6 +14,7 @@ from agentbench.core.records import Manifest
 from agentbench.core.service import Site
 from agentbench.core.text import tell
 from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
+from agentbench.results.summary import Summary, as_dict
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.simulator.profile import with_defaults
 from agentbench.sweep.planned import Planned
@@ -23,7 +24,7 @@ from agentbench.workload.corpus import select_traces
 _ENGINE_PACKAGES = ("vllm", "sglang", "atom", "lmcache", "mooncake")
 
 
-def clear_way(job: Job, *, resuming: bool) -> dict[str, dict[str, Any]]:
+def clear_way(job: Job, *, resuming: bool) -> dict[str, Summary]:
     """The summaries of the points that need not run."""
     if resuming:
         return _resume(job)
@@ -35,7 +36,7 @@ def clear_way(job: Job, *, resuming: bool) -> dict[str, dict[str, Any]]:
     return {}
 
 
-def _resume(job: Job) -> dict[str, dict[str, Any]]:
+def _resume(job: Job) -> dict[str, Summary]:
     """The points that do not stand are moved aside.
 
     All of them move now, so that no stale result is left in place should this run be cut short too.
@@ -51,7 +52,7 @@ def _resume(job: Job) -> dict[str, dict[str, Any]]:
         try:
             run = read_run(folder)
             summary = summarize(run)
-            why = _change(job, one, run.manifest) if summary["valid"] else "it is not valid"
+            why = _change(job, one, run.manifest) if summary.valid else "it is not valid"
         except InputError:
             why = "its records cannot be read"
         if why:
@@ -60,7 +61,7 @@ def _resume(job: Job) -> dict[str, dict[str, Any]]:
             folder.rename(aside)
             tell(f"{name} runs again, since {why}. The attempt is now {aside}.")
         else:
-            write_json(folder / SUMMARY, summary)
+            write_json(folder / SUMMARY, as_dict(summary))
             kept[name] = summary
     tell(f"{len(kept)} of {len(job.planned)} points are done already.")
     return kept

@@ -3,9 +3,9 @@
 import asyncio
 import signal
 from dataclasses import dataclass, field
-from typing import Any
 
 from agentbench.core.text import tell
+from agentbench.results.summary import Summary
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import launch_key
 from agentbench.runner.point import PointRun
@@ -13,8 +13,6 @@ from agentbench.runner.prepare import Job
 from agentbench.runner.target import Target
 from agentbench.sweep.planned import Planned
 from agentbench.validity.verdict import write_summary
-
-Summary = dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -54,11 +52,11 @@ async def run_points(
             finally:
                 summary = outcome.summaries[point.name] = write_summary(folder)
             # Whatever spoilt a point may have left its server in a state that no counter shows.
-            untouched = summary["valid"] or any(f["code"] == "stopped-early" for f in summary["findings"])
+            untouched = summary.valid or summary.has_finding("stopped-early")
             if not (keep and launch.started and (untouched or not launch.services)):
                 await launch.stop()
                 launch = None
-            if fail_fast and not summary["valid"]:
+            if fail_fast and not summary.valid:
                 break
             await asyncio.sleep(0.01)  # lets in a signal that came while we were busy
     except OSError as error:

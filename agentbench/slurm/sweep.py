@@ -7,6 +7,7 @@ from agentbench.core.groups import grouped
 from agentbench.core.records import AbortEvent
 from agentbench.core.text import tell
 from agentbench.results.folder import Recorder
+from agentbench.results.summary import Summary
 from agentbench.runner import resume as folders
 from agentbench.runner.plan import launch_key
 from agentbench.runner.prepare import Job, manifest_for
@@ -39,7 +40,7 @@ def run_on_slurm(
     def collect(names: list[str], ending: str) -> bool:
         ours = [name for name in names if name in by_name]
         outcome.summaries |= {name: _summary(job, by_name[name], ending) for name in ours}
-        return not fail_fast or all(outcome.summaries[name]["valid"] for name in ours)
+        return not fail_fast or all(outcome.summaries[name].valid for name in ours)
 
     if adopted:
         tell(f"{len(taken)} more are in {len(adopted)} jobs that have not ended.")
@@ -71,7 +72,7 @@ def _requests(job: Job, planned: list[Planned], runners: Runners, fresh_server: 
     return [request_for(same, runners, job.out.absolute()) for same in grouped(planned, launch).values()]
 
 
-def _summary(job: Job, planned: Planned, ending: str) -> dict[str, object]:
+def _summary(job: Job, planned: Planned, ending: str) -> Summary:
     """A point that its job never reached is recorded too, so that it shows as unfinished."""
     folder = job.out / planned.point.name
     if not folder.exists():

@@ -10,8 +10,9 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point, same_length
 from agentbench.core.records import DRAFTS, GENERATED_TOKENS, ServerInfo
 from agentbench.results.counters import Growth
+from agentbench.results.figures import configured_length, own_growth
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures, configured_length, own_growth
+from agentbench.results.summary import Figures
 
 _SMALLEST_TOLERANCE = 0.02
 # A step yields the floor or the ceiling of the length, so its deviation is at most a half.
@@ -105,10 +106,8 @@ def check_acceptance(run: Run, figures: Figures) -> Iterator[Finding]:
     yield from check_golden(point, info)
     if not run.completed:
         return
-    growth = own_growth(run)
-    golden, configured, measured = (
-        figures["acceptance"][key] for key in ("golden", "configured", "measured")
-    )
+    growth, lengths = own_growth(run), figures.acceptance
+    golden, configured, measured = lengths.golden, lengths.configured, lengths.measured
     drafts = growth.of(DRAFTS)
     # Each reply's first token comes from its prefill.
     decoded = (growth.of(GENERATED_TOKENS) or 0) - len(run.measured)

@@ -8,7 +8,7 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.records import REFUSED, RUNNING, WAITING, AbortEvent, EndEvent, ExitEvent, WindowEvent
 from agentbench.results.counters import Growth, setbacks, window_samples
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures
+from agentbench.results.summary import Figures
 
 # A silence is a stall if it is above all three: a floor, a share of the window, and the slowest prefills.
 _STALL_FLOOR_S, _STALL_SHARE, _STALL_TTFTS = 1.0, 0.05, 2

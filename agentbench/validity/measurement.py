@@ -7,8 +7,9 @@ import numpy as np
 
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.records import ClientEvent, Request, WindowEvent
+from agentbench.results.figures import token_bounds
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures, token_bounds
+from agentbench.results.summary import Figures
 
 _FEWEST_REQUESTS = {"p75": 4, "p90": 10, "p95": 20, "p99": 100}
 _SHORTEST_AGENTIC_S = 900  # InferenceX's rule
@@ -20,27 +21,26 @@ _LAG_SHARE = 0.1
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
-def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
-    scenario, total, counts = run.manifest.scenario, len(run.measured), figures["requests"]
-
-    def of(status: str) -> list[Request]:
-        return [request for request in run.measured if request.status == status]
-
+def check_failures(run: Run, figures: Figures) -> Iterator[Finding]:
+    scenario, ended = run.manifest.scenario, len(run.measured) - figures.requests["cut"]
     for code, status, verb, limit in (
         ("requests-failed", "failed", "failed", scenario.max_failed_share),
         ("requests-overflowed", "overflow", "overflowed the context", scenario.max_overflow_share),
     ):
-        if counts[status]:
-            ended = total - counts["cut"]
-            share = counts[status] / ended
+        if lost := [request for request in run.measured if request.status == status]:
+            share = len(lost) / ended
             level: Level = "error" if share > limit else "warning"
-            seen = f"{counts[status]} of {ended} requests {verb} ({share:.1%}, limit {limit:.1%})"
-            yield finding(code, level, f"{seen}, most often with: {_commonest_error(of(status))}.")
+            seen = f"{len(lost)} of {ended} requests {verb} ({share:.1%}, limit {limit:.1%})"
+            yield finding(code, level, f"{seen}, most often with: {_commonest_error(lost)}.")
     early = [r for r in run.requests if r.phase != "measure" and r.status in ("failed", "overflow")]
     opened = bool(run.events_of(WindowEvent))
     if early and opened:
         seen = f"{len(early)} requests before the window failed, so their lanes began colder"
         yield finding("requests-failed", "warning", f"{seen}; most often with: {_commonest_error(early)}.")
+
+
+def check_replies(run: Run, figures: Figures) -> Iterator[Finding]:
+    total, counts = len(run.measured), figures.requests
     if counts["cut"]:
         cut = run.measured_columns.where(run.measured_columns.having("cut"))
         seen = f"{counts['cut']} of {total} requests were still running at the end."
@@ -48,22 +48,23 @@ def check_requests(run: Run, figures: Figures) -> Iterator[Finding]:
             seen += f" Throughput lacks the tokens of {uncounted}, for which the server had sent no count."
         yield finding("requests-cut", "warning", seen)
     if counts["short"]:
-        yield finding(
-            "requests-short", "warning", f"{counts['short']} of {total} replies were shorter than asked."
-        )
+        seen = f"{counts['short']} of {total} replies were shorter than asked."
+        yield finding("requests-short", "warning", seen)
     if missing := (~run.completed_columns.has_usage).sum():
         seen = f"{missing} of {total} replies gave no token counts, so throughput is unknown."
         yield finding("usage-missing", "unknown", seen)
-    if opened and not run.completed:
-        yield finding("no-requests", "error", "No measured request was completed.")
-    elif run.completed and (thin := [p for p, n in _FEWEST_REQUESTS.items() if len(run.completed) < n]):
+
+
+def check_sample_size(run: Run, _: Figures) -> Iterator[Finding]:
+    if not run.completed:
+        if run.events_of(WindowEvent):
+            yield finding("no-requests", "error", "No measured request was completed.")
+        return
+    if thin := [percentile for percentile, fewest in _FEWEST_REQUESTS.items() if len(run.completed) < fewest]:
         yield finding("few-samples", "warning", f"{len(run.completed)} requests are too few for a {thin[0]}.")
     # A scenario that shrinks its pauses goes through its conversations that much sooner.
-    if (
-        run.completed
-        and not scenario.isl
-        and scenario.duration_s * scenario.shrink_pauses < _SHORTEST_AGENTIC_S
-    ):
+    scenario = run.manifest.scenario
+    if not scenario.isl and scenario.duration_s * scenario.shrink_pauses < _SHORTEST_AGENTIC_S:
         seen = f"A window of {scenario.duration_s:g} s is too short for the caches to settle."
         yield finding("short-window", "warning", seen)
 
@@ -83,7 +84,7 @@ def check_text(run: Run, _: Figures) -> Iterator[Finding]:
 
 
 def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
-    traces, drift = run.manifest.traces, figures["tokens"]["input_drift"]
+    traces, drift = run.manifest.traces, figures.tokens.input_drift
     if traces and (traces.left_out or traces.stopped):
         things = "requests" if run.manifest.open_loop else "traces"
         seen = (
@@ -101,12 +102,8 @@ def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
 
 
 def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
-    lag_s, ttft_s, e2e_s = (
-        figures["client"]["loop_lag_p99_s"],
-        figures["ttft_s"]["p50"],
-        figures["e2e_s"]["p50"],
-    )
-    if lag_s is None or ttft_s is None:
+    lag_s, ttft_s, e2e_s = figures.client.loop_lag_p99_s, figures.ttft_s.p50, figures.e2e_s.p50
+    if lag_s is None or ttft_s is None or e2e_s is None:
         return
     latency_s = min(ttft_s, e2e_s - ttft_s) or ttft_s
     longest_s = max(max(event.lags_us, default=0) for event in run.events_of(ClientEvent)) / 1e6
@@ -122,16 +119,16 @@ def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
 def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
     if not run.completed:
         return
-    if figures["cache"]["gpu_share"] is None:
+    if figures.cache.gpu_share is None:
         yield finding("cache-unknown", "unknown", "Where the prompt tokens came from was not observed.")
     for source in dict.fromkeys(sample.source for sample in run.samples):
         errors = [sample.error for sample in run.samples if sample.source == source]
         if None in errors and (missed := list(filter(None, errors))):
             seen = f"{len(missed)} of {len(errors)} readings of the {source} metrics failed ({missed[0]})."
             yield finding("scrapes-missed", "warning", seen)
+    counted = {"input": figures.tokens.server_input, "output": figures.tokens.server_output}
     for kind, (low, high) in token_bounds(run).items():
-        theirs = figures["tokens"][f"server_{kind}"]
-        if theirs is not None and not low <= theirs <= high:
+        if (theirs := counted[kind]) is not None and not low <= theirs <= high:
             seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
             # Of whole requests, since some engines count no other.
             whole = np.nansum(getattr(run.completed_columns, f"{kind}_tokens"))

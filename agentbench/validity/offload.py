@@ -25,7 +25,7 @@ from agentbench.offload.capacity import tiers_of
 from agentbench.results.counters import Growth, whole_point, window_samples
 from agentbench.results.expected import recorded_host_tokens
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures
+from agentbench.results.summary import Figures
 from agentbench.simulator.cache import Lru
 
 _IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
@@ -45,11 +45,11 @@ def host_proven(run: Run, figures: Figures) -> bool | None:
     if any(event.proof.served is False for event in run.events_of(OffloadCheckEvent)):
         return False
     proof = _proof(run, closing=False)
-    return True if figures["cache"]["host_share"] or (proof and proof.served) else None
+    return True if figures.cache.host_share or (proof and proof.served) else None
 
 
 def check_offload(run: Run, figures: Figures) -> Iterator[Finding]:
-    offload, host_share = run.manifest.point.offload, figures["cache"]["host_share"]
+    offload, host_share = run.manifest.point.offload, figures.cache.host_share
     if offload == "none" and host_share:
         seen = f"The point has offload none, but {host_share:.1%} of its prompt tokens came from a connector."
         yield finding("label-contradicted", "error", seen)
@@ -111,12 +111,13 @@ def _losses(run: Run, closing: OffloadCheck | None) -> Iterator[Finding]:
 
 def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     assert run.server
-    cache, info = figures["cache"], run.server
-    seen = f"{cache['host_share']:.1%} of the prompt tokens came from the host"
+    cache, info = figures.cache, run.server
+    served_share = (cache.gpu_share or 0) + (cache.host_share or 0)
+    seen = f"{cache.host_share:.1%} of the prompt tokens came from the host"
     unit = hit_unit_tokens(run.manifest.point, info)
     reusable = sum(max(0.0, request.ideal_tokens - _LOST_UNITS * unit) for request in run.completed)
-    counted = figures["tokens"]["server_input"] or sum(r.planned_input_tokens for r in run.completed)
-    missed_share = reusable / counted - cache["gpu_share"] - cache["host_share"]
+    counted = figures.tokens.server_input or sum(r.planned_input_tokens for r in run.completed)
+    missed_share = reusable / counted - served_share
     # An LRU evicts this point's blocks only once the point has itself brought in more than it holds.
     engine = whole_point(run.pooled)
     new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
@@ -136,7 +137,7 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     kept_share = 1.0 if info.simulated else habits.watermark * (1 - habits.evicted_share)
     capacity = _SURE_SHARE * kept_share * (host_tokens or 0) * run.engines
     within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * unit) / counted
-    if never_evicted or within_reach - cache["gpu_share"] - cache["host_share"] >= _NEEDED_SHARE:
+    if never_evicted or within_reach - served_share >= _NEEDED_SHARE:
         return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")
     if host_tokens:
         gpu = f", and the GPU {info.gpu_kv_tokens:,}" if info.gpu_kv_tokens else ""

@@ -10,7 +10,7 @@ from agentbench.core.point import Point
 from agentbench.core.records import ServerInfo, WorkerEvent
 from agentbench.core.workers import DECODE, EITHER, slots
 from agentbench.results.folder import Run
-from agentbench.results.metrics import Figures
+from agentbench.results.summary import DecodeTokens, Figures
 from agentbench.validity.labels import check_labels
 
 _WARNING_SHARE, _ERROR_SHARE = 0.01, 0.1
@@ -36,16 +36,14 @@ def check_workers(point: Point, infos: Mapping[str, ServerInfo], whole: ServerIn
 
 
 def check_transfer(run: Run, figures: Figures) -> Iterator[Finding]:
-    if run.manifest.point.disaggregated and run.completed:
+    if figures.transfer and run.completed:
         infos = {event.name: event.info for event in run.events_of(WorkerEvent)}
-        yield from check_moved(figures["transfer"], infos, len(run.measured))
+        yield from check_moved(figures.transfer, infos, len(run.measured))
 
 
-def check_moved(
-    transfer: Mapping[str, int | None], infos: Mapping[str, ServerInfo], requests: int
-) -> Iterator[Finding]:
+def check_moved(transfer: DecodeTokens, infos: Mapping[str, ServerInfo], requests: int) -> Iterator[Finding]:
     """The router answers 200 even where no KV moved, and decode then computes the prompt again."""
-    received, computed = transfer["received_tokens"], transfer["computed_tokens"]
+    received, computed = transfer.received_tokens, transfer.computed_tokens
     if received is None or computed is None:
         yield finding("transfer-unknown", "unknown", "Whether decode computed any prompt was not observed.")
         return

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from agentbench.compare.shown import value_text
 from agentbench.core.text import percent
 from agentbench.inputs.detail import PromptBin
 from agentbench.inputs.result import Result
+from agentbench.report.comparison import value_text
 from agentbench.report.page.figure import (
     BLUE,
     GREEN,
@@ -22,6 +22,7 @@ from agentbench.report.page.figure import (
     text,
     wide_axis,
 )
+from agentbench.results.metrics import TTFT
 
 Row = tuple[Result, str]
 
@@ -30,11 +31,11 @@ _ROW_PIXELS, _FRAME_PIXELS = 30, 110
 
 
 def sources_chart(points: list[Row]) -> Figure | None:
-    if not (rows := [row for row in points if row[0].figure("cache.gpu_share") is not None]):
+    if not (rows := [row for row in points if row[0].figures.cache.gpu_share is not None]):
         return None
 
     def trace(name: str, key: str, **look: Any) -> Figure:
-        shares = [result.figure(f"cache.{key}") for result, _ in rows]
+        shares = [getattr(result.figures.cache, key) for result, _ in rows]
         said = (text(marked(n, [r]), f"{name}: {percent(s)}") for (r, n), s in zip(rows, shares, strict=True))
         place = {"x": rounded(shares), "y": list(range(len(rows)))}
         return {"name": name, **place, "hovertext": list(said), "hoverinfo": "text", **look}
@@ -80,7 +81,7 @@ def reuse_chart(points: list[Row]) -> Figure | None:
                     text(
                         marked(name, [result]),
                         f"{one.count:,} {kind} prompts, median {one.median_tokens:,.0f} tokens",
-                        f"median TTFT {value_text('ttft_s', one.ttft_s[1])}",
+                        f"median TTFT {value_text(TTFT, one.ttft_s[1])}",
                     )
                     for _, result, name, one in found
                 ],

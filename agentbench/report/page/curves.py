@@ -4,10 +4,9 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from agentbench.compare.arms import Arm
-from agentbench.compare.ratios import PER_GPU
-from agentbench.compare.shown import value_text
 from agentbench.core.groups import grouped
 from agentbench.inputs.result import Result
+from agentbench.report.comparison import value_text
 from agentbench.report.page.figure import (
     COLOURS,
     GREY,
@@ -22,19 +21,14 @@ from agentbench.report.page.figure import (
     text,
     wide_axis,
 )
-from agentbench.report.points import beside_published
+from agentbench.report.points import beside_published, title_of
+from agentbench.results.metrics import INTERACTIVITY, OUTPUT, PER_GPU, TIMES, TOTAL, Metric
 
 Spot = tuple[float, float]
 
-_INTERACTIVITY = "interactivity_tps.p90"
-_BY_CONCURRENCY = {
-    "ttft_s.p50": "TTFT, median",
-    "ttft_s.p90": "TTFT, p90",
-    "tpot_s.p50": "TPOT, median",
-    "tpot_s.p90": "TPOT, p90",
-    "throughput.total_tps": "Total throughput",
-    "throughput.output_tps": "Output throughput",
-}
+_INTERACTIVITY = INTERACTIVITY.at(90)
+_BY_CONCURRENCY = {f"{metric.label}, {metric.key.replace('p50', 'median')}": metric for metric in TIMES}
+_BY_CONCURRENCY |= {title_of(rate): rate for rate in (TOTAL, OUTPUT)}
 _MOST_LABELS = 12
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "hexagon", "star")
 _DASHES = ("solid", "dash", "dot", "dashdot")
@@ -44,7 +38,7 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
     published = beside_published(arms)
 
     def spot(result: Result) -> Spot | None:
-        x, y = result.figure(_INTERACTIVITY), result.figure(PER_GPU, beside_published=published)
+        x, y = _INTERACTIVITY.of(result.figures), PER_GPU.of(result.figures_beside(published))
         return (x, y) if x and y else None
 
     def says(at: Spot) -> str:
@@ -85,25 +79,23 @@ def _undominated(spots: list[Spot]) -> list[Spot]:
 
 
 def concurrency_charts(arms: list[Arm]) -> dict[str, Figure]:
-    charts = {title: _by_concurrency(arms, metric) for metric, title in _BY_CONCURRENCY.items()}
+    charts = {title: _by_concurrency(arms, metric) for title, metric in _BY_CONCURRENCY.items()}
     return {title: chart for title, chart in charts.items() if chart}
 
 
-def _by_concurrency(arms: list[Arm], metric: str) -> Figure | None:
+def _by_concurrency(arms: list[Arm], metric: Metric) -> Figure | None:
     results, published = [result for arm in arms for result in arm.results], beside_published(arms)
-    is_time = not metric.startswith("throughput")
-    scale = 1e3 if is_time else 1
 
     def spot(result: Result) -> Spot | None:
-        value = result.figure(metric, beside_published=published)
-        return (result.point.conc, value * scale) if value else None
+        value = metric.of(result.figures_beside(published))
+        return (result.point.conc, value * metric.scale) if value else None
 
     if not (values := [at[1] for at in map(spot, results) if at]):
         return None
     concs = sorted({result.point.conc for result in results})
     x_axis = axis("Concurrency", type="category", categoryorder="array", categoryarray=concs)
-    data = _arm_traces(arms, spot, lambda at: value_text(metric, at[1] / scale), lambda _: False)
-    y_axis = wide_axis("ms", values) if is_time else axis("tok/s", rangemode="tozero")
+    data = _arm_traces(arms, spot, lambda at: value_text(metric, at[1] / metric.scale), lambda _: False)
+    y_axis = wide_axis(metric.unit, values) if metric in TIMES else axis(metric.unit, rangemode="tozero")
     return figure(data, results, 320, xaxis=x_axis, yaxis=y_axis)
 
 

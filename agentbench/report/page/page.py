@@ -10,13 +10,13 @@ from typing import Any
 
 import jinja2
 
-from agentbench.compare import shown
 from agentbench.compare.arms import find_arms
 from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
 from agentbench.compare.ratios import Pair, Ratio
-from agentbench.core.text import banners, number, one_line, percent
+from agentbench.core.text import number, one_line, percent
 from agentbench.inputs.detail import REUSED_SHARE
 from agentbench.inputs.result import Result
+from agentbench.report import comparison as shown
 from agentbench.report.page import reproduce
 from agentbench.report.page.bars import reuse_chart, sources_chart
 from agentbench.report.page.curves import concurrency_charts, frontier_chart
@@ -28,20 +28,14 @@ from agentbench.report.points import (
     point_rows,
     shared_findings,
     subject,
+    title_of,
 )
+from agentbench.report.table import banners
+from agentbench.results.metrics import COMPARED, PER_GPU, TOTAL, TTFT
 
 MOST_TIMELINES = 120  # each is up to 65 KB
 _HERE = Path(__file__).parent
-_RATIOS = {
-    "TTFT p50": ("ttft_s.p50",),
-    "TTFT p90": ("ttft_s.p90",),
-    "TPOT p50": ("tpot_s.p50",),
-    "TPOT p90": ("tpot_s.p90",),
-    "Interactivity p50": ("interactivity_tps.p50",),
-    "Interactivity p90": ("interactivity_tps.p90",),
-    "Output throughput": ("throughput.output_tps",),
-    "Total throughput": ("throughput.total_tps", "throughput.total_tps_per_gpu"),
-}
+_RATIOS = [metric for metric in COMPARED if metric != PER_GPU]  # which shares the column of the total
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +52,7 @@ def build_page(
     plan = plan_comparison(arms, baseline)
     comparison = carry_out(plan if force else without_objections(plan, first_as_baseline=baseline is None))
     left_out = [] if force else [f"Not compared: {reason}" for reason in plan.objections]
-    points = [(result, name) for _, result, name in each_point(arms)]
+    points = list(each_point(arms))
     library = files("plotly") / "package_data" / "plotly.min.js"
     scripts = [path.read_text(encoding="utf-8") for path in (library, _HERE / "page.js")]
     templates = jinja2.Environment(
@@ -74,12 +68,13 @@ def build_page(
         subject=subject(results),
         results=results,
         points=points,
-        banners=banners(result.summary for result in results),
+        banners=banners(results),
         published=PUBLISHED if beside_published(arms) else None,
         comparison=comparison,
         left_out=left_out,
         shown=shown,
-        ratio_titles=list(_RATIOS),
+        ratio_titles=list(map(title_of, _RATIOS)),
+        ttft=TTFT,
         ratios_of=_ratios_of,
         frontier=frontier_chart(arms),
         by_concurrency=concurrency_charts(arms),
@@ -99,14 +94,15 @@ def build_page(
 
 
 def _ratios_of(pair: Pair) -> list[Ratio | None]:
-    return [next((r for r in pair.telling if r.metric in metrics), None) for metrics in _RATIOS.values()]
+    found = {TOTAL if ratio.metric == PER_GPU else ratio.metric: ratio for ratio in pair.telling}
+    return list(map(found.get, _RATIOS))
 
 
 def _timelines(points: list[tuple[Result, str]]) -> list[dict[str, Any]]:
     """Those of invalid points come first where there is no room for all, since they explain the most."""
     drawn = [result for result, _ in points if result.records and result.records.detail]
     kept = set(sorted(drawn, key=lambda result: result.valid)[:MOST_TIMELINES])
-    opened = max(drawn, key=lambda r: (r in kept, r.valid, r.figure("cache.host_share") or 0), default=None)
+    opened = max(drawn, key=lambda r: (r in kept, r.valid, r.figures.cache.host_share or 0), default=None)
     return [
         {
             "result": result,

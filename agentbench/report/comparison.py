@@ -1,51 +1,53 @@
 """A comparison for a terminal or a program."""
 
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
 from agentbench.compare.arms import Side
 from agentbench.compare.comparison import Comparison
 from agentbench.compare.differences import Difference
+from agentbench.compare.gate import Gate
 from agentbench.compare.objections import who_has
 from agentbench.compare.ratios import SMALLEST_WIN, Pair, Ratio
-from agentbench.core.text import ABSENT, banners, columns, listed, number, one_line, percent, wrapped
+from agentbench.core.text import ABSENT, columns, listed, number, one_line, percent, wrapped
+from agentbench.report.table import banners
 from agentbench.results.counters import SHARES
+from agentbench.results.metrics import Metric
 
+EXPECTED = (*SHARES, "delivered_share")
 LEGEND = (
     "Each ratio is arm / baseline, with its 95% interval. Latencies are over the calls that both reached. "
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )
 
 
-def marks(pair: Pair) -> list[str]:
-    return list(dict.fromkeys(mark for result in pair.results for mark in result.marks))
-
-
-def shares(side: Side, group: str = "cache") -> dict[str, float | None]:
+def _shares(side: Side, *, expected: bool) -> dict[str, float | None]:
     """The mean over its repeats."""
-    names = SHARES if group == "cache" else (*SHARES, "delivered_share")
-    found = {name: [(result.summary[group] or {}).get(name) for result in side.results] for name in names}
-    return {
-        name: None if None in values else fmean(value or 0.0 for value in values)
-        for name, values in found.items()
-    }
+    each = [result.expected_cache if expected else result.figures.cache for result in side.results]
+    found = {name: [getattr(one, name, None) for one in each] for name in (EXPECTED if expected else SHARES)}
+    return {name: None if None in values else fmean(n or 0 for n in values) for name, values in found.items()}
 
 
-def _cache_rows(pair: Pair) -> list[list[str]]:
-    def row(title: str, group: str, *names: str) -> list[str]:
-        found = (shares(side, group) for side in (pair.baseline, pair.arm))
-        return [title, *(" / ".join(percent(one[name], 0) for name in names) for one in found), "", "", ""]
+def _cache_rows(pair: Pair) -> Iterator[list[str]]:
+    for title, expected, names in (
+        ("GPU / host / computed", False, SHARES),
+        ("  expected of its caches", True, SHARES),
+        ("host reuse delivered", True, ("delivered_share",)),
+    ):
+        sides = [_shares(side, expected=expected) for side in (pair.baseline, pair.arm)]
+        if not expected or any(side[name] is not None for side in sides for name in names):
+            yield [
+                title,
+                *(" / ".join(percent(side[name], 0) for name in names) for side in sides),
+                "",
+                "",
+                "",
+            ]
 
-    expected = (
-        row("  expected of its caches", "expected_cache", *SHARES),
-        row("host reuse delivered", "expected_cache", "delivered_share"),
-    )
-    return [row("GPU / host / computed", "cache", *SHARES), *(one for one in expected if "%" in "".join(one))]
 
-
-def value_text(metric: str, value: float | None) -> str:
-    unit, scale = ("ms", 1e3) if metric.split(".")[0].endswith("_s") else ("tok/s", 1)
-    return ABSENT if value is None else f"{number(value, scale)} {unit}"
+def value_text(metric: Metric, value: float | None) -> str:
+    return ABSENT if value is None else f"{number(value, metric.scale)} {metric.unit}"
 
 
 def ratio_text(ratio: float) -> str:
@@ -59,7 +61,7 @@ def interval_text(ratio: Ratio) -> str:
 def basis(pair: Pair) -> str:
     """What a pair's figures rest on."""
     repeats = len(pair.baseline.results), len(pair.arm.results)
-    parts = marks(pair)
+    parts = list(dict.fromkeys(mark for result in pair.results for mark in result.marks))
     if pair.shared_share is not None:
         parts.append(f"both reached {pair.shared_share:.0%} of the calls" if pair.paired else "not paired")
     return ", ".join(parts + [f"{repeats[1]} runs against {repeats[0]}"] * (max(repeats) > 1))
@@ -77,7 +79,7 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
     return [
         {
             "conc": pair.conc,
-            "metric": ratio.metric,
+            "metric": ratio.metric.name,
             "baseline": pair.baseline.arm.name,
             "arm": pair.arm.arm.name,
             "ratio": ratio.ratio,
@@ -88,10 +90,10 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
             "arm_value": ratio.arm_value,
             "unpaired_ratio": ratio.unpaired,
             "paired_share": pair.shared_share if pair.paired else None,
-            "baseline_cache": shares(pair.baseline),
-            "arm_cache": shares(pair.arm),
-            "baseline_expected_cache": shares(pair.baseline, "expected_cache"),
-            "arm_expected_cache": shares(pair.arm, "expected_cache"),
+            "baseline_cache": _shares(pair.baseline, expected=False),
+            "arm_cache": _shares(pair.arm, expected=False),
+            "baseline_expected_cache": _shares(pair.baseline, expected=True),
+            "arm_expected_cache": _shares(pair.arm, expected=True),
             "simulated": any(result.simulated for result in pair.results),
             "dry": any(result.dry for result in pair.results),
             "valid": all(result.valid for result in pair.results),
@@ -103,13 +105,13 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
 
 
 def tables(comparison: Comparison) -> list[str]:
-    lines = banners(result.summary for pair in comparison.pairs for result in pair.results) + wrapped(LEGEND)
+    lines = banners(result for pair in comparison.pairs for result in pair.results) + wrapped(LEGEND)
     for pair in comparison.pairs:
         baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
         rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]
         for r in pair.telling:
             values = (value_text(r.metric, value) for value in (r.baseline_value, r.arm_value))
-            rows.append([r.metric, *values, ratio_text(r.ratio), interval_text(r), r.verdict])
+            rows.append([r.metric.name, *values, ratio_text(r.ratio), interval_text(r), r.verdict])
         rows += _cache_rows(pair)
         lines += ("", f"Concurrency {pair.conc}: {arm} against {baseline} ({basis(pair)})")
         lines += (f"  {row}" for row in columns(rows, left=1))
@@ -130,3 +132,19 @@ def remarks(comparison: Comparison) -> list[str]:
         lines += ("", f"{title}:") if said else ()
         lines += (line for note in said for line in wrapped(note, "  - ", "    "))
     return [*lines, "", *(line for sentence in comparison.answer for line in wrapped(sentence))]
+
+
+def gate_lines(gate: Gate, limit_share: float) -> list[str]:
+    limit = f"{limit_share * 100:g}%"
+    if gate.unjudged:
+        reasons = (f"  {why}" for why in gate.unjudged)
+        return [f"Undecided: a regression of more than {limit} cannot be ruled out.", *reasons]
+    past = [
+        f"  {r.metric.name} of {pair.arm.arm.name} at concurrency {pair.conc} is {r.loss:.1%} worse "
+        f"(ratio {ratio_text(r.ratio)}, interval {interval_text(r)})"
+        for pair, r in gate.past
+    ]
+    if gate.status:
+        return [f"Failed: worse than the baseline by more than {limit}.", *past]
+    noise = ["These are past it, but within the noise:", *past] if past else []
+    return [f"Passed: nothing is detectably worse than the baseline by more than {limit}.", *noise]

@@ -1,0 +1,115 @@
+"""What a point's records come to, as docs/run-folder.md describes it. None is not observed."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType, to_builtins
+
+from agentbench.core.findings import Finding
+from agentbench.core.point import Point
+from agentbench.core.records import FORMAT, Status, TraceSet
+
+
+class Spread(Struct, frozen=True):
+    mean: float | None = None
+    p50: float | None = None
+    p75: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    std: float | None = None
+
+
+class Interactivity(Struct, frozen=True):
+    p50: float | None
+    p90: float | None
+
+
+class Throughput(Struct, frozen=True):
+    input_tps: float | None = None
+    output_tps: float | None = None
+    total_tps: float | None = None
+    total_tps_per_gpu: float | None = None
+
+
+class Shares(Struct, frozen=True):
+    gpu_share: float | None
+    host_share: float | None
+    computed_share: float | None
+
+
+class CacheShares(Shares, frozen=True):
+    ideal_share: float | None
+
+
+class ExpectedShares(Shares, frozen=True):
+    observed: Shares
+    delivered_share: float | None
+    requests: int
+    partial: bool
+    gpu_tokens: int
+    host_tokens: int
+
+
+class AcceptanceLengths(Struct, frozen=True):
+    golden: float | None = None
+    configured: float | None = None
+    measured: float | None = None
+
+
+class ClientLoad(Struct, frozen=True):
+    cpu_share: float | None = None
+    loop_lag_p99_s: float | None = None
+
+
+class TokenTotals(Struct, frozen=True):
+    input: int | None = None
+    output: int | None = None
+    server_input: int | None = None
+    server_output: int | None = None
+    input_drift: float | None = None
+
+
+class DecodeTokens(Struct, frozen=True):
+    cached_tokens: int | None
+    received_tokens: int | None
+    computed_tokens: int | None
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    requests: dict[Status, int]  # a published result lacks some
+    ttft_s: Spread
+    tpot_s: Spread
+    e2e_s: Spread
+    interactivity_tps: Interactivity
+    throughput: Throughput
+    cache: CacheShares
+    acceptance: AcceptanceLengths
+    client: ClientLoad
+    window_s: float | None
+    tokens: TokenTotals
+    transfer: DecodeTokens | UnsetType = UNSET  # only if disaggregated
+    preemptions: float | UnsetType | None = UNSET  # only if predicted
+
+
+class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    simulated: bool
+    dry: bool
+    predicted: bool = False
+    valid: bool
+    point: Point
+    findings: list[Finding]
+    figures: Figures
+    expected_cache: ExpectedShares | None
+    host_tier_proven: bool | None
+    traces: TraceSet | None
+
+    def has_finding(self, code: str) -> bool:
+        return any(found.code == code for found in self.findings)
+
+
+def as_dict(summary: Summary) -> dict[str, Any]:
+    """summary.json, which has the figures at its top, and of the point only its labels."""
+    found: dict[str, Any] = {"format": FORMAT}
+    for key, value in to_builtins(summary).items():
+        found |= value if key == "figures" else {key: value}
+    return found | {"point": summary.point.labels()}
