@@ -68,6 +68,10 @@ def client(*lags_us, **changes):
     return usual | {"lags_us": lags_us} | changes
 
 
+def worker(count, **sizes):
+    return {"count": count, "tp": 2, "pp": 1, "ep": 1, "dp_attn": False, "dcp": 1, "pcp": 1} | sizes
+
+
 def write_run(
     folder,
     *,
