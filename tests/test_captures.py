@@ -4,7 +4,7 @@ import pytest
 from scripted import Scripted
 from support import check, cli, conversation, run
 
-from agentbench.engines.log import read_start
+from agentbench.engines.vllm.log import read_start
 
 CLAIMS = ("--tp", 1, "--dcp", 1, "--offload", "lmcache", "--dram-gb", 1)
 

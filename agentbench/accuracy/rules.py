@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from agentbench.compliance.acceptance import ACCURACY_RUN, Reading, Rules, curves_for, judge
+from agentbench.compliance.acceptance import ACCURACY_RUN, Rules, curves_for, judge
 from agentbench.core.files import shipped
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.yaml_file import read_yaml
+from agentbench.engines.engine import Reading
 from agentbench.serving.restore import Restore
 from agentbench.sweep.speculation import Drafting
 

@@ -10,21 +10,14 @@ from pathlib import Path
 
 from msgspec import structs
 
-from agentbench.compliance.acceptance import Checked, Reading, Rules, Verdict, judge
+from agentbench.compliance.acceptance import Checked, Rules, Verdict, judge, unworkable
 from agentbench.core.errors import InputError
 from agentbench.core.findings import finding
+from agentbench.core.text import listed
 from agentbench.core.yaml_file import MAX_BYTES
-from agentbench.engines.command import PROGRAM, EngineCommand, Unreadable, engine_words, is_flag, parse_launch
-from agentbench.engines.reading import (
-    SGLANG_LENGTH,
-    TRT_FORCED,
-    VARIABLES,
-    SettingsFile,
-    Unworkable,
-    read_speculation,
-    settings_name,
-    unworkable,
-)
+from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settings_name, titles
+from agentbench.engines.engine import Reading, Unworkable
+from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
 from agentbench.shell.logs import Command, find_commands, undecorated
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
 from agentbench.validity.labels import agree
@@ -74,7 +67,7 @@ def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked
         lines[verdict] = prefill_line
     if not lines:
         raise InputError(
-            f"{path}: holds no launch command of vLLM, SGLang, TensorRT-LLM or ATOM. "
+            f"{path}: holds no launch command of {listed(titles(READERS), 'or')}. "
             "The name of a config must end in .yaml."
         )
     return [Checked(verdict, path, line) for verdict, line in lines.items()]
@@ -87,9 +80,9 @@ def _unreadable(why: str) -> Verdict:
 def _variables_in(text: str) -> dict[str, str]:
     """For a launch that no line before it sets them for: InferenceX lists them after its command."""
     values: dict[str, set[str]] = {}
-    for listed, name, value in _ANY_VARIABLE.findall(text) if any(n in text for n in VARIABLES) else ():
+    for before, name, value in _ANY_VARIABLE.findall(text) if any(n in text for n in VARIABLES) else ():
         values.setdefault(name, set()).add(
-            value if not listed and re.fullmatch(r"=[\w.-]*", value) else UNKNOWN
+            value if not before and re.fullmatch(r"=[\w.-]*", value) else UNKNOWN
         )
     return {
         name: found.pop().removeprefix("=") if len(found) == 1 else UNKNOWN for name, found in values.items()
@@ -118,8 +111,8 @@ def _read(launch: EngineCommand, text: str, folder: Path, rules: Rules) -> Readi
     with contextlib.suppress(OSError, ValueError):
         if beside.is_file() and beside.stat().st_size <= MAX_BYTES:
             settings = SettingsFile(without_marks(beside.read_text(encoding="utf-8-sig")), is_whole=True)
-    reading = read_speculation(launch, settings, rules.asked.draft_tokens)
-    variable = {"sglang": SGLANG_LENGTH, "trt": TRT_FORCED}.get(launch.engine)
+    reading = READERS[launch.engine].speculation(replace(launch, settings=settings), rules.asked.draft_tokens)
+    variable = READERS[launch.engine].length_variable
     if variable and variable not in launch.env and reading.info.draft_tokens != 0:
         caution = f"The text does not show {variable}. If that was exported, include the line that does it."
         return replace(reading, caution=caution)

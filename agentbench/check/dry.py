@@ -22,6 +22,7 @@ from agentbench.core.text import listed
 from agentbench.dry.gpus import gpus
 from agentbench.dry.models import BadModelConfig
 from agentbench.dry.plugin.protocol import WorkerSizes
+from agentbench.offload import backend_of
 from agentbench.runner.dry import (
     DryOptions,
     Refused,
@@ -160,5 +161,5 @@ def _describe(point: Point, info: ServerInfo, sizes: WorkerSizes) -> Iterator[st
         yield f"That is of requests in flight; cached prefixes can reach {info.most_prefix_tokens:,}."
     if point.offloads:
         held = f"holds {info.host_kv_tokens:,} tokens" if info.host_kv_tokens else "is of unknown size"
-        chunks = f" in chunks of {info.chunk_tokens:,}" if point.offload == "lmcache" else ""
+        chunks = f" in chunks of {info.chunk_tokens:,}" if "chunk-size" in backend_of(point).settings else ""
         yield f"The {point.offload} tier {held}{chunks}, and served a stored prompt."

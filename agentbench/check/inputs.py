@@ -12,23 +12,16 @@ from msgspec import structs
 
 from agentbench.check.command import check_text
 from agentbench.check.stored import check_folder
-from agentbench.compliance.acceptance import (
-    FIXED_RUN,
-    Checked,
-    Reading,
-    Rules,
-    Verdict,
-    golden_values,
-    judge,
-)
+from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, golden_values, judge
 from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError, NewerFormat, Placed
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.findings import Finding, finding
-from agentbench.core.point import ENGINES, Speculation
+from agentbench.core.point import Speculation
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.scenario import Scenario
-from agentbench.engines import translated
+from agentbench.engines import LAUNCHERS, translated
+from agentbench.engines.engine import Reading
 from agentbench.inferencex.checkout import MASTERS, is_checkout
 from agentbench.results.counters import Growth
 from agentbench.results.folder import MANIFEST, RECORDS, SUMMARY, point_folders
@@ -139,7 +132,7 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
         return Verdict((finding("config-refused", "error", str(cause)),))
     if one.reason:
         seen = f"The row has spec-decoding {point.spec_decoding}"
-        if one.has_recipe and point.engine in ENGINES:
+        if one.has_recipe and point.engine in LAUNCHERS:
             remedy = "Add a speculative block with draft-tokens."
             return Verdict((finding("config-refused", "error", f"{seen}, but nothing says how.", remedy),))
         return Verdict(
@@ -175,7 +168,7 @@ async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) 
     findings = list(_check_claims(info, claims, asked))
     if info.synthetic and info.acceptance_length:
         findings += check_measured(info, info.acceptance_length, growth)
-    verdict = judge(Reading(info, counters=growth), rules)
+    verdict = judge(Reading(info), rules, growth)
     return Checked(
         Verdict((*findings, *verdict.findings), verdict.passed),
         url,

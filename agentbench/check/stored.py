@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from agentbench.compliance.acceptance import FIXED_RUN, Checked, Reading, Rules, Verdict, judge
+from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, judge
 from agentbench.core.findings import Finding, finding
 from agentbench.core.groups import grouped
+from agentbench.engines.engine import Reading
 from agentbench.results.figures import own_growth
 from agentbench.results.folder import SUMMARY, Run, read_run
 from agentbench.results.summary import as_dict
@@ -49,13 +50,14 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         thinking=stored.thinking if stored and asked.thinking is None else asked.thinking,
     )
     return judge(
-        Reading(info, counters=own_growth(run)),
+        Reading(info),
         Rules(
             asked=asked,
             verified=rules.verified or (FIXED_RUN if point.isl else None),
             kind_is_known=True,
             without_curve="unknown" if curve_name else "warning",
         ),
+        own_growth(run),
     )
 
 

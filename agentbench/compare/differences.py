@@ -9,15 +9,16 @@ from agentbench.compare.arms import Contest
 from agentbench.core.groups import grouped
 from agentbench.inputs.result import Kind
 from agentbench.inputs.settings import same_setting
+from agentbench.offload import BACKENDS
 
 _ABSENT: dict[Kind, str] = {"server": "not told", "version": "not recorded", "label": "not stated"}
-# What a label sets, by the name that it has in a command, a version list or the server's account.
+# What a label sets, by the name that it has in a command, a version list or the server's info.
 _FOLLOWS = {
-    "offload": r"(--kv-transfer-config|lmcache|mooncake).*|(--)?(lazy.)?offload|(--)?dram.gb|backend_version"
-    r"|host_kv_tokens|chunk_tokens|PYTHONHASHSEED",
-    "dcp": r"--decode-context-parallel-size|(--)?dcp|(lmcache --)?chunk.*|(gpu|host)_kv_tokens",
+    "offload": rf"(--kv-transfer-config|{'|'.join(BACKENDS)}).*|(--)?(lazy.)?offload|(--)?dram.gb"
+    r"|backend_version|connector|host_kv_tokens|chunk_tokens|PYTHONHASHSEED",
+    "dcp": r"--decode-context-parallel-size|(--)?dcp|(\S+ --)?chunk.*|(gpu|host)_kv_tokens",
     "layout": r"--.*parallel.*|(--)?tp|dp|pp|pcp|engines|expert_parallel|(gpu|host)_kv_tokens"
-    r"|lmcache --max-workers|--kv-transfer-config.*cpu_bytes.*",
+    r"|\S+ --max-workers|--kv-transfer-config.*cpu_bytes.*",
     "drafting": r"--speculative-config.*|(--)?(spec|draft|acceptance).*|synthetic|verification"
     r"|varying_drafts|golden curve",
     "model": r"(--)?model|command|--served-model-name|weights_name",

@@ -1,12 +1,12 @@
 """InferenceX's rule for acceptance: golden in agentic runs, and real everywhere else."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
 
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.point import same_length
 from agentbench.core.records import DRAFTS, ServerInfo
+from agentbench.engines.engine import Reading, Unworkable
 from agentbench.results.counters import UNKNOWN, Growth
 from agentbench.sweep.golden import Curve, load_curves, open_curves
 from agentbench.sweep.speculation import Drafting
@@ -16,15 +16,6 @@ from agentbench.validity.labels import RUST_REMEDY
 # The kinds of run that must verify their drafts, as a finding names them.
 ACCURACY_RUN, FIXED_RUN = "An accuracy run", "A fixed-length run"
 _LOSSY = ("fly", "relaxed")
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    info: ServerInfo
-    # How to ask this engine for an acceptance length, given that and the draft tokens.
-    setting: Callable[[float, int], str] = lambda length, _: f"the length to {length:.2f}"
-    caution: str | None = None
-    counters: Growth = UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +62,13 @@ def golden_values(info: ServerInfo, asked: Drafting) -> list[tuple[Curve, float]
     return [(curve, length) for curve, length in cells if length is not None]
 
 
-def judge(reading: Reading, rules: Rules) -> Verdict:
-    verdict = _judge(reading, rules)
+def judge(reading: Reading, rules: Rules, counters: Growth = UNKNOWN) -> Verdict:
+    verdict = _judge(reading, rules, counters)
     caution = [finding("acceptance-caution", "warning", reading.caution)] if reading.caution else []
     return Verdict((*verdict.findings, *caution), verdict.passed)
 
 
-def _judge(reading: Reading, rules: Rules) -> Verdict:
+def _judge(reading: Reading, rules: Rules, counters: Growth) -> Verdict:
     info = reading.info
     if info.draft_tokens == 0:
         return Verdict(passed="No speculation.")
@@ -85,7 +76,7 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
         kind = "synthetic acceptance" if info.synthetic else f"{info.verification} verification"
         return _one("acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text.")
     if info.synthetic is None:
-        measured, drafts = reading.counters.acceptance_length(), reading.counters.of(DRAFTS) or 0
+        measured, drafts = counters.acceptance_length(), counters.of(DRAFTS) or 0
         values = [] if rules.verified else [value for _, value in golden_values(info, rules.asked)]
         # Real or synthetic, it is then not the golden length.
         if measured and values and not any(is_near(measured, value, drafts) for value in values):
@@ -100,6 +91,10 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
     if info.draft_tokens is None and not (info.spec_method and not info.synthetic):
         return _one("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")
     return _against_curves(reading, rules)
+
+
+def unworkable(why: Unworkable) -> Verdict:
+    return _one("acceptance-invalid", "error", f"These settings cannot work: {why}.")
 
 
 def _one(code: str, level: Level, seen: str, remedy: str | None = None) -> Verdict:

@@ -1,35 +1,12 @@
 """Free-form engine arguments, which may add to a point's command but never override it."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from agentbench.core.errors import InputError, Keys, Refusal
+from agentbench.core.errors import Keys, Refusal
+from agentbench.core.point import Point
 
-_OUR_ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
-_BACKEND = "Use --offload and --dram-gb, or a row's kv-offload-backend."
-_OWNED = {
-    "--model": "Give --model before the `--`, or the entry's model and server.model-path.",
-    "--host": "Give --host before the `--`.",
-    "--tensor-parallel-size": "Use --tp, or a row's tp.",
-    "--decode-context-parallel-size": "Use --dcp, or a row's dcp-size.",
-    "--pipeline-parallel-size": "Use a config, and a row's pp.",
-    "--prefill-context-parallel-size": "Use a config, and a row's pcp-size.",
-    "--data-parallel-size": "Use a config, and a row's tp and dp-attn.",
-    "--enable-expert-parallel": "Use a config, and a row's ep.",
-    "--no-enable-expert-parallel": "Use a config, and a row's ep.",
-    "--kv-transfer-config": _BACKEND,
-    "--kv-offloading-size": _BACKEND,
-    "--kv-offloading-backend": _BACKEND,
-    "--disable-log-stats": "Cache shares and acceptance come from the counters that it turns off.",
-    "--spec-method": "Give --spec-method before the `--`.",
-    "--spec-model": "Use --draft-model.",
-    "--spec-tokens": "Use --draft-tokens.",
-    "--config": "A file could set anything: give its settings as arguments.",
-    **dict.fromkeys(("--port", "--uds", "--headless", "--grpc", "--ssl-certfile"), _OUR_ADDRESS),
-}
-_SPECULATIVE = "--speculative-config"
+SPECULATIVE = "--speculative-config"
 _SHORT = {
     "-tp": "--tensor-parallel-size",
     "-dcp": "--decode-context-parallel-size",
@@ -38,37 +15,8 @@ _SHORT = {
     "-dp": "--data-parallel-size",
     "-ep": "--enable-expert-parallel",
     "-cc": "--compilation-config",
-    "-sc": _SPECULATIVE,
+    "-sc": SPECULATIVE,
 }
-_OWNED_SPECULATIVE = {
-    "method": "Use --spec-method, or speculative.method.",
-    "model": "Use --draft-model, or speculative.model.",
-    "num_speculative_tokens": "Use --draft-tokens, or speculative.draft-tokens.",
-    "num_speculative_tokens_per_batch_size": "A golden value holds for one draft length.",
-    "enable_adaptive_verification": "A golden value holds for one draft length.",
-    "draft_sample_method": "Use --draft-sample-method.",
-    "rejection_sample_method": "Acceptance is synthetic in agentic runs, and real in fixed-length ones.",
-    "synthetic_acceptance_length": "It comes from the golden curve.",
-    "synthetic_acceptance_rates": "They come from the golden curve.",
-}
-
-
-def check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The arguments to pass on, and the keys that they add to the point's speculative config.
-
-    Those keys are taken out and merged, since vLLM would keep only the last of two such flags.
-    """
-    kept: list[str] = []
-    extras: dict[str, Any] = {}
-    rest = iter(arguments)
-    for argument in rest:
-        flag, key, value = split_argument(argument)
-        refuse_owned([argument], _OWNED)
-        if spells(flag, _SPECULATIVE):
-            extras |= _speculative_keys(key, next(rest, "") if value is None else value)
-        else:
-            kept.append(argument)
-    return tuple(kept), extras
 
 
 def refuse_owned(arguments: Sequence[str], owned: Mapping[str, str], keys: Keys = ("server", "args")) -> None:
@@ -82,15 +30,6 @@ def refuse_owned(arguments: Sequence[str], owned: Mapping[str, str], keys: Keys 
                 raise Refusal(message, *keys, argument.partition("=")[0])
 
 
-def check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
-    for owned, remedy in _OWNED_SPECULATIVE.items():
-        chooses_verifier = verified and owned == "rejection_sample_method" and keys.get(owned) != "synthetic"
-        if owned in keys and not chooses_verifier:
-            raise Refusal(
-                f"The speculative key {owned} sets what the point owns. {remedy}", "speculative", owned
-            )
-
-
 def flags_in(arguments: Sequence[str]) -> list[str]:
     return [
         split_argument(argument)[0]
@@ -101,7 +40,7 @@ def flags_in(arguments: Sequence[str]) -> list[str]:
 
 def check_additions(arguments: Sequence[str], additions: Sequence[str]) -> None:
     for flag in (split_argument(word)[0] for word in additions if word.startswith("-")):
-        if flag != _SPECULATIVE and (argument_value(arguments, flag) or "").startswith("{"):
+        if flag != SPECULATIVE and (argument_value(arguments, flag) or "").startswith("{"):
             message = f"{flag} after `--` would replace the whole of this mapping. Put its keys here instead."
             raise Refusal(message, "server", "args", flag)
 
@@ -138,12 +77,5 @@ def spells(flag: str, name: str) -> bool:
     return len(flag) > 2 and name.startswith(flag)
 
 
-def _speculative_keys(key: str, value: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(value)
-    except (ValueError, RecursionError):
-        parsed = value
-    keys = {key.replace("-", "_"): parsed} if key else parsed
-    if not isinstance(keys, dict) or "." in key or not value:
-        raise InputError(f"{_SPECULATIVE} takes one JSON object, such as '{{\"prompt_lookup_max\": 3}}'.")
-    return keys
+def block_tokens(point: Point) -> int | None:
+    return point.server.kv_block_tokens or argument_count(point.engine_args, "--block-size")

@@ -17,18 +17,7 @@ DRAM_RANGE_GB = (0.001, 1e6)
 DRAM_TOLERANCE = 0.01
 SAMPLE_METHODS = ("greedy", "probabilistic")
 
-CONNECTORS = {
-    "none": None,
-    "vllm-simple": "SimpleCPUOffloadConnector",
-    "vllm-native": "OffloadingConnector",
-    "lmcache": "LMCacheMPConnector",
-    "mooncake": "MooncakeStoreConnector",
-}
-BACKENDS = {connector: name for name, connector in CONNECTORS.items()}
-HICACHE = "hicache"  # SGLang's
-
-# The engines that we launch.
-ENGINES = VLLM, SGLANG, ATOM, SIMULATOR = "vllm", "sglang", "atom", "simulator"
+VLLM, SIMULATOR = "vllm", "simulator"
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ remove or redefine one. Times are seconds since the point began.
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,8 +16,8 @@ from agentbench.core.scenario import Scenario
 FORMAT = 1
 _SAME_CAPACITY = 1.02
 
-# The names of the processes, their logs and their samples.
-ENGINE, LMCACHE, MOONCAKE, ROUTER = "engine", "lmcache", "mooncake", "router"
+# The names of the processes, their logs and their samples. A sidecar has its backend's.
+ENGINE, ROUTER = "engine", "router"
 # A sample's error when nothing listens.
 REFUSED = "connection refused"
 # Figures are made from vLLM's series. Other engines' are stored as they come, and translated when read.
@@ -148,16 +148,24 @@ class ServerInfo(msgspec.Struct, frozen=True, kw_only=True):
     host_kv_tokens: int | None = None  # for each engine, like gpu_kv_tokens
     verification: str | None = None  # vLLM's rejection_sample_method, or SGLang's: relaxed
     varying_drafts: bool | None = None  # whether the draft length changes at run time
-    engine: str | None = None  # only if it is SGLang or ATOM
+    engine: str | None = None  # only if it is not vLLM
     role: str | None = None  # prefill, decode, or either: it transfers KV and does not say which way
     dry: bool = False  # its GPUs are pretend ones
     rust_frontend: bool = False  # whose /server_info has nothing of the engine
     most_prefix_tokens: int | None = None  # see prefix_bound_tokens
+    connector: str | None = None  # only if its backend has several, and we would launch another
 
     @property
     def tp_label(self) -> int | None:
         """InferenceX's `tp`, which counts the data-parallel engines too."""
         return self.tp and self.tp * (self.dp or 1)
+
+
+Facts = dict[str, Any]  # fields of a ServerInfo
+
+
+def told(facts: Facts) -> Facts:
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def prefix_bound_tokens(gpu_tokens: int, gpu_blocks: int, block_tokens: int) -> int | None:

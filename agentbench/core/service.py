@@ -13,10 +13,6 @@ from agentbench.core.records import ENGINE
 from agentbench.core.secrets import is_secret
 
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "LMCACHE_TRACK_USAGE": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_TUNING_PREFIXES = (
-    *("VLLM_", "SGLANG_", "ATOM_", "LMCACHE_", "MC_"),
-    *("NCCL_", "RCCL_", "AITER_", "HSA_", "PYTORCH_", "OMP_"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,12 +110,6 @@ def with_variables(env: dict[str, str], command: list[str]) -> list[str]:
         *(f"{name}={value}" for name, value in env.items() if not is_secret(name, value)),
         *command,
     ]
-
-
-def inherited_variables(set_by_us: dict[str, str]) -> dict[str, str]:
-    """Those of our own environment that tune an engine, and so belong in its record."""
-    names = sorted(set(os.environ) - set(set_by_us))
-    return {name: os.environ[name] for name in names if name.startswith(_TUNING_PREFIXES)}
 
 
 def interfaces(site: Site, **addresses: str) -> dict[str, str]:

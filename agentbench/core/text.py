@@ -36,10 +36,10 @@ def markdown(text: str) -> str:
     return re.sub(r"(@|#|:(?=//)|www(?=\.))", "\\1\u200b", text)
 
 
-def listed(things: Iterable[object]) -> str:
+def listed(things: Iterable[object], word: str = "and") -> str:
     """a, b and c"""
     *most, last = map(str, things)
-    return f"{', '.join(most)} and {last}" if most else last
+    return f"{', '.join(most)} {word} {last}" if most else last
 
 
 def json_text(value: object) -> str:

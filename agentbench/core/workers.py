@@ -1,7 +1,6 @@
 """A point's workers one by one: each as a point of its own, with its name and its place."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -77,15 +76,6 @@ def node_count(point: Point) -> int:
 
 def role_of(kv_role: str | None) -> str | None:
     return next((role for role, name in KV_ROLES.items() if name == kv_role), None)
-
-
-def with_transfer(offload: dict[str, Any] | None, role: str | None) -> dict[str, Any] | None:
-    """vLLM's KV transfer config for a worker."""
-    if not role:
-        return offload
-    nixl = {"kv_connector": "NixlConnector", "kv_role": KV_ROLES[role]}
-    both = {"kv_connector": "MultiConnector", "kv_role": "kv_both"}
-    return both | {"kv_connector_extra_config": {"connectors": [nixl, offload]}} if offload else nixl
 
 
 def _nodes(point: Point, gpus: int) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,20 +11,18 @@ from agentbench.core import records
 from agentbench.core.arguments import turns_caching_off
 from agentbench.core.endpoint import Endpoint
 from agentbench.core.errors import Incomplete, Refusal
-from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, Point
+from agentbench.core.point import Point
+from agentbench.core.prometheus import Values, series
+from agentbench.core.records import Facts
 from agentbench.core.service import NO_TELEMETRY, Service, Site, as_flags, interfaces, weights
 from agentbench.core.workers import KV_ROLES, role_of
 from agentbench.engines import common
-from agentbench.engines.common import Engine, Facts, Values, series
-from agentbench.offload.backends import chunk_tokens
+from agentbench.engines.engine import Engine, Launcher, Monitor, Reader, Reading, Unworkable
+from agentbench.offload import offload_for
+from agentbench.shell.command import EngineCommand
 
-LENGTH, RATE = "--spec-decode-acceptance-length", "--spec-decode-acceptance-rate"
-SERIES = (
-    r"atom:(?:prompt_tokens|generation_tokens|preemptions|prefix_cache_(?:cached|full)_tokens"
-    r"|lmcache_(?:loaded|saved)_tokens|lmcache_load_failures|mtp_(?:decode_steps|accepted_tokens))_total"
-    r"|atom:(?:requests_(?:running|waiting)|kv_cache_usage_ratio)"
-)
-
+_NAME, _TITLE = "atom", "ATOM"
+_LENGTH, _RATE = "--spec-decode-acceptance-length", "--spec-decode-acceptance-rate"
 _OWNED = {
     flag: remedy
     for flags, remedy in (
@@ -33,15 +32,15 @@ _OWNED = {
         ("--prefill-context-parallel-size --decode-context-parallel-size", common.GEOMETRY),
         ("--enable-expert-parallel --enable-dp-attention", common.GEOMETRY),
         ("--kv-transfer-config", common.BACKEND),
-        (f"--method --num-speculative-tokens --draft-model {LENGTH} {RATE}", common.DRAFTING),
+        (f"--method --num-speculative-tokens --draft-model {_LENGTH} {_RATE}", common.DRAFTING),
     )
     for flag in flags.split()
 }
-_TIER_VARIABLES = ("LMCACHE_LOCAL_CPU", "LMCACHE_MAX_LOCAL_CPU_SIZE", "LMCACHE_CHUNK_SIZE")
-RELAXED = "ATOM_ENABLE_RELAXED_MTP"  # accepts drafts that the model would not have chosen
+_RELAXED = "ATOM_ENABLE_RELAXED_MTP"  # accepts drafts that the model would not have chosen
 
 
 def _services(point: Point, site: Site) -> list[Service]:
+    offload = offload_for(point, site, _NAME)
     flags: dict[str, Any] = {
         "model": weights(point),
         "served-model-name": point.server.model_path and point.model,
@@ -54,36 +53,32 @@ def _services(point: Point, site: Site) -> list[Service]:
         "pipeline-parallel-size": (point.pp or 1) > 1 and point.pp,
         "prefill-context-parallel-size": (point.pcp or 1) > 1 and point.pcp,
         "decode-context-parallel-size": (point.dcp or 1) > 1 and point.dcp,
-        "kv-transfer-config": _transfer_config(point, site),
+        "kv-transfer-config": _transfer_config(offload.connector, site),
+        **offload.flags,
     }
     if speculation := point.speculation:
         flags |= {"method": speculation.method, "draft-model": speculation.draft_model}
         flags |= {
             "num-speculative-tokens": speculation.draft_tokens,
-            LENGTH[2:]: speculation.acceptance_length,
+            _LENGTH[2:]: speculation.acceptance_length,
         }
     command = ["python3", "-m", "atom.entrypoints.openai_server", *as_flags(flags), *point.engine_args]
     env = interfaces(site, ATOM_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
     if _verifies(point):
-        env[RELAXED] = "0"
-    if point.offload == "lmcache":
-        rank_gib = (point.dram_gb or 0) * BYTES_PER_GB / BYTES_PER_GIB / (point.gpus or 1)
-        env |= zip(_TIER_VARIABLES, ("True", f"{rank_gib:.6f}", str(chunk_tokens(point))), strict=True)
-        env["PYTHONHASHSEED"] = "0"  # the ranks must hash alike
-    return [Service(site.name, command[2], command, site.host, site.port, "/health", env)]
+        env[_RELAXED] = "0"
+    return common.services(command[2], command, env, site, offload)
 
 
 def _verifies(point: Point) -> bool:
     return bool(point.speculation and not point.speculation.acceptance_length)
 
 
-def _transfer_config(point: Point, site: Site) -> dict[str, Any] | None:
+def _transfer_config(offload: dict[str, Any] | None, site: Site) -> dict[str, Any] | None:
     connectors: list[dict[str, Any]] = []
     if site.role:
         role = KV_ROLES[site.role]
         connectors.append({"kv_connector": "mooncake", "kv_role": role, "handshake_port": site.transfer_port})
-    if point.offload == "lmcache":
-        connectors.append({"kv_connector": "lmcache_offload", "kv_role": "offload"})
+    connectors += [offload] if offload else []
     return (
         {"kv_connector": "multi", "connectors": connectors}
         if connectors[1:]
@@ -92,10 +87,9 @@ def _transfer_config(point: Point, site: Site) -> dict[str, Any] | None:
 
 
 def _check(point: Point) -> Point:
-    common.check_plainly(point, "ATOM", _OWNED, "lmcache", ("mtp", "eagle3", "dspark"))
-    common.refuse_variables(point, _TIER_VARIABLES, "Use the budget and chunk-size.")
-    if _verifies(point) and point.server.env.get(RELAXED) == "1":
-        raise Refusal(f"{RELAXED} is not real verification. Remove it.", "server", "env", RELAXED)
+    common.check_plainly(point, _TITLE, _OWNED, ("mtp", "eagle3", "dspark"))
+    if _verifies(point) and point.server.env.get(_RELAXED) == "1":
+        raise Refusal(f"{_RELAXED} is not real verification. Remove it.", "server", "env", _RELAXED)
     if point.ep not in (1, point.tp):
         raise Incomplete(f"ATOM spreads experts over all ranks or none. Set ep to 1 or {point.tp}.", "ep")
     if point.offload != "none" and turns_caching_off(point.engine_args):
@@ -146,7 +140,7 @@ class _TransferInfo(msgspec.Struct):
     kv_role: str | None = None
 
 
-async def _read_facts(engine: Endpoint, values: Values) -> Facts:
+async def _read_facts(engine: Endpoint, _: bytes, values: Values, __: Path | None) -> Facts:
     facts: Facts = {"draft_tokens": max(_steps(values), default=None)}
     if info := await engine.ask("/kv_transfer_info", _TransferInfo):
         facts |= {
@@ -158,15 +152,73 @@ async def _read_facts(engine: Endpoint, values: Values) -> Facts:
     return facts
 
 
+def _speculation(command: EngineCommand, draft_tokens: int | None) -> Reading:
+    method, stated, rate = command.value("--method"), command.value(_LENGTH), command.value(_RATE)
+    tokens = common.count(command.value("--num-speculative-tokens"), "--num-speculative-tokens")
+    synthetic = stated is not None or rate is not None
+    if stated is not None and rate is not None:
+        raise Unworkable(f"{_LENGTH} and {_RATE} exclude each other")
+    if not method:
+        if synthetic:
+            raise Unworkable("acceptance is set, but there is no --method")
+        return Reading(common.info_of(command, draft_tokens=0))
+    scheduler = common.json_or_text(command.value("--dspark-config") or "")
+    if synthetic and isinstance(scheduler, dict) and scheduler.get("confidence_schedule"):
+        raise Unworkable("ATOM refuses forced acceptance with DSpark's confidence_schedule")
+    length = None if stated is None else common.number(stated, _LENGTH)
+    if rate is not None and (count := tokens or draft_tokens):
+        length = round(1 + common.number(rate, _RATE) * count, 6)
+    info = common.info_of(
+        command,
+        draft_tokens=tokens,
+        spec_method=method.lower(),
+        draft_model=command.value("--draft-model"),
+        synthetic=synthetic,
+        verification="relaxed" if command.env.get(_RELAXED) == "1" else None,
+        acceptance_length=length,
+    )
+    if rate is not None:
+        return Reading(info, lambda length, tokens: f"{_RATE} {(length - 1) / tokens:.4f}")
+    return Reading(info, lambda length, _: f"{_LENGTH} {length:.2f}")
+
+
 ENGINE = Engine(
-    services=_services,
-    check=_check,
-    router=_router,
-    router_name="atomesh",
-    transfers=("mooncake",),
-    spans_nodes=False,
-    translate=_translate,
-    read_facts=_read_facts,
-    counter_delay_s=5.5,  # /metrics shows a snapshot, taken every 5 s
-    rank_key="data_parallel_rank",
+    name=_NAME,
+    title=_TITLE,
+    launcher=Launcher(
+        services=_services,
+        check=_check,
+        router=_router,
+        router_name="atomesh",
+        router_in_image=True,
+        transfers=("mooncake",),
+        spans_nodes=False,
+        variable_prefixes=("ATOM_",),
+    ),
+    reader=Reader(
+        program=r"atom\.entrypoints\.openai_server",
+        speculation=_speculation,
+        tiers=common.connector_tiers,
+        dcp_flags=("--decode-context-parallel-size",),
+        settings_flags=(),
+        variables=(_RELAXED,),
+        length_variable=None,
+        uncounted_tokens=0,
+        packages=("atom",),
+        image_owner=None,
+        recipe_key=None,
+    ),
+    monitor=Monitor(
+        series=r"atom:(?:prompt_tokens|generation_tokens|preemptions|prefix_cache_(?:cached|full)_tokens"
+        r"|lmcache_(?:loaded|saved)_tokens|lmcache_load_failures|mtp_(?:decode_steps|accepted_tokens))_total"
+        r"|atom:(?:requests_(?:running|waiting)|kv_cache_usage_ratio)",
+        labels=("accepted_tokens",),
+        translate=_translate,
+        read_facts=_read_facts,
+        counter_delay_s=5.5,  # /metrics shows a snapshot, taken every 5 s
+        counts_when_ended=True,
+        stores_at_once=False,
+        prefills_alone=False,
+        rank_key="data_parallel_rank",
+    ),
 )

@@ -1,20 +1,25 @@
-"""What an engine's module provides, and the parts that several share."""
+"""The parts that several engines share."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentbench.core.addresses import local_url
 from agentbench.core.arguments import flags_in, refuse_owned
-from agentbench.core.endpoint import Endpoint
 from agentbench.core.errors import Incomplete, Refusal
-from agentbench.core.point import Point
-from agentbench.core.records import BY_SOURCE, ROUTER, SOURCES
+from agentbench.core.point import Point, model_name
+from agentbench.core.prometheus import Values
+from agentbench.core.records import BY_SOURCE, ROUTER, SOURCES, ServerInfo
 from agentbench.core.service import Service, Site, as_flags
 from agentbench.core.workers import PREFILL
-
-Values = dict[str, float]
-Facts = dict[str, Any]  # fields of an Account
+from agentbench.engines.engine import Unworkable
+from agentbench.offload import backend_name, backend_of, offered
+from agentbench.offload.backend import Offload
+from agentbench.shell.command import EngineCommand
+from agentbench.shell.unknown import first_mark
 
 # The label of a series that is worked out from others. It may dip, since they do not move at once.
 DERIVED = 'derived="1"'
@@ -25,21 +30,16 @@ DRAFTING, EVIDENCE = "Use the speculative block.", "Cache shares and acceptance 
 BY_PREFIX = {"policy": "cache_aware", "balance-abs-threshold": 1_000_000}
 _ROUTER_OWNED = "--host --port --prefill --decode --worker-urls --prometheus-host --prometheus-port"
 _REQUEST_TIMEOUT_S = 7200
+# Such a connector moves KV between workers, and is no host tier.
+BETWEEN_WORKERS = re.compile(r"\w*(nixl|moriio|p2p)\w*|mooncake(connector)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Engine:
-    services: Callable[[Point, Site], list[Service]]  # of one worker on one node, with its sidecar first
-    check: Callable[[Point], Point]  # of one worker
-    router: Callable[[Point, Site, Sequence[Site]], Service]
-    router_name: str
-    router_in_image: bool = True  # else it runs from our own environment
-    transfers: tuple[str, ...]  # the first is the default
-    spans_nodes: bool = True
-    translate: Callable[[Values], Values] = lambda _: {}
-    read_facts: Callable[[Endpoint, Values], Awaitable[Facts]] | None = None
-    counter_delay_s: float = 0.0
-    rank_key: str | None = None  # of a request's body, if the header does not choose a data-parallel engine
+def services(
+    title: str, command: list[str], env: dict[str, str], site: Site, offload: Offload
+) -> list[Service]:
+    """A worker and its sidecar, which have the same variables."""
+    engine = Service(site.name, title, command, site.host, site.port, "/health", files=offload.files)
+    return [replace(service, env=env | offload.env) for service in (offload.sidecar, engine) if service]
 
 
 def router_service(
@@ -69,14 +69,14 @@ def router_service(
     return Service(ROUTER, " ".join(program), command, site.host, site.port, "/health", stage=2)
 
 
-def check_plainly(
-    point: Point, title: str, owned: Mapping[str, str], backend: str, methods: Sequence[str]
-) -> None:
-    """For an engine with one backend, whose further settings are all arguments or variables."""
+def check_plainly(point: Point, title: str, owned: Mapping[str, str], methods: Sequence[str]) -> None:
+    """For an engine whose backends take their further settings as arguments or variables."""
     refuse_owned(point.engine_args, owned)
-    if point.offload not in ("none", backend):
+    if point.offload not in (names := offered(point.engine)):
         raise Incomplete(
-            f"{title} offloads with {backend}, not {point.offload}.", "kv-offload-backend", "name"
+            f"{title} offloads with {' or '.join(names[1:]) or 'none'}, not {point.offload}.",
+            "kv-offload-backend",
+            "name",
         )
     if point.lazy_offload or point.connector_extras or point.sidecar_args or point.store:
         message = f"{title}'s backend takes its settings from server.args and server.env. Move them there."
@@ -85,15 +85,13 @@ def check_plainly(
         raise Incomplete(f"agentbench has {title} draft with {', '.join(methods)}.", "speculative", "method")
     for key in speculation.extras if speculation else ():
         raise Refusal(f"{key} is a key of vLLM's. Give {title}'s flag in server.args.", "speculative", key)
+    if check := backend_of(point).check:
+        check(point)
 
 
 def refuse_variables(point: Point, names: Sequence[str], remedy: str) -> None:
     for name in set(names) & set(point.server.env):
         raise Refusal(f"{name} sets what the point owns. {remedy}", "server", "env", name)
-
-
-def series(values: Values, name: str, label: str = "") -> list[float]:
-    return [value for key, value in values.items() if key.partition("{")[0] == name and label in key]
 
 
 def renamed(values: Values, names: Mapping[str, str]) -> Values:
@@ -104,3 +102,39 @@ def renamed(values: Values, names: Mapping[str, str]) -> Values:
 def by_source(prompt: float, gpu: float, host: float) -> Values:
     counts = zip(SOURCES, (gpu, host, prompt - gpu - host), strict=True)
     return {f"{BY_SOURCE}{{{DERIVED},{source}}}": tokens for source, tokens in counts}
+
+
+def number(text: str, name: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise Unworkable(f"{name} is not a number")
+
+
+def count(text: str | None, name: str) -> int | None:
+    if text is not None and not re.fullmatch(r"[0-9]{1,4}", text):
+        raise Unworkable(f"{name} is not a whole number")
+    return None if text is None else int(text)
+
+
+def info_of(command: EngineCommand, **facts: Any) -> ServerInfo:
+    given = {flag: value for flag, _, value in command.options}
+    weights = command.model or given.get("--model") or given.get("--model-path") or ""
+    names = [model_name(name) for name in (weights, given.get("--served-model-name", ""))]
+    weights, served = ("" if first_mark(name) else name for name in names)
+    return ServerInfo(model=served or weights, weights_name=weights, **facts)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def connector_tiers(command: EngineCommand) -> list[str]:
+    names = command.transfer_values("kv_connector")
+    # MultiConnector only holds others.
+    return [backend_name(n) for n in names if not BETWEEN_WORKERS.fullmatch(n) and "multi" not in n.lower()]

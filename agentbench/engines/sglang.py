@@ -1,16 +1,17 @@
 """SGLang, with HiCache as its host tier. From the source of release 1.0.1; it has never been started."""
 
-import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from agentbench.core import records
-from agentbench.core.arguments import flags_in
 from agentbench.core.endpoint import Endpoint
-from agentbench.core.errors import Incomplete, Refusal
-from agentbench.core.point import DRAM_TOLERANCE, HICACHE, Point, Speculation
+from agentbench.core.errors import Incomplete
+from agentbench.core.point import Point, Speculation
+from agentbench.core.prometheus import Values, series
+from agentbench.core.records import Facts
 from agentbench.core.service import (
     NO_TELEMETRY,
     Service,
@@ -22,15 +23,13 @@ from agentbench.core.service import (
 )
 from agentbench.core.workers import ROLES
 from agentbench.engines import common
-from agentbench.engines.common import Engine, Facts, Values, series
+from agentbench.engines.engine import Engine, Launcher, Monitor, Reader, Reading, Unworkable
+from agentbench.offload import BACKENDS, backend_name, hicache, offload_for
+from agentbench.shell.command import EngineCommand, Unreadable
 
-LENGTH, METHOD, TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN", "METHOD", "TOKEN_MODE"))
-THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
-SERIES = (
-    r"sglang:(?:prompt_tokens|generation_tokens|cached_tokens|num_requests|spec_verify_calls)_total"
-    r"|sglang:(?:num_(?:running|queue)_reqs|token_usage|hicache_host_(?:used|total)_tokens)"
-)
-
+_NAME, _TITLE = "sglang", "SGLang"
+_LENGTH, _METHOD, _TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN", "METHOD", "TOKEN_MODE"))
+_THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
 _ALGORITHMS = {"mtp": "NEXTN", "eagle": "EAGLE", "eagle3": "EAGLE3"}
 _OWNED = {
     f"--{flag}": remedy
@@ -54,6 +53,7 @@ _OWNED = {
 
 
 def _services(point: Point, site: Site) -> list[Service]:
+    offload = offload_for(point, site, _NAME)
     flags = {
         "model-path": weights(point),
         "served-model-name": point.model,
@@ -66,8 +66,7 @@ def _services(point: Point, site: Site) -> list[Service]:
         "dcp-size": (point.dcp or 1) > 1 and point.dcp,
         "enable-metrics": True,
         "enable-cache-report": True,
-        "enable-hierarchical-cache": point.offload == HICACHE,
-        "hicache-size": point.offload == HICACHE and not _has_ratio(point) and _rank_gb(point),
+        **offload.flags,
     }
     if site.role:
         flags |= {"disaggregation-mode": site.role, "disaggregation-transfer-backend": point.transfer}
@@ -79,25 +78,15 @@ def _services(point: Point, site: Site) -> list[Service]:
     # On the command line, so that whoever checks the command sees them, and none is inherited.
     command = with_variables(_acceptance(point.speculation), [*command, *point.engine_args])
     env = interfaces(site, SGLANG_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
-    return [Service(site.name, "sglang.launch_server", command, site.host, site.port, "/health", env)]
+    return common.services("sglang.launch_server", command, env, site, offload)
 
 
 def _dp_attention(point: Point, site: Site) -> dict[str, Any]:
     if point.engines == 1:
         return {}
-    if site.is_before("sglang", 0, 5, 22):
+    if site.is_before(_NAME, 0, 5, 22):
         return {"dp-size": point.engines, "enable-dp-attention": True}
     return {"attn-dp-size": point.engines}
-
-
-def _has_ratio(point: Point) -> bool:
-    """The tier is then a multiple of the GPU's cache, and the budget is only a claim."""
-    return "--hicache-ratio" in flags_in(point.engine_args)
-
-
-def _rank_gb(point: Point) -> int:
-    """--hicache-size takes whole decimal GB, for each rank."""
-    return math.floor((point.dram_gb or 0) / (point.gpus or 1))
 
 
 def _drafting(speculation: Speculation | None) -> dict[str, Any]:
@@ -114,38 +103,21 @@ def _drafting(speculation: Speculation | None) -> dict[str, Any]:
 
 def _acceptance(speculation: Speculation | None) -> dict[str, str]:
     if not (speculation and speculation.acceptance_length):
-        return {LENGTH: "-1"}
+        return {_LENGTH: "-1"}
     return pins(str(speculation.acceptance_length))
 
 
 def pins(length: str) -> dict[str, str]:
     """The other modes give another mean, or the same token throughout."""
-    return {LENGTH: length, METHOD: "match-expected", TOKEN_MODE: "real-draft-token"}
+    return {_LENGTH: length, _METHOD: "match-expected", _TOKEN_MODE: "real-draft-token"}
 
 
 def _check(point: Point) -> Point:
-    common.check_plainly(point, "SGLang", _OWNED, HICACHE, list(_ALGORITHMS))
-    common.refuse_variables(point, (LENGTH, METHOD, TOKEN_MODE), "It comes from the golden curve.")
+    common.check_plainly(point, _TITLE, _OWNED, list(_ALGORITHMS))
+    common.refuse_variables(point, (_LENGTH, _METHOD, _TOKEN_MODE), "It comes from the golden curve.")
     if (point.pcp or 1) > 1:
         raise Incomplete(
             "SGLang's context parallelism adds no GPUs, as pcp-size does. Remove it.", "pcp-size"
-        )
-    if point.chunk_tokens:
-        raise Refusal(
-            "HiCache has no chunks. Give page-size in server.args.", "kv-offload-backend", "chunk-size"
-        )
-    if point.offload == HICACHE and "--disable-radix-cache" in point.engine_args:
-        raise Refusal("HiCache needs the radix cache. Turn it on.", "server", "args", "disable-radix-cache")
-    if point.offload == "none" or _has_ratio(point):
-        return point
-    if point.model_prefix == "dsv4" or "deepseek-v4" in point.model.lower():
-        raise Incomplete(
-            "SGLang takes no size for DeepSeek V4's HiCache. Give hicache-ratio.", "server", "args"
-        )
-    gpus = point.gpus or 1
-    if _rank_gb(point) * gpus < (1 - DRAM_TOLERANCE) * (point.dram_gb or 0):
-        raise Incomplete(
-            f"HiCache takes whole GB for each GPU. Make dram-gb a multiple of {gpus}.", "dram-gb"
         )
     return point
 
@@ -202,7 +174,7 @@ class _ServerArgs(msgspec.Struct):
     version: str | None = None
 
 
-async def _read_facts(engine: Endpoint, values: Values) -> Facts:
+async def _read_facts(engine: Endpoint, _: bytes, values: Values, __: Path | None) -> Facts:
     """It does not tell whether acceptance is synthetic, since that is set by variables."""
     if not (
         info := await engine.ask("/server_info", _ServerArgs)
@@ -211,10 +183,6 @@ async def _read_facts(engine: Endpoint, values: Values) -> Facts:
         return {}
     width = info.attn_dp_size or (info.dp_size if info.enable_dp_attention else 1) or 1
     replicas = info.dp_size if info.attn_dp_size or not info.enable_dp_attention else 1
-    draft_model = info.speculative_draft_model_path
-    draft_model = None if draft_model == info.model_path else draft_model
-    method = (info.speculative_algorithm or "").lower()
-    threshold = min(info.speculative_accept_threshold_single, info.speculative_accept_threshold_acc)
     tier = info.enable_hierarchical_cache
     return {
         "version": info.version,
@@ -224,27 +192,103 @@ async def _read_facts(engine: Endpoint, values: Values) -> Facts:
         "pp": info.pp_size,
         "dcp": info.dcp_size,
         "expert_parallel": info.ep_size > 1,
-        "offload": None if tier is None else HICACHE if tier else "none",
+        "offload": None if tier is None else hicache.BACKEND.name if tier else "none",
         "dram_gb": (info.hicache_size * info.tp_size * info.pp_size * replicas or None) if tier else 0.0,
         "prefix_caching": None if info.disable_radix_cache is None else not info.disable_radix_cache,
         "block_tokens": info.page_size,
         "gpu_kv_tokens": info.max_total_num_tokens,
         "host_kv_tokens": round(min(series(values, "sglang:hicache_host_total_tokens"), default=0)) or None,
+        **_drafting_facts(info),
+        "role": info.disaggregation_mode if info.disaggregation_mode in ROLES else None,
+    }
+
+
+def _drafting_facts(info: _ServerArgs) -> Facts:
+    draft_model = info.speculative_draft_model_path
+    draft_model = None if draft_model == info.model_path else draft_model
+    method = (info.speculative_algorithm or "").lower()
+    threshold = min(info.speculative_accept_threshold_single, info.speculative_accept_threshold_acc)
+    return {
         # A model's own MTP layers run under the name EAGLE.
         "spec_method": "mtp" if method in ("eagle", "nextn") and not draft_model else method or None,
         "draft_model": draft_model,
         "draft_tokens": info.speculative_num_steps if method else 0,
         "verification": "relaxed" if method and threshold < 1 else None,
-        "role": info.disaggregation_mode if info.disaggregation_mode in ROLES else None,
     }
 
 
+def _speculation(command: EngineCommand, _: int | None) -> Reading:
+    algorithm = (command.value("--speculative-algorithm") or "none").lower()
+    steps = common.count(command.value("--speculative-num-steps"), "--speculative-num-steps")
+    if command.value("--config") and (algorithm == "none" or steps is None):
+        raise Unreadable("its --config file may hold speculative settings")
+    length = common.number(command.variable(_LENGTH) or "0", _LENGTH)
+    if algorithm == "none":
+        if length > 0:
+            raise Unworkable(f"{_LENGTH} is set, but there is no --speculative-algorithm")
+        return Reading(common.info_of(command, draft_tokens=0))
+    if length > 0 and command.variable(_METHOD) not in (None, "match-expected"):
+        raise Unworkable(f"only {_METHOD}=match-expected gives that mean length")
+    draft_model = command.value("--speculative-draft-model-path")
+    thresholds = [common.number(command.value(flag) or "1", flag) for flag in _THRESHOLDS]
+    # A model's own MTP layers run under the name EAGLE too.
+    methods = {"nextn": "mtp", "eagle": None if draft_model else "mtp"}
+    info = common.info_of(
+        command,
+        draft_tokens=steps,
+        spec_method=methods.get(algorithm, algorithm),
+        draft_model=draft_model,
+        synthetic=length > 0,
+        verification="relaxed" if min(thresholds) < 1 else None,
+        acceptance_length=length if length > 0 else None,
+    )
+    fixed = length > 0 and command.variable(_TOKEN_MODE) != "real-draft-token"
+    caution = f"Every token is the same one. Set {_TOKEN_MODE}=real-draft-token." if fixed else None
+    return Reading(info, lambda length, _: f"{_LENGTH}={length:.2f}", caution)
+
+
+def _tiers(command: EngineCommand) -> list[str]:
+    flags = {backend_name(flag) for flag, _, _ in command.options}
+    names, storage = [name for name in BACKENDS if name in flags], command.value("--hicache-storage-backend")
+    return [*names, storage] if storage and hicache.BACKEND.name in names else names
+
+
 ENGINE = Engine(
-    services=_services,
-    check=_check,
-    router=_router,
-    router_name="sglang-router",
-    transfers=("mooncake", "nixl", "mori"),
-    translate=_translate,
-    read_facts=_read_facts,
+    name=_NAME,
+    title=_TITLE,
+    launcher=Launcher(
+        services=_services,
+        check=_check,
+        router=_router,
+        router_name="sglang-router",
+        router_in_image=True,
+        transfers=("mooncake", "nixl", "mori"),
+        spans_nodes=True,
+        variable_prefixes=("SGLANG_",),
+    ),
+    reader=Reader(
+        program=r"sglang\s+serve|sglang\.launch_server|dynamo\.sglang",
+        speculation=_speculation,
+        tiers=_tiers,
+        dcp_flags=("--decode-context-parallel-size", "--dcp-size"),
+        settings_flags=(),
+        variables=(_LENGTH, _METHOD, _TOKEN_MODE),
+        length_variable=_LENGTH,
+        uncounted_tokens=0,
+        packages=("sglang", "sgl_kernel"),
+        image_owner="lmsysorg",
+        recipe_key="sglang_config",
+    ),
+    monitor=Monitor(
+        series=r"sglang:(?:prompt_tokens|generation_tokens|cached_tokens|num_requests|spec_verify_calls)_total"
+        r"|sglang:(?:num_(?:running|queue)_reqs|token_usage|hicache_host_(?:used|total)_tokens)",
+        labels=("cache_source", "dp_rank", "pp_rank", "tp_rank"),
+        translate=_translate,
+        read_facts=_read_facts,
+        counter_delay_s=0.0,
+        counts_when_ended=True,
+        stores_at_once=False,  # it can store only what was hit twice
+        prefills_alone=False,
+        rank_key=None,
+    ),
 )

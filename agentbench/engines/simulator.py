@@ -5,10 +5,11 @@ from typing import Any
 
 from agentbench.core.arguments import flags_in
 from agentbench.core.errors import Refusal
-from agentbench.core.point import Point
+from agentbench.core.point import SIMULATOR, VLLM, Point
 from agentbench.core.service import Service, Site, as_flags
-from agentbench.engines import vllm
-from agentbench.engines.rules import check_offload_name
+from agentbench.engines.engine import Engine
+from agentbench.engines.vllm.launch import LAUNCHER
+from agentbench.offload import check_offered
 
 
 def services(point: Point, site: Site, profile: str | None = None) -> list[Service]:
@@ -37,7 +38,7 @@ def services(point: Point, site: Site, profile: str | None = None) -> list[Servi
 
 
 def _check(point: Point) -> Point:
-    check_offload_name(point)
+    check_offered(point, VLLM)
     if (point.pp, point.ep, point.pcp, point.dp_attn) != (1, 1, 1, False):
         raise Refusal("The simulator has only tp and dcp-size. Remove the other sizes.", "framework")
     for flag in set(flags_in(point.engine_args)) - {"--profile"}:
@@ -47,4 +48,5 @@ def _check(point: Point) -> Point:
     return point
 
 
-ENGINE = replace(vllm.ENGINE, services=services, check=_check, spans_nodes=False)
+_LAUNCHER = replace(LAUNCHER, services=services, check=_check, spans_nodes=False)
+ENGINE = Engine(name=SIMULATOR, title="the simulator", launcher=_LAUNCHER, reader=None, monitor=None)

@@ -6,14 +6,15 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
-from agentbench.engines.command import PROGRAM, Unreadable, engine_words, parse_launch
-from agentbench.engines.reading import SettingsFile, settings_name
+from agentbench.engines import PROGRAM, READERS, engine_words, settings_name
 from agentbench.inferencex import patches
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.outcome import Install, Outcome, Patch, Started
 from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
 from agentbench.inferencex.workflow import ANY_CONC
+from agentbench.offload import SIDECARS, sidecar_words
 from agentbench.shell import tree
+from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
 from agentbench.shell.filters import sed, sed_arguments
 from agentbench.shell.flow import Leave
 from agentbench.shell.interpreter import ROOT, Interpreter, Invocation
@@ -217,10 +218,8 @@ class _Job:
             )
             within = [r for r in recipes if r and shell.path(r).startswith(shell.path(words[1]) + "/")]
             self._edit(shell, [*words[words.index("sed") + 1 : words.index("{}")], *within])
-        elif "server" in words and any(
-            word.rpartition("/")[2] == "lmcache" for word in words[: words.index("server")]
-        ):
-            self._sidecars.append(tuple(words[words.index("server") + 1 :]))
+        elif sidecar := sidecar_words(words):
+            self._sidecars.append(sidecar)
         else:
             self._other(shell, name, words)
 
@@ -254,18 +253,18 @@ class _Job:
 
     def _start(self, shell: Interpreter, engine: str, words: tuple[str, ...], env: dict[str, str]) -> None:
         settings, role = SettingsFile(is_whole=True), "aggregated"
-        words = words if engine == "trt" else with_config_file(words, shell.read)
+        words = words if READERS[engine].settings_flags else with_config_file(words, shell.read)
         self.outcome.patches += self._late
         self._patch(patches.shadowed(shell, env.get("PYTHONPATH", "")))
         shell.state.files[_SERVING] = "yes"
         try:
             launch = parse_launch(engine, words, env)
             role = "prefill" if launch.is_prefill else role
-            if engine == "trt" and (name := settings_name(launch)):
+            if name := settings_name(launch):
                 settings = SettingsFile(shell.read(name), is_whole=True)
         except Unreadable:
             pass  # the rules will say so
-        store = env.get("MOONCAKE_CONFIG_PATH")
+        store = next(filter(None, (env.get(sidecar.config_variable or "") for sidecar in SIDECARS)), None)
         started = Started(
             engine=engine,
             words=words,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agentbench.engines.reading import SettingsFile
+from agentbench.shell.command import SettingsFile
 from agentbench.shell.unknown import Place
 
 
@@ -17,8 +17,8 @@ class Started:
     locate: Callable[[str], Place]  # the line that sets what this pattern finds, or else the launch's
     role: str = "aggregated"  # or prefill or decode
     settings: SettingsFile = field(default_factory=SettingsFile)
-    store: str = ""  # Mooncake's config
-    sidecars: tuple[tuple[str, ...], ...] = ()  # the arguments of each `lmcache server`
+    store: str = ""  # the backend's own config
+    sidecars: tuple[tuple[str, ...], ...] = ()  # the command of each
     condition: str | None = None  # the mark of an unknown one under which it starts
 
 

@@ -6,14 +6,20 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from agentbench.engines import READERS
 from agentbench.inferencex.outcome import Patch
+from agentbench.offload import BACKENDS
 from agentbench.shell.interpreter import STARTERS, Interpreter
 from agentbench.shell.unknown import Kind, as_kind, first_mark, marks
 
 _INSTALLED = re.compile(
     r"(site|dist)-packages|/sgl-workspace|/vllm-workspace|sitecustomize|/app/(vllm|aiter|ATOM)"
 )
-_ENGINE = r"vllm|sglang|sgl[-_]kernel|tensorrt[-_]llm|atom|(?:amd[-_])?aiter|flashinfer(?:[-_]\w+)?"
+_PACKAGES = [package for reader in READERS.values() for package in reader.packages]
+_ENGINE = "|".join(
+    (*(name.replace("_", "[-_]") for name in _PACKAGES), r"(?:amd[-_])?aiter|flashinfer(?:[-_]\w+)?")
+)
+_INSTALLABLE = "|".join(name for name, backend in BACKENDS.items() if backend.distributions)
 _NAMES_ENGINE = re.compile(rf"(?:^|/)({_ENGINE})(?:$|[/=<>~!@\[ .]|-\d)", re.IGNORECASE)
 _WRITES = re.compile(r"""write_text|write_bytes|open\([^\n]{0,200}["'][wa]b?\+?["']|shutil\.(copy|move)""")
 _MENTIONS_ENGINE = re.compile(rf"{_INSTALLED.pattern}|\b({_ENGINE})\b")
@@ -23,7 +29,7 @@ _LOCATES = re.compile(
 )
 _CODE = (".py", ".so", ".pth")
 _BACKEND = re.compile(
-    r"(?:^|/)(lmcache|mooncake)(?:-transfer-engine[\w-]*)?(?:\[[\w,]*\])? *(?:== *(.+)|[<>~!@].*|\.git.*)?$",
+    rf"(?:^|/)({_INSTALLABLE})(?:-transfer-engine[\w-]*)?(?:\[[\w,]*\])? *(?:== *(.+)|[<>~!@].*|\.git.*)?$",
     re.IGNORECASE,
 )
 _PIP_VALUES = {"--find-links", "-f", "--index-url", "--extra-index-url", "-i", "--python", "-c", "-r"}
@@ -48,7 +54,7 @@ def mounted(words: Sequence[str]) -> bool:
 
 def shadowed(shell: Interpreter, python_path: str) -> Patch | None:
     folders = [folder for folder in python_path.split(":")[:100] if folder]
-    names = ("sitecustomize.py", "vllm", "sglang", "tensorrt_llm", "atom")
+    names = ("sitecustomize.py", *_PACKAGES)
     found = any(shell.exists(f"{folder}/{name}") is True for folder in folders for name in names)
     return Patch("puts its own code before the engine's on PYTHONPATH", shell.blame()) if found else None
 
@@ -158,7 +164,7 @@ def _targets(name: str, words: Sequence[str]) -> Sequence[str]:
 def backends_in(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
     """Each with the version that it is pinned to."""
     for package in _packages(words):
-        wheel = re.search(r"(lmcache|mooncake)\w*-(\d[^-]*)-.*\.whl$", package)
+        wheel = re.search(rf"({_INSTALLABLE})\w*-(\d[^-]*)-.*\.whl$", package)
         if found := wheel or _BACKEND.search(package):
             yield found[1].lower(), found[2]
 

@@ -11,11 +11,11 @@ from agentbench.core.errors import InputError
 from agentbench.core.files import shipped, user_path
 from agentbench.core.findings import Level, finding
 from agentbench.core.yaml_file import YamlFile
+from agentbench.engines import READERS
 from agentbench.inferencex.outcome import Outcome
 from agentbench.inferencex.rules import Found, Subject
 
 WAIVERS = "docs/waiver"
-_UPSTREAM = {"vllm": "vllm", "sglang": "lmsysorg"}  # an engine, and its owner on Docker Hub
 
 
 class Deprecation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -51,8 +51,12 @@ def check_entry(subject: Subject, deprecations: list[Deprecation]) -> Iterator[F
             )
             break
     framework, image = entry.framework.lower(), (entry.image or "").replace("#", "/").lower()
-    for engine, owner in _UPSTREAM.items():
-        if engine in framework and not re.match(rf"((registry-1\.)?docker\.io/)?{owner}/", image):
+    for engine, reader in READERS.items():
+        if (
+            (owner := reader.image_owner)
+            and engine in framework
+            and not re.match(rf"((registry-1\.)?docker\.io/)?{owner}/", image)
+        ):
             seen = f"The image {entry.image} is not one of {owner}'s on Docker Hub."
             # The checklist's hard rule names the two engines, and not what is built around them.
             level: Level = "error" if framework == engine else "warning"

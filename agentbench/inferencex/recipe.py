@@ -12,14 +12,14 @@ from typing import Any
 import yaml
 
 from agentbench.core.yaml_file import parse_yaml
-from agentbench.engines import sglang
-from agentbench.engines.reading import SettingsFile
+from agentbench.engines import READERS, sglang
 from agentbench.inferencex.outcome import Started
+from agentbench.shell.command import SettingsFile
 from agentbench.shell.tree import Stuck
 from agentbench.shell.unknown import Place
 from agentbench.sweep.args import merge
 
-_ENGINES = {"vllm_config": "vllm", "sglang_config": "sglang", "trtllm_config": "trt"}
+_ENGINES = {reader.recipe_key: name for name, reader in READERS.items() if reader.recipe_key}
 _ROLES = ("prefill", "decode", "aggregated")
 
 
@@ -71,15 +71,15 @@ def _workers(recipe: dict[str, Any], locate: Callable[[str, str], Place]) -> Ite
     )
     for role in (role for role in used if roles.get(role) is not None):
         env = (recipe.get("environment") or {}) | (backend.get(f"{role}_environment") or {})
-        is_trt = engine == "trt"
+        in_file = READERS[engine].settings_flags
         yield Started(
             engine=engine,
-            words=("--config", "recipe") if is_trt else tuple(_words(roles[role])),
+            words=(in_file[0], "recipe") if in_file else tuple(_words(roles[role])),
             env={str(name): str(value) for name, value in env.items() if value is not None},
             locate=lambda pattern, role=role: locate(pattern, role),  # type: ignore[misc]
             role=role,
             settings=SettingsFile(
-                json.dumps(roles[role], indent=0, default=str) if is_trt else "", is_whole=True
+                json.dumps(roles[role], indent=0, default=str) if in_file else "", is_whole=True
             ),
             store=json.dumps(backend.get("mooncake_kv_store") or {}, default=str),
         )
@@ -121,7 +121,7 @@ def _locator(name: str, text: str, selector: str) -> Callable[[str, str], Place]
 
 def injected(worker: Started, length: str) -> Started:
     """As InferenceX's injector rewrites a recipe: each vLLM speculative config, or SGLang's variables."""
-    if worker.engine == "sglang":
+    if worker.engine == sglang.ENGINE.name:
         return replace(worker, env=worker.env | sglang.pins(length))
     words = list(worker.words)
     for number, word in enumerate(words[:-1]):

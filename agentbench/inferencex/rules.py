@@ -7,16 +7,17 @@ from functools import partial
 
 from msgspec import structs
 
-from agentbench.compliance.acceptance import ACCURACY_RUN, FIXED_RUN, Rules, judge
+from agentbench.compliance.acceptance import ACCURACY_RUN, FIXED_RUN, Rules, judge, unworkable
 from agentbench.core.findings import Finding, Level, finding
 from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, DRAM_TOLERANCE
 from agentbench.core.scenario import AGENTIC
-from agentbench.engines.command import EngineCommand, Unreadable, parse_launch
-from agentbench.engines.reading import Unworkable, read_speculation, unworkable
-from agentbench.inferencex import tiers
+from agentbench.engines import READERS
+from agentbench.engines.engine import Unworkable
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.outcome import Outcome, Started
 from agentbench.inferencex.workflow import ANY_CONC, budget, settings
+from agentbench.offload import BACKENDS
+from agentbench.shell.command import EngineCommand, Unreadable, parse_launch
 from agentbench.shell.unknown import (
     Kind,
     Place,
@@ -34,7 +35,6 @@ _ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|spe
 _PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
 _THINKING_OFF = re.compile(r"""(?i)thinking(?:.mode)?["':= ]+(?:disabled|false|off|0)\b""")
 _TIER = r"kv_connector|kv.offloading|hierarchical|host_cache_size"
-_DCP_FLAGS = ("--decode-context-parallel-size", "--dcp-size")
 _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
 # Overrides that leave each token's computation as it is.
 _KEEPS_FLOPS = re.compile(
@@ -122,9 +122,9 @@ def _guarded(
 
 def _launch(started: Started) -> EngineCommand:
     launch = parse_launch(started.engine, started.words, started.env)
-    if started.engine != "trt" and launch.has("--config"):
+    if not READERS[started.engine].settings_flags and launch.has("--config"):
         raise Unreadable("its --config file cannot be read")
-    return launch
+    return replace(launch, settings=started.settings, sidecars=started.sidecars, store=started.store)
 
 
 def _unknown(subject: Subject, topic: str, why: str, cause: str | None, otherwise: Place) -> Found:
@@ -143,7 +143,7 @@ def _contradiction(subject: Subject, label: str, fact: str, place: Place) -> Fou
 
 def _speculation(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
     row = subject.row
-    reading = read_speculation(launch, started.settings)
+    reading = READERS[started.engine].speculation(launch, None)
     info, label = reading.info, row.spec_decoding
     if (info.draft_tokens == 0) != (label == "none"):
         fact = "speculates" if label == "none" else "does not speculate"
@@ -172,7 +172,7 @@ def _length_place(subject: Subject, started: Started, length: float | None) -> P
         return subject.at(None)
     patterns = [_PIN, _ACCEPTANCE]
     if length is not None:
-        typed = re.escape(f"{length - (started.engine == 'trt'):.2f}".rstrip("0").rstrip("."))
+        typed = re.escape(f"{length - READERS[started.engine].uncounted_tokens:.2f}".rstrip("0").rstrip("."))
         patterns.insert(0, rf"(?i)(?:accept|acc_|_al\b|len)[^\n]{{0,40}}(?<![\d.]){typed}\.?0*(?![\d.])")
     launch = started.locate("")
     return next((place for place in map(started.locate, patterns) if place != launch), launch)
@@ -184,7 +184,7 @@ def _worker(row: ConfigRow, role: str) -> Geometry:
 
 def _dcp(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
     label = _worker(subject.row, started.role).dcp_size
-    given = next(filter(None, map(launch.value, _DCP_FLAGS)), "1")
+    given = next(filter(None, map(launch.value, READERS[started.engine].dcp_flags)), "1")
     if given != str(label):
         place = started.locate("decode.context.parallel|dcp.size|-dcp ")
         yield _contradiction(subject, f"DCP {label}", f"has DCP {given[:20]}", place)
@@ -205,9 +205,9 @@ def _overrides(subject: Subject, started: Started, launch: EngineCommand) -> Ite
 def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     """One worker with the tier is enough: often only prefill has it."""
     row, label = subject.row, subject.row.offload
-    having = [(one, names) for one in outcome.started if (names := tiers.backends(_launch(one), one))]
+    having = [(one, names) for one in outcome.started if (names := READERS[one.engine].tiers(_launch(one)))]
     for one, names in having:
-        if label not in names:
+        if label not in (*names, *(alias for n in names if n in BACKENDS for alias in BACKENDS[n].aliases)):
             yield _contradiction(subject, f"offload {label}", f"has {names[0][:60]}", one.locate(_TIER))
         elif not subject.accuracy:
             yield from _guarded(subject, one, "host memory", partial(_size, subject, one, names[0]))
@@ -232,7 +232,9 @@ def _size(subject: Subject, started: Started, backend: str, launch: EngineComman
         raise Unreadable("the row's budget needs dram-utilization, and its runner's hardware in runners.yaml")
     gpus = min(worker.gpus, node.gpus_per_node)
     try:
-        size = tiers.size(launch, started, backend, gpus)
+        if backend not in BACKENDS:
+            raise Unreadable(f"the settings of {backend} are not known")
+        size = BACKENDS[backend].read_budget(launch, gpus)
     except Unreadable as why:
         yield _unknown(subject, "host memory", str(why), why.cause, started.locate(f"hicache.ratio|{_TIER}"))
         return
@@ -249,7 +251,5 @@ def _size(subject: Subject, started: Started, backend: str, launch: EngineComman
         yield Found(finding("dram-off-budget", "error", f"{seen}."), place)
     elif used_gb > share * most_gb * _ROUNDING:
         yield Found(finding("dram-off-budget", "warning", f"{seen}. That setting may be in GiB."), place)
-    elif (
-        used_gb < share * most_gb * _SMALL_SHARE and backend != "hicache"
-    ):  # which may have several such pools
+    elif used_gb < share * most_gb * _SMALL_SHARE and size.is_whole:
         yield Found(finding("dram-off-budget", "warning", f"{seen}."), place)

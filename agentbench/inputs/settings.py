@@ -13,13 +13,15 @@ from agentbench.core.point import Point
 from agentbench.core.records import Manifest
 from agentbench.core.workers import ROLES
 from agentbench.inputs.result import Settings
+from agentbench.offload import SIDECARS
 from agentbench.results.folder import Run
 from agentbench.simulator.profile import with_defaults
 
 # A capacity moves by some blocks from one launch to the next.
 _CAPACITY_SHARE = 0.01
 # They change with every launch, and no figure with them.
-_ADDRESS = re.compile(r"(--(http-|rpc-|metrics-|server-)?|lmcache\.mp\.)port$|^MOONCAKE_CONFIG_PATH$")
+_FILES = filter(None, (sidecar.config_variable for sidecar in SIDECARS))
+_ADDRESS = re.compile(rf"(--(http-|rpc-|metrics-|server-)?|\.)port$|^({'|'.join(_FILES)})$")
 # Of a scenario: what judges the calls, or chooses the traces, for which their fingerprint stands.
 _NOT_WORKLOAD = re.compile(r"name|traces|over-long|grace-s|warmup-stall-s|max-(?!turns).*")
 
@@ -92,7 +94,7 @@ def _arguments(manifest: Manifest) -> dict[str, str]:
     point, prefix = manifest.point, manifest.point.server.command_prefix
     found: dict[str, Any] = {
         "command prefix": shlex.join(prefix) or None,
-        "mooncake store": point.store or None,
+        f"{point.offload} store": point.store or None,
     }
     commands = [_unwrapped(command, len(prefix)) for command in manifest.commands] or [[]]
     for command in commands[:-1]:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from agentbench.core.arguments import argument_count
 from agentbench.core.errors import InputError
 from agentbench.core.point import Point
-from agentbench.offload.capacity import engine_gpus
 from agentbench.results.columns import Columns, Floats
 from agentbench.results.folder import Run
+from agentbench.serving.capacity import engine_gpus
 from agentbench.simulator.profile import Profile
 
 COSTS = ("step_s", "prefill_token_s", "decode_token_s", "context_token_s", "intake_token_s")

@@ -12,7 +12,7 @@ from agentbench.core.endpoint import open_session
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point
-from agentbench.core.records import ENGINE, LMCACHE
+from agentbench.core.records import ENGINE
 from agentbench.core.service import Service, Site
 from agentbench.dry.plugin.protocol import PACKAGE
 from agentbench.predict.engines import DryEngines
@@ -23,7 +23,6 @@ from agentbench.runner.dry import DryOptions, Refused, dry_services, explained, 
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import check_launches, launch_key
 from agentbench.runner.target import Target, dry_target
-from agentbench.serving.info import read_sidecar
 from agentbench.serving.machine import engine_python
 from agentbench.sweep.planned import Planned
 
@@ -103,8 +102,7 @@ async def _launch_trials(
 async def _start(launch: Launch, point: Point) -> DrySizes:
     async with open_session() as session:
         await launch.start(session, lambda _: None)
-        sidecar = launch.endpoints(session).get(LMCACHE)
-        told = await read_sidecar(sidecar, point.engines) if sidecar else {}
+        told = await launch.sidecar_facts(ENGINE, launch.endpoints(session), point.engines)
     sizes = launch.dry_sizes()
     assert sizes
     return DrySizes(sizes, told.get("host_kv_tokens", sizes.host_tokens), told.get("chunk_tokens"))

@@ -14,12 +14,12 @@ from agentbench.core.records import TraceSet, prefix_bound_tokens
 from agentbench.core.text import listed, percent, tokens_text
 from agentbench.core.tiers import Tiers
 from agentbench.dry.plugin import protocol
-from agentbench.offload.capacity import engine_gpus
 from agentbench.predict.calibrate import COSTS
 from agentbench.predict.evidence import Calibration, calibrate
 from agentbench.predict.virtual import Trial
 from agentbench.runner.dry import GENERIC_PROFILE
 from agentbench.runner.sizing import KnownServer, Sizes, geometry, host_bytes_a_token, size_point
+from agentbench.serving.capacity import engine_gpus
 from agentbench.simulator.engine import Setup, engine_setup
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.sweep.planned import Planned, Stated, located

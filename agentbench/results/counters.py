@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from agentbench.core.prometheus import series
 from agentbench.core.records import ACCEPTED, BY_POSITION, BY_SOURCE, DRAFTS, SOURCES, Sample
-from agentbench.engines.common import DERIVED, series
+from agentbench.engines.common import DERIVED
 from agentbench.results.summary import Shares
 
 SHARES = Shares.__struct_fields__  # in the order of SOURCES

@@ -11,10 +11,11 @@ import msgspec
 from agentbench.core.blocks import Runs, count_blocks
 from agentbench.core.records import Request, block_span_tokens, hit_unit_tokens
 from agentbench.core.tiers import Tiers
-from agentbench.offload.capacity import tiers_of
+from agentbench.offload import backend_of
 from agentbench.results.counters import Growth, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.summary import ExpectedShares, Shares
+from agentbench.serving.capacity import tiers_of
 from agentbench.simulator.cache import Cache
 from agentbench.simulator.calls import Strands
 from agentbench.simulator.profile import Profile
@@ -79,9 +80,9 @@ def _tiers(run: Run) -> Tiers | None:
     if host_tokens is None or point.isl or point.workers or info.engine:  # the model is of one vLLM
         return None
     unit = hit_unit_tokens(point, info)
-    # LMCache's chunk is its own. Any other unit above the block is the engine's, and binds both tiers.
+    # Unless the backend has chunks, a unit above the block is the engine's, and binds both tiers.
     own = block_span_tokens(point, info)
-    block = own if point.offload in ("lmcache", "vllm-native") or info.simulated else unit
+    block = own if backend_of(point).storage.chunk_tokens or info.simulated else unit
     if info.simulated:  # whose backends all behave alike
         return Tiers(
             gpu_tokens=info.gpu_kv_tokens,

@@ -14,8 +14,9 @@ from agentbench.core.groups import grouped
 from agentbench.core.point import Point, Worker
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.scenario import AGENTIC, Scenario
+from agentbench.core.text import listed
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
-from agentbench.engines import engine_behind
+from agentbench.engines import MONITORS, engine_behind, titles
 from agentbench.runner.target import ScenarioFor, Sweep, Target
 from agentbench.serving.combine import combined
 from agentbench.serving.info import find_model, read_server_info
@@ -94,9 +95,8 @@ async def _workers(
             raise InputError(f"{_FLAG} has {worker.url} twice, which would count it twice. Give it once.")
         sample = await scrape(worker, ENGINE, time.monotonic)
         if not engine_behind(sample.values):
-            seen = (
-                f"{worker.url}/metrics gives no series of vLLM, SGLang or ATOM ({sample.error or 'HTTP 200'})"
-            )
+            engines = listed(titles(MONITORS), "or")
+            seen = f"{worker.url}/metrics gives no series of {engines} ({sample.error or 'HTTP 200'})"
             raise InputError(f"{seen}. Give each worker's address, not a router's or a sidecar's.")
         info = await read_server_info(worker, model)
         if info.role == EITHER and not role:

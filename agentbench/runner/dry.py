@@ -14,13 +14,13 @@ from agentbench.core.errors import InputError, Keys, LaunchError, Refusal
 from agentbench.core.files import model_folder, user_path
 from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Dry, Point
-from agentbench.core.records import MOONCAKE
 from agentbench.core.service import Service, Site
 from agentbench.dry.environment import SET_UP, TRIED, model_files, variables
 from agentbench.dry.gpus import gpu_kind, gpus
 from agentbench.dry.models import Note, Source
 from agentbench.dry.plugin.protocol import Failure, WorkerSizes, reports
-from agentbench.offload.capacity import engine_gpus
+from agentbench.offload import backend_of
+from agentbench.serving.capacity import engine_gpus
 from agentbench.serving.deployment import services_for
 from agentbench.serving.machine import Machine, backend_package, read_machine
 from agentbench.serving.processes import find_program
@@ -102,8 +102,13 @@ def installed(point: Point) -> Machine | None:
 
 
 def dry_services(point: Point, site: Site) -> list[Service]:
-    """Nothing here talks to Mooncake's master, so it runs only where it is installed, to try its flags."""
-    return [s for s in services_for(point, site) if s.name != MOONCAKE or shutil.which(s.command[0])]
+    """A sidecar that has a stand-in runs only where it is installed, to try its flags."""
+    *sidecars, engine = services_for(point, site)
+    return [*(s for s in sidecars if not _stand_in_note(point) or shutil.which(s.command[0])), engine]
+
+
+def _stand_in_note(point: Point) -> str | None:
+    return sidecar.dry_stand_in if (sidecar := backend_of(point).sidecar) else None
 
 
 def _files(point: Point) -> dict[str, tuple[Path, list[Note]]]:
@@ -171,9 +176,7 @@ def dry_notes(point: Point, versions: dict[str, str]) -> list[str]:
             f"On {point.dry.gpu}, AITER and ROCm's compiled code are absent: vLLM chooses its ROCm backends, "
             "but what those libraries would refuse is not seen."
         )
-    if point.offload == "mooncake":
-        notes.append("Mooncake's store is a stand-in, an LRU without leases. vLLM's connector is its own.")
-    return notes
+    return [*notes, *filter(None, [_stand_in_note(point)])]
 
 
 def logged(logs: Iterable[Path]) -> list[WorkerSizes | Failure]:

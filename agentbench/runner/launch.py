@@ -18,10 +18,12 @@ from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GB, Point
-from agentbench.core.records import ENGINE, LMCACHE, ROUTER, RUNNING, WAITING, OffloadCheck, ServerInfo
+from agentbench.core.records import ENGINE, ROUTER, RUNNING, WAITING, Facts, OffloadCheck, ServerInfo
 from agentbench.core.service import sidecar_name
 from agentbench.core.workers import DECODE, Slot, slots
 from agentbench.dry.plugin.protocol import WorkerSizes
+from agentbench.engines import monitor_of
+from agentbench.offload import BACKENDS, backend_of
 from agentbench.results.counters import Growth
 from agentbench.results.pool import SamplePool
 from agentbench.runner.dry import dry_variables, explained, logged
@@ -106,11 +108,12 @@ class Launch:
     async def _info(self, name: str, endpoints: dict[str, Endpoint]) -> ServerInfo:
         # A server that we start may have another name for its model (--served-model-name).
         wanted = None if self.services else self._point.model
-        sources = endpoints[name], wanted, endpoints.get(sidecar_name(name, LMCACHE)), self.logs.get(name)
-        info = await read_server_info(*sources)
-        if info.offload == "vllm-simple" and not (info.host_kv_tokens or info.simulated):
+        info = await read_server_info(endpoints[name], wanted, self.logs.get(name))
+        evidence = backend.evidence if (backend := BACKENDS.get(info.offload or "")) else None
+        if evidence and evidence.info_series and not (info.host_kv_tokens or info.simulated):
             await take_first_step(endpoints[name], info.model)
-            info = await read_server_info(*sources)
+            info = await read_server_info(endpoints[name], wanted, self.logs.get(name))
+        info = structs.replace(info, **await self.sidecar_facts(name, endpoints, info.engines or 1))
         if self._point.dry and (sizes := self.dry_sizes()):
             host_tokens = info.host_kv_tokens or sizes.host_tokens or None
             dram_gb = (
@@ -118,6 +121,15 @@ class Launch:
             )
             info = structs.replace(info, dry=True, host_kv_tokens=host_tokens, dram_gb=dram_gb)
         return info
+
+    async def sidecar_facts(self, worker: str, endpoints: dict[str, Endpoint], engines: int) -> Facts:
+        backend = backend_of(self._point)
+        endpoint, sidecar = endpoints.get(sidecar_name(worker, backend.name)), backend.sidecar
+        return (
+            await sidecar.read_status(endpoint, engines)
+            if endpoint and sidecar and sidecar.read_status
+            else {}
+        )
 
     async def text_pool(self, endpoints: dict[str, Endpoint], model: str) -> tuple[TextPool, bool]:
         """And whether the server's tokenizer sized it. A router may not pass /tokenize on."""
@@ -138,8 +150,9 @@ class Launch:
                 asked, slot.point, infos[slot.name], pool, nonce, metrics=own, session_header=header
             )
 
-        # The others' prefill workers wait for a decode worker to fetch what they have computed.
-        answers_alone = not self._point.disaggregated or not any(a.engine for a in infos.values())
+        answers_alone = not self._point.disaggregated or all(
+            monitor_of(i).prefills_alone for i in infos.values()
+        )
         if not (self._point.offloads and answers_alone):
             return {}
         return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentbench.core.endpoint import Endpoint
 from agentbench.core.records import HOST_HIT, Request, Sample, ServerInfo, WindowEvent
 from agentbench.core.scenario import Scenario
-from agentbench.engines import counter_delay_s, rank_key
+from agentbench.engines import monitor_of
 from agentbench.replay.client import Client
 from agentbench.replay.driver import Abort, Driver
 from agentbench.replay.lag import watch_lag
@@ -68,7 +68,7 @@ async def measure(
         pool.blocks(block_tokens)
     scheduler = Scheduler(traces, scenario, conc, seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
-    sampler = Sampler(sampled, clock, record_sample, counter_delay_s(info.engine))
+    sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
         route = await find_route(f"{front.url}/v1/chat/completions", front.headers)
     except OSError as error:
@@ -79,7 +79,7 @@ async def measure(
             model=info.model,
             session_header=session_header,
             engines=engines,
-            rank_key=rank_key(info.engine),
+            rank_key=monitor_of(info).rank_key,
             pool=pool,
             seed=seed,
             nonce=nonce,

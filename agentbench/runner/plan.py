@@ -15,7 +15,7 @@ from agentbench.core.point import VLLM, Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
 from agentbench.core.service import Service, Site
 from agentbench.core.workers import slots
-from agentbench.engines.rules import check_model, needs_shape
+from agentbench.engines.vllm.rules import check_model, needs_shape
 from agentbench.runner.sizing import Sizes, shadow_warning, size_point
 from agentbench.serving.deployment import check_deployment, services_for
 from agentbench.simulator.profile import load_profile

@@ -26,7 +26,7 @@ from agentbench.core.records import (
     WorkerEvent,
 )
 from agentbench.core.secrets import mask
-from agentbench.engines.log import lost_sidecar
+from agentbench.offload import backend_of
 from agentbench.replay.driver import Abort
 from agentbench.results.counters import whole_point
 from agentbench.results.folder import MANIFEST, Recorder, write_json
@@ -178,8 +178,9 @@ class PointRun:
 
     async def _end(self, *, stop: bool) -> None:
         self._progress.say("stopping")
-        for log in self._log_bytes if self._launch.started and self._point.offload == "lmcache" else ():
-            times, still = lost_sidecar(log, self._log_bytes[log])
+        losses = sidecar.losses if (sidecar := backend_of(self._point).sidecar) else None
+        for log, from_byte in self._log_bytes.items():
+            times, still = losses(log, from_byte) if losses and self._launch.started else (0, False)
             if times:
                 self._recorder.add(DegradedEvent(self._now_s(), recovered=not still))
         statuses = await self._launch.stop() if stop or self._launch.deaths() else {}

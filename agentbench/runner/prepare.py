@@ -19,11 +19,11 @@ from agentbench.core.point import MAX_CONC
 from agentbench.core.records import FORMAT, ROUTER, Manifest
 from agentbench.core.scenario import Scenario
 from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
-from agentbench.core.service import Service, inherited_variables
+from agentbench.core.service import Service
 from agentbench.core.text import tell
 from agentbench.core.workers import slots
 from agentbench.runner.target import Sweep, Target
-from agentbench.serving.machine import backend_package
+from agentbench.serving.machine import backend_package, inherited_variables
 from agentbench.sweep.planned import Planned, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.trace import Trace

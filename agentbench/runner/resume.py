@@ -16,12 +16,11 @@ from agentbench.core.text import tell
 from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
 from agentbench.runner.prepare import Job, manifest_for
+from agentbench.serving.machine import PACKAGES
 from agentbench.simulator.profile import with_defaults
 from agentbench.sweep.planned import Planned
 from agentbench.validity.verdict import summarize
 from agentbench.workload.corpus import select_traces
-
-_ENGINE_PACKAGES = ("vllm", "sglang", "atom", "lmcache", "mooncake")
 
 
 def clear_way(job: Job, *, resuming: bool) -> dict[str, Summary]:
@@ -94,7 +93,7 @@ def _change(job: Job, planned: Planned, stored: Manifest) -> str | None:
         if before[name] != now[name]:
             return f"its {name} changed"
     # A version that could not be read, then or now, is no reason to throw a night away.
-    for package in stored.versions.keys() & wanted.versions.keys() & set(_ENGINE_PACKAGES):
+    for package in stored.versions.keys() & wanted.versions.keys() & PACKAGES.keys():
         if stored.versions[package] != wanted.versions[package]:
             return "its engine's version changed"
     if job.target.url != ("" if stored.commands else stored.url):

@@ -11,7 +11,8 @@ from agentbench.core.point import BYTES_PER_GB, Point, model_name
 from agentbench.core.records import ServerInfo, hit_unit_tokens
 from agentbench.core.text import tokens_text
 from agentbench.core.tiers import Tiers
-from agentbench.offload.capacity import (
+from agentbench.offload import backend_of
+from agentbench.serving.capacity import (
     Kv,
     element_bytes,
     fixed_gpu_tokens,
@@ -176,7 +177,7 @@ def shadow_warning(point: Point, gpu_tokens: int | None, host_tokens: int | None
         return None
     before = " before it evicts" if tiers.watermark < 1 else ""
     least_gb = host_gb(point, tiers, tiers.gpu_tokens / tiers.watermark)
-    lazy = ", or use lazy offload" if point.offload == "vllm-simple" else ""
+    lazy = ", or use lazy offload" if "lazy" in backend_of(point).settings else ""
     return (
         f"The {point.offload} tier holds {tokens_text(tiers.usable_host_tokens)} tokens{before}, below "
         f"the GPU's {tokens_text(tiers.gpu_tokens)}. It repeats what the GPU holds, so it can serve next to "

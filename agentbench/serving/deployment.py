@@ -15,7 +15,7 @@ from agentbench.core.groups import grouped
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.service import Allocation, Service, Site, SlurmNode, with_variables
 from agentbench.core.workers import Slot, node_count, slots
-from agentbench.engines import ENGINES
+from agentbench.engines import LAUNCHERS
 
 _WORKER_PORTS, _MOST_WORKERS_A_NODE = 100, 32
 # Below the ports that the kernel hands out, one of which could be taken while weights load.
@@ -56,7 +56,7 @@ def _free_block(count: int) -> int:
 
 def check_deployment(point: Point) -> Point:
     """Refuses what its engine would, and returns it as that engine will run it."""
-    engine = ENGINES[point.engine]
+    engine = LAUNCHERS[point.engine]
     if (point.server.model_path or point.model).startswith("-"):
         raise Refusal("The model looks like a flag. Give its name or its path.", "model")
     point = _check_workers(point) if point.workers else engine.check(point)
@@ -67,7 +67,7 @@ def check_deployment(point: Point) -> Point:
 
 
 def _check_workers(point: Point) -> Point:
-    engine = ENGINES[point.engine]
+    engine = LAUNCHERS[point.engine]
     if not point.workers[0].count:
         raise Incomplete("A row needs a prefill worker. Raise num-worker.", "prefill", "num-worker")
     if max(map(len, grouped(slots(point), lambda slot: slot.node).values())) > _MOST_WORKERS_A_NODE:
@@ -97,7 +97,7 @@ def _check_workers(point: Point) -> Point:
 
 def services_for(point: Point, site: Site) -> list[Service]:
     """In the order in which they start."""
-    engine, found, sites = ENGINES[point.engine], [], []
+    engine, found, sites = LAUNCHERS[point.engine], [], []
     count = node_count(point)
     is_spread = count > 1
     # A plan has no nodes yet.

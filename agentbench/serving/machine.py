@@ -10,16 +10,25 @@ import msgspec
 
 from agentbench.core.arguments import argument_value
 from agentbench.core.errors import Refusal
-from agentbench.core.model import named_hybrid, read_shape
-from agentbench.core.point import BYTES_PER_GB, VLLM, Point
-from agentbench.core.service import is_before, release, with_variables
+from agentbench.core.point import BYTES_PER_GB, SIMULATOR, VLLM, Point
+from agentbench.core.service import with_variables
+from agentbench.engines import LAUNCHERS
+from agentbench.offload import BACKENDS, backend_of
 from agentbench.serving.processes import find_program
 
 _PROBE_TIMEOUT_S = 120
 _DEFAULT_GPU_SHARE = 0.92  # vLLM's --gpu-memory-utilization
 _IDLE_GPU_SHARE = 0.01  # what a driver alone may hold
-# LMCache's version, and the first vLLM with which it is known not to work.
-_BROKEN_FROM = {"0.5.7.post1": (0, 34)}
+
+
+_TUNING_PREFIXES = (
+    *("NCCL_", "RCCL_", "AITER_", "HSA_", "PYTORCH_", "OMP_"),
+    *(prefix for launcher in LAUNCHERS.values() for prefix in launcher.variable_prefixes),
+    *(prefix for backend in BACKENDS.values() for prefix in backend.variable_prefixes),
+)
+# Those whose versions are recorded, with their names on PyPI.
+PACKAGES: dict[str, tuple[str, ...]] = {name: (name,) for name in LAUNCHERS if name != SIMULATOR}
+PACKAGES |= {name: backend.distributions for name, backend in BACKENDS.items() if backend.distributions}
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -33,7 +42,7 @@ class Machine(msgspec.Struct, frozen=True):
 def probe_command(point: Point) -> list[str]:
     source = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     # One line, since `conda run` takes no more; and the working folder is kept off the import path.
-    program = f"import sys; sys.path = [p for p in sys.path if p]; exec({source!r})"
+    program = f"import sys; sys.path = [p for p in sys.path if p]; exec({source!r}); main({PACKAGES!r})"
     if prefix := point.server.command_prefix:
         return [*prefix, *with_variables(point.server.env, ["python3", "-c", program])]
     return [engine_python(point), "-c", program]
@@ -66,7 +75,7 @@ def read_machine(point: Point) -> Machine | None:
 
 
 def backend_package(point: Point) -> str:
-    return point.offload if point.offload in ("lmcache", "mooncake") and point.offload else point.engine
+    return backend.name if (backend := backend_of(point)).distributions else point.engine
 
 
 def check_versions(point: Point, machine: Machine | None) -> None:
@@ -79,29 +88,8 @@ def check_versions(point: Point, machine: Machine | None) -> None:
         seen = f"{installed} is installed" if installed else "the engine's environment shows none"
         message = f"The config pins {package} {pinned}, but {seen}. Install that version, or change the pin."
         raise Refusal(message, "kv-offload-backend", "version")
-    if point.offload == "lmcache" and point.engine == VLLM:
-        _check_lmcache(point, versions)
-
-
-def _check_lmcache(point: Point, versions: dict[str, str]) -> None:
-    broken_from = _BROKEN_FROM.get(versions.get("lmcache", "").partition("+")[0])
-    vllm = release(versions.get("vllm", ""))
-    if broken_from and vllm >= broken_from:
-        raise Refusal(
-            f"vLLM {versions['vllm']} does not work with LMCache {versions['lmcache']}. Install a vLLM "
-            f"before {'.'.join(map(str, broken_from))}, or a newer LMCache.",
-            "kv-offload-backend",
-        )
-    # Later releases round their chunk up to what vLLM asks for.
-    if is_before(versions, "lmcache", 0, 5, 7) and not point.server.kv_block_tokens:
-        shape = read_shape(point.server.model_path or point.model, download=True)
-        if shape.hybrid if shape else named_hybrid(point.model, point.model_prefix):
-            raise Refusal(
-                f"The chunk of LMCache {versions['lmcache']} must be a multiple of the block size times DCP, "
-                "and vLLM settles a hybrid model's block size only at start-up. State it as kv-block-size, "
-                "which `check --dry` gives for a row without LMCache, or install LMCache 0.5.7.",
-                "kv-offload-backend",
-            )
+    if check := backend_of(point).check_versions:
+        check(point, versions)
 
 
 def host_shortage(point: Point, machine: Machine) -> str | None:
@@ -109,14 +97,9 @@ def host_shortage(point: Point, machine: Machine) -> str | None:
         ("available memory", machine.available_bytes, ""),
         ("room in the cgroup", machine.cgroup_bytes, ""),
     ]
-    # LMCache's pool lies there if it has a name, as it once had by default. OffloadingConnector's does.
-    segment = argument_value(point.sidecar_args, "--shm-name")
-    is_named = is_before(machine.versions, "lmcache", 0, 5, 4) if segment is None else segment
-    has_segment = point.offload == "lmcache" and point.engine == VLLM and is_named
-    if point.offload == "vllm-native" or has_segment:
-        remedy = ", or enlarge /dev/shm"
-        remedy += ', or give the sidecar `args: {shm-name: ""}`' if point.offload == "lmcache" else ""
-        limits.append(("free space in /dev/shm", machine.shm_bytes, remedy))
+    in_shm = backend_of(point).shm_remedy
+    if remedy := in_shm and in_shm(point, machine.versions):
+        limits.append(("free space in /dev/shm", machine.shm_bytes, f", or {remedy}"))
     for name, room_bytes, other_remedy in limits:
         if room_bytes is not None and (point.dram_gb or 0) * BYTES_PER_GB > max(room_bytes, 0):
             return (
@@ -138,3 +121,9 @@ def gpu_shortage(point: Point, machine: Machine) -> str | None:
                 "See who holds it, or choose other GPUs with CUDA_VISIBLE_DEVICES."
             )
     return None
+
+
+def inherited_variables(set_by_us: dict[str, str]) -> dict[str, str]:
+    """Those of our own environment that tune an engine, and so belong in its record."""
+    names = sorted(set(os.environ) - set(set_by_us))
+    return {name: os.environ[name] for name in names if name.startswith(_TUNING_PREFIXES)}

@@ -5,6 +5,7 @@ import time
 
 from agentbench.core.records import OffloadCheck, Probe
 from agentbench.core.secrets import mask
+from agentbench.engines import monitor_of
 from agentbench.serving.prober import FILLERS_AT_ONCE, Prober, Undecided
 
 BUDGET_S, SIMULATED_BUDGET_S = 300.0, 10.0
@@ -23,7 +24,7 @@ async def prove(
         # A lazy tier stores only what the GPU is about to evict, which a reset passes by.
         served = await _by_reset(prober, probes) if may_reset and not prober.lazy else None
         served = await _by_pressure(prober, probes) if served is None else served
-        if not served and prober.info.engine:  # SGLang can store only what was hit twice, for one
+        if not served and not monitor_of(prober.info).stores_at_once:
             raise Undecided(f"{_describe(prober, probes)} When this engine stores a prompt is not known.")
         return served
 

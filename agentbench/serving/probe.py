@@ -13,13 +13,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = {
-    "vllm": ["vllm"],
-    "sglang": ["sglang"],
-    "atom": ["atom"],
-    "lmcache": ["lmcache"],
-    "mooncake": ["mooncake-transfer-engine" + build for build in ("", "-cuda13", "-rocm", "-non-cuda")],
-}
 # The hierarchy's folder, then its files of limit and use, then the counts of page cache, which can go.
 _CGROUPS = {
     "": ("", "memory.max", "memory.current", ("active_file", "inactive_file")),
@@ -32,9 +25,9 @@ _CGROUPS = {
 }
 
 
-def versions() -> dict[str, str]:
+def versions(wanted: dict[str, tuple[str, ...]]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name, packages in _PACKAGES.items():
+    for name, packages in wanted.items():
         for package in packages:
             for distribution in metadata.distributions(name=package):
                 found.setdefault(name, distribution.version)
@@ -117,5 +110,5 @@ def gpus() -> "list[tuple[int, int]] | None":
     return [(used, total) for _, used, total in cards]
 
 
-if __name__ == "__main__":
-    print(json.dumps({"versions": versions(), "gpus": gpus(), **memory(Path("/"))}))
+def main(packages: dict[str, tuple[str, ...]]) -> None:
+    print(json.dumps({"versions": versions(packages), "gpus": gpus(), **memory(Path("/"))}))

@@ -12,9 +12,9 @@ import msgspec
 
 from agentbench.core.endpoint import Answer, Endpoint, Unreachable
 from agentbench.core.point import Point
+from agentbench.core.prometheus import series
 from agentbench.core.records import BY_SOURCE, ENGINE, SOURCES, Probe, ServerInfo, hit_unit_tokens
-from agentbench.engines import counter_delay_s, rank_key, translated
-from agentbench.engines.common import series
+from agentbench.engines import monitor_of, translated
 from agentbench.replay.client import rank_pins, session_headers
 from agentbench.replay.stream import Reply, error_message
 from agentbench.serving.scrape import scrape
@@ -57,7 +57,7 @@ class Prober:
     ) -> None:
         # Every request must reach one cache, whether the server or a router chooses among several.
         rank = 0 if max(point.engines, info.engines or 1) > 1 else None
-        pins, self._body_pin = rank_pins(rank, rank_key(info.engine))
+        pins, self._body_pin = rank_pins(rank, monitor_of(info).rank_key)
         pins |= session_headers(nonce, session_header)
         self._engine, self._metrics = replace(engine, headers=engine.headers | pins), metrics or engine
         self.info, self._pool, self._rng = info, pool, random.Random(f"proof:{nonce}")
@@ -127,7 +127,7 @@ class Prober:
 
     async def counted(self, send: Callable[[], Awaitable[int]], after: str) -> Probe:
         """`send` gives its prompt tokens, and this where they came from: `usage` does not tell the tiers."""
-        delay_s = counter_delay_s(self.info.engine)
+        delay_s = monitor_of(self.info).counter_delay_s
         await asyncio.sleep(delay_s)
         before = await self._by_source()
         prompt_tokens = await send()

@@ -6,8 +6,10 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agentbench.core.point import BYTES_PER_GB, CONNECTORS, Point
-from agentbench.core.workers import with_transfer
+from agentbench.core.point import BYTES_PER_GB, Point
+from agentbench.engines.vllm.config import launched_connector
+from agentbench.engines.vllm.launch import with_transfer
+from agentbench.offload import backend_of
 from agentbench.simulator.engine import EngineModel, Setup
 
 
@@ -17,7 +19,7 @@ def acceptance_rates(setup: Setup) -> list[float]:
 
 class EngineCollector(Collector):
     def __init__(self, engine: EngineModel, point: Point) -> None:
-        self._engine, self._offload = engine, point.offload
+        self._engine, self._evidence = engine, backend_of(point).evidence
         self._labels = {"engine": "0", "model_name": point.model}
 
     def collect(self) -> Iterator[Metric]:
@@ -62,12 +64,12 @@ class EngineCollector(Collector):
             yield _family(GaugeMetricFamily, name, [(self._labels, value)])
         settings = {key: str(value) for key, value in _cache_config(setup).items()}
         yield _family(GaugeMetricFamily, "cache_config_info", [({"engine": "0", **settings}, 1)])
-        if self._offload == "vllm-simple":
+        if self._evidence and (name := self._evidence.info_series or ""):
             pool = {
                 "capacity_blocks": str(engine.cache.host_blocks),
                 "lazy_offload": str(setup.tiers.lazy).lower(),
             }
-            yield _family(GaugeMetricFamily, "simple_kv_offload_info", [(self._labels | pool, 1)])
+            yield _family(GaugeMetricFamily, name.removeprefix("vllm:"), [(self._labels | pool, 1)])
 
     def _split(self, name: str, label: str, counts: dict[str, int]) -> Metric:
         return _family(
@@ -96,7 +98,7 @@ def _cache_config(setup: Setup) -> dict[str, Any]:
 def server_info(setup: Setup, point: Point, role: str | None) -> dict[str, Any]:
     transfer: dict[str, Any] | None = None
     speculative = None
-    if connector := CONNECTORS[point.offload or "none"]:
+    if connector := launched_connector(point.offload or "none"):
         extra = {
             "cpu_bytes_to_use_per_rank": round((point.dram_gb or 0) * BYTES_PER_GB) // setup.tp,
             "lazy_offload": setup.tiers.lazy,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
+from agentbench.offload import simple_cpu
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.speculation import Drafting, for_simulator
@@ -17,7 +18,7 @@ def simulated_points(
     grid = replace(
         grid,
         tp=grid.tp or profile.tp,
-        offload=grid.offload or ("vllm-simple",),
+        offload=grid.offload or (simple_cpu.BACKEND.name,),
         dram_gb=grid.dram_gb or profile.dram_gb,
     )
     return launched_points(grid, model or SIMULATED_MODEL, scenario, for_simulator(asked, model))

@@ -13,9 +13,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentbench.core.errors import InputError
-from agentbench.core.service import inherited_variables
 from agentbench.core.text import tell
 from agentbench.serving.allocation import SlurmError, ask_slurm
+from agentbench.serving.machine import inherited_variables
 from agentbench.slurm import inside, queue
 from agentbench.slurm.order import VARIABLE, Order, OrderedPoint, pack
 from agentbench.slurm.queue import JobState, Ticket

@@ -12,8 +12,11 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import CONNECTORS, ENGINES, VLLM, Point, Worker
+from agentbench.core.point import VLLM, Point, Worker
 from agentbench.core.scenario import AGENTIC, FIXED, Scenario
+from agentbench.core.text import listed
+from agentbench.engines import LAUNCHERS, titles
+from agentbench.offload import offered
 from agentbench.sweep.args import argument_words
 from agentbench.sweep.budget import budget_gb
 from agentbench.sweep.grid import Grid
@@ -194,7 +197,7 @@ def _row_points(
                 "The row has a speculative block, but does not speculate. Add `spec-decoding: mtp`."
             )
         if row.engine == VLLM and not row.workers:
-            choice(row.offload, CONNECTORS, "kv-offload-backend", "name")
+            choice(row.offload, offered(VLLM), "kv-offload-backend", "name")
     with located(row.locate, "scenario"):
         scenario = _scenario(row, choices)
     reason = _why_not(row, label != "none", choices.drafting)
@@ -247,8 +250,8 @@ def _beside(row: ConfigRow, name: str | None) -> str | None:
 
 
 def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
-    if row.engine not in ENGINES:
-        engine = f"agentbench launches vLLM, SGLang and ATOM, not {row.entry.framework}"
+    if row.engine not in LAUNCHERS:
+        engine = f"agentbench launches {listed(titles(LAUNCHERS))}, not {row.entry.framework}"
         return f"{row.locate(('framework',))}{engine}. Start it yourself, and use --url."
     if not row.has_recipe and any(worker.additional_settings for worker in row.workers):
         seen = "The workers' additional-settings are for a script of InferenceX's"

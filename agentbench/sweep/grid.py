@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from itertools import product
 
 from agentbench.core.errors import InputError, Refusal, choice
-from agentbench.core.point import CONNECTORS, HICACHE, Point, Server, Speculation
+from agentbench.core.point import VLLM, Point, Server, Speculation
 from agentbench.core.records import ServerInfo
 from agentbench.core.scenario import Scenario
+from agentbench.offload import offered, taking
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,15 +39,18 @@ def launched_points(
     for dcp in grid.dcp:
         check_dcp(tp, dcp)
     for backend in backends:
-        choice(backend, CONNECTORS, "--offload")
+        choice(backend, offered(VLLM), "--offload")
     if backends != ("none",) and not grid.dram_gb:
         raise InputError("--offload needs --dram-gb: the host memory for KV, in GB for all ranks together.")
     if grid.dram_gb and not grid.offload:
         raise InputError("--dram-gb needs an --offload backend.")
-    if grid.lazy_offload and "vllm-simple" not in backends:
-        raise InputError("--lazy-offload needs --offload vllm-simple.")
-    if grid.chunk_tokens and "lmcache" not in backends:
-        raise InputError("--chunk-size needs --offload lmcache.")
+    lazy, chunked = taking("lazy"), taking("chunk-size")
+    for flag, given, takers in (
+        ("--lazy-offload", grid.lazy_offload, lazy),
+        ("--chunk-size", grid.chunk_tokens, chunked),
+    ):
+        if given and not set(takers) & set(backends):
+            raise InputError(f"{flag} needs --offload {' or '.join(takers)}.")
     return [
         Point(
             model=model,
@@ -62,8 +66,8 @@ def launched_points(
             pcp=1,
             offload=offload,
             dram_gb=0.0 if offload == "none" else grid.dram_gb,
-            lazy_offload=grid.lazy_offload and offload == "vllm-simple",
-            chunk_tokens=grid.chunk_tokens if offload == "lmcache" else None,
+            lazy_offload=grid.lazy_offload and offload in lazy,
+            chunk_tokens=grid.chunk_tokens if offload in chunked else None,
             spec_decoding=speculation.label if speculation else "none",
             speculation=speculation,
             server=Server(kv_block_tokens=grid.kv_block_tokens),
@@ -87,9 +91,7 @@ def attached_points(
         )
     if claims.dram_gb and claims.offload == ("none",):
         raise InputError("--offload none and --dram-gb cannot both be true of one server. Leave one out.")
-    offload = (
-        choice(claims.offload[0], (*CONNECTORS, HICACHE), "--offload") if claims.offload else info.offload
-    )
+    offload = choice(claims.offload[0], offered(), "--offload") if claims.offload else info.offload
     no_drafts = claims_no_drafts or info.draft_tokens == 0
     return [
         Point(

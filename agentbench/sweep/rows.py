@@ -6,9 +6,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
-from agentbench.core.point import VLLM, engine_of
+from agentbench.core.point import engine_of
 from agentbench.core.scenario import AGENTIC, FIXED
 from agentbench.core.yaml_file import YamlFile
+from agentbench.offload import BACKENDS
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
 from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row, WorkerKeys
@@ -39,7 +40,10 @@ class ConfigRow:
     def offload(self) -> str:
         backend = self.row.kv_offload_backend
         name = backend.name.strip().lower().replace("_", "-") if backend else "none"
-        return "vllm-native" if name == "native" and self.engine == VLLM else name
+        meant = (
+            one.name for one in BACKENDS.values() if name in one.aliases and self.engine in one.configure
+        )
+        return next(meant, name)
 
     @property
     def spec_decoding(self) -> str:

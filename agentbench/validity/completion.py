@@ -6,6 +6,7 @@ from itertools import groupby
 from agentbench.core.errors import BEFORE_LOG
 from agentbench.core.findings import Finding, finding
 from agentbench.core.records import REFUSED, RUNNING, WAITING, AbortEvent, EndEvent, ExitEvent, WindowEvent
+from agentbench.engines import monitor_of
 from agentbench.results.counters import Growth, setbacks, window_samples
 from agentbench.results.folder import Run
 from agentbench.results.summary import Figures
@@ -63,7 +64,7 @@ def _stood_still(run: Run) -> Iterator[Finding]:
     def busy(values: dict[str, float]) -> bool:
         return any(Growth({}, values).of(gauge) for gauge in (RUNNING, WAITING))
 
-    if run.server and run.server.engine:  # SGLang and ATOM count a request only when it has ended
+    if run.server and monitor_of(run.server).counts_when_ended:
         return
     longest_s = 0.0
     for (counts, is_busy), same in groupby(

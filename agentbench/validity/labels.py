@@ -9,6 +9,7 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import DRAM_TOLERANCE, Point, same_length
 from agentbench.core.records import ServerInfo
 from agentbench.core.workers import DECODE, PREFILL
+from agentbench.offload import backend_of
 
 RUST_REMEDY = "vLLM's Rust front end has no route for that. Check its log, or let agentbench launch it."
 
@@ -58,9 +59,9 @@ def _offload(point: Point, info: ServerInfo) -> Iterator[tuple[str, Any, Any]]:
     if point.offload != "none":
         if point.dram_gb or info.offload in (None, point.offload):
             yield "host GB", point.dram_gb, info.dram_gb
-        if point.offload == "vllm-simple" or point.lazy_offload:
+        if "lazy" in backend_of(point).settings or point.lazy_offload:
             yield "lazy offload", point.lazy_offload, info.lazy_offload
-        if point.offload == "lmcache" and point.chunk_tokens and info.chunk_tokens:
+        if point.chunk_tokens and info.chunk_tokens:
             yield "chunk size", point.chunk_tokens, info.chunk_tokens  # the sidecar may round it up
         if point.offload:
             yield "prefix caching", True, info.prefix_caching

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 from agentbench.core.blocks import count_blocks, shared_blocks
 from agentbench.core.findings import Finding, finding
-from agentbench.core.point import HICACHE
 from agentbench.core.records import (
     BY_SOURCE,
     COMPLETED,
     COMPUTED,
     GENERATED_TOKENS,
     HOST_HIT,
-    LMCACHE,
     DegradedEvent,
     Manifest,
     OffloadCheck,
@@ -21,14 +19,14 @@ from agentbench.core.records import (
     WindowEvent,
     hit_unit_tokens,
 )
-from agentbench.offload.capacity import tiers_of
+from agentbench.offload import BACKENDS, backend_of
 from agentbench.results.counters import Growth, whole_point, window_samples
 from agentbench.results.expected import recorded_host_tokens
 from agentbench.results.folder import Run
 from agentbench.results.summary import Figures
+from agentbench.serving.capacity import tiers_of
 from agentbench.simulator.cache import Lru
 
-_IN_PROCESS = ("vllm-simple", "vllm-native", HICACHE)  # they cannot die without the engine
 # A host hit in this last share of the window shows that a sidecar lived to the end.
 _LATE_SHARE = 0.02
 _NEAR_ZERO_SHARE = 0.01
@@ -86,7 +84,8 @@ def _may_have_died(run: Run) -> bool:
 
 def is_out_of_sight(manifest: Manifest, info: ServerInfo) -> bool:
     """vLLM serves on without a dead sidecar, and we do not see that of an attached server die."""
-    return not (manifest.commands or info.simulated or manifest.point.offload in _IN_PROCESS)
+    in_process = (backend := BACKENDS.get(manifest.point.offload or "")) and not backend.sidecar
+    return not (manifest.commands or info.simulated or in_process)
 
 
 def served_late(pooled: list[Sample], window: WindowEvent) -> bool:
@@ -126,13 +125,17 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
-    sidecar = whole_point([sample for sample in run.samples if sample.source == LMCACHE])
-    # Its counter of evictions appears with the first.
-    never_evicted = sidecar.of("lmcache_mp_l1_write_chunks_total") and not sidecar.of(
-        "lmcache_mp_l1_evicted_chunks_total"
-    )
     point = run.manifest.point
-    host_tokens = info.host_kv_tokens if point.offload == LMCACHE else recorded_host_tokens(run)
+    sidecar, counted_by_it = (
+        backend_of(point).sidecar,
+        whole_point([s for s in run.samples if s.source == point.offload]),
+    )
+    written, evicted = (
+        map(counted_by_it.of, sidecar.churn_series) if sidecar and sidecar.churn_series else (0, 0)
+    )
+    never_evicted = written and not evicted
+    # Where a sidecar can tell its size, nothing else is trusted.
+    host_tokens = info.host_kv_tokens if sidecar and sidecar.read_status else recorded_host_tokens(run)
     habits = tiers_of(point, 0, 0, 1)  # LMCache evicts well before it is full
     kept_share = 1.0 if info.simulated else habits.watermark * (1 - habits.evicted_share)
     capacity = _SURE_SHARE * kept_share * (host_tokens or 0) * run.engines

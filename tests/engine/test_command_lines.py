@@ -8,7 +8,6 @@ from support import ROOT, offloading, plan, workers, write_config
 
 from agentbench.core.arguments import check_arguments
 from agentbench.core.errors import InputError
-from agentbench.core.point import CONNECTORS
 from agentbench.core.scenario import Scenario
 from agentbench.core.service import Site
 from agentbench.serving.deployment import services_for
@@ -29,6 +28,13 @@ CONFIG = {
     "num_nextn_predict_layers": 1,
     "max_position_embeddings": 1_048_576,
     "torch_dtype": "bfloat16",
+}
+CONNECTORS = {
+    "none": None,
+    "vllm-simple": "SimpleCPUOffloadConnector",
+    "vllm-native": "OffloadingConnector",
+    "lmcache": "LMCacheMPConnector",
+    "mooncake": "MooncakeStoreConnector",
 }
 CASES = [(dcp, offload, drafts) for dcp in (1, 8) for offload in CONNECTORS for drafts in (0, 3)]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import Result, check, cli, marked_processes, run_flags
 
-from agentbench.engines.log import read_start
+from agentbench.engines.vllm.log import read_start
 
 pytestmark = pytest.mark.engine
 

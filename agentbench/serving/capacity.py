@@ -3,14 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from agentbench.core.arguments import argument_count, argument_value
+from agentbench.core.arguments import argument_count, argument_value, block_tokens
 from agentbench.core.model import Shape
 from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.tiers import Tiers, shards
-from agentbench.offload.backends import block_tokens, chunk_tokens
+from agentbench.offload import backend_of
 
 _VLLM_BLOCK_TOKENS = 16
-_LMCACHE_WATERMARK, _LMCACHE_EVICTED_SHARE = 0.8, 0.2
 _ELEMENT_BYTES = {"float32": 4, "float": 4, "float16": 2, "half": 2, "bfloat16": 2}
 _ELEMENT_BYTES |= dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc"), 1)
 
@@ -74,17 +73,8 @@ def rank_token_bytes(kv: Kv, point: Point) -> float:
 
 def host_token_bytes(kv: Kv, point: Point) -> float:
     """Some backends store one of the copies that the ranks hold, and the others store them all."""
-    unsplit = (point.dcp or 1) == (point.pcp or 1) == 1
-    keeps_one = {
-        "lmcache": kv.mla and (point.pcp or 1) == 1,
-        "vllm-native": kv.mla and unsplit and (point.pp or 1) == 1,
-        "mooncake": unsplit,
-    }
-    return (
-        kv.token_bytes
-        if keeps_one.get(point.offload or "")
-        else rank_token_bytes(kv, point) * engine_gpus(point)
-    )
+    keeps_one = backend_of(point).storage.keeps_one_copy(point, kv.mla)
+    return kv.token_bytes if keeps_one else rank_token_bytes(kv, point) * engine_gpus(point)
 
 
 def host_tokens(kv: Kv, point: Point) -> int:
@@ -101,22 +91,16 @@ def tiers_of(
     point: Point, gpu_tokens: int, host_tokens: int, block_tokens: int, chunk: int | None = None
 ) -> Tiers:
     """With the habits of the point's backend."""
-
-    def share(flag: str, usual: float) -> float:
-        try:
-            return min(1.0, max(0.01, float(argument_value(point.sidecar_args, flag) or usual)))
-        except ValueError:
-            return usual
-
-    lmcache = point.offload == "lmcache"
+    storage = backend_of(point).storage
+    watermark, evicted_share = storage.eviction(point) if storage.eviction else (1.0, 0.0)
     return Tiers(
         gpu_tokens=gpu_tokens,
         block_tokens=block_tokens,
         host_tokens=host_tokens,
-        chunk_tokens=chunk or (chunk_tokens(point) if lmcache else 1),
+        chunk_tokens=chunk or (storage.chunk_tokens(point) if storage.chunk_tokens else 1),
         lazy=point.lazy_offload,
-        stores_output=point.offload not in ("lmcache", "vllm-native"),
-        looks_ahead=lmcache,
-        watermark=share("--eviction-trigger-watermark", _LMCACHE_WATERMARK) if lmcache else 1.0,
-        evicted_share=share("--eviction-ratio", _LMCACHE_EVICTED_SHARE) if lmcache else 0.0,
+        stores_output=storage.keeps_output,
+        looks_ahead=storage.looks_ahead,
+        watermark=watermark,
+        evicted_share=evicted_share,
     )

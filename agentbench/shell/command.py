@@ -1,4 +1,4 @@
-"""Finds the engine in a command's words, and reads its flags as argparse would."""
+"""An engine's command, with its flags as argparse would read them. Any value in it may be unknown."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from agentbench.core.arguments import spells, split_argument
-from agentbench.shell.unknown import Kind, first_mark, is_harmless, kind_of
+from agentbench.shell.unknown import UNKNOWN, Kind, first_mark, is_harmless, kind_of
 
-# Each group is an engine, and ends where its arguments begin.
-PROGRAM = re.compile(
-    r"(?<![\w.-])(?:(?P<vllm>(?:vllm|vllm\.entrypoints\.cli\.main)\s+serve|vllm\.entrypoints\.openai\.api_server"
-    r"|dynamo\.vllm|vllm/vllm-openai(?=\S*+\s+-)\S*)"
-    r"|(?P<sglang>sglang\s+serve|sglang\.launch_server|dynamo\.sglang)"
-    r"|(?P<trt>trtllm-serve(?:\s+serve)?|dynamo\.trtllm)"
-    r"|(?P<atom>atom\.entrypoints\.openai_server))(?!\S)"
-)
 # After any other flag, an unknown word could be more flags.
 _TAKES_ONE_VALUE = re.compile(
     r"[-_](port|host|size|len|length|name|model|path|tokens|seqs|requests|utilization|static|dtype|key|[tdep]p"
@@ -32,11 +24,24 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class SettingsFile:
+    text: str = ""
+    is_whole: bool = False  # else it is only a text that may show some of the file
+
+    def get(self, name: str) -> str | None:
+        """From YAML, or from a log that shows it. One that has several values is unknown."""
+        return _setting(self.text, name)
+
+
+@dataclass(frozen=True, slots=True)
 class EngineCommand:
-    engine: str  # vllm, sglang, trt or atom
+    engine: str
     model: str
     options: tuple[tuple[str, str, str], ...]  # flag, dotted key, value
     env: Mapping[str, str]
+    settings: SettingsFile = SettingsFile()  # that it names, for an engine which is set up so
+    sidecars: tuple[tuple[str, ...], ...] = ()  # the commands of those that were started before it
+    store: str = ""  # the text of its backend's own config
 
     def given(self, name: str) -> str | None:
         """The value of its last use, known or not. argparse takes any beginning of a flag."""
@@ -54,6 +59,14 @@ class EngineCommand:
     def variable(self, name: str) -> str | None:
         return known(self.env.get(name, ""), name) or None
 
+    def transfer_values(self, key: str) -> list[str]:
+        """By pattern, since other values in that JSON, such as ports, may be unknown."""
+        flag = "--kv-transfer-config"
+        dotted = [v for name, path, v in self.options if name == flag and path.split(".")[-1] == key]
+        if '"kv_connector"' not in (whole := self.given(flag) or ""):
+            known(whole, flag)
+        return [known(value, key) for value in dotted or re.findall(rf'"{key}"\s*:\s*"?([^",}}\s]+)', whole)]
+
     @property
     def is_prefill(self) -> bool:
         """Then it is the decode worker that decides what is accepted."""
@@ -65,19 +78,6 @@ def known(value: str, name: str) -> str:
     if cause := first_mark(value):
         raise Unreadable(f"the value of {name} is not settled", cause)
     return value
-
-
-def engine_words(words: Sequence[str]) -> tuple[str, int, Sequence[str]] | None:
-    """The engine, the number of words before it, and its arguments."""
-    if not PROGRAM.search(" ".join(words)):
-        return None
-    # With no blank within a word, a place in the joined text tells the word.
-    joined = " ".join("_".join(word.split()) for word in words)
-    *_, start = None, *PROGRAM.finditer(joined)
-    if not start:
-        return None
-    before, end = (joined.count(" ", 0, place) for place in start.span())
-    return start.lastgroup or "", before, words[end + 1 :]
 
 
 def parse_launch(engine: str, words: Sequence[str], env: Mapping[str, str]) -> EngineCommand:
@@ -100,3 +100,10 @@ def parse_launch(engine: str, words: Sequence[str], env: Mapping[str, str]) -> E
 def is_flag(word: str) -> bool:
     name = word.removeprefix("-").removeprefix("-")[:1]
     return word.startswith("-") and (name.isalpha() or bool(first_mark(name)))
+
+
+@lru_cache(maxsize=64)
+def _setting(text: str, name: str) -> str | None:
+    pattern = rf"""(?m)^[ \t]*+#.*|\b{name}["']?[ \t]*[:=][ \t]*["']?([^\s"',)}}]+)"""
+    typed = set(re.findall(pattern, text) if name in text else ()) - {"", "None", "null"}
+    return UNKNOWN if len(typed) > 1 or "$" in "".join(typed) else next(iter(typed), None)

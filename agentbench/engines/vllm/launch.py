@@ -1,26 +1,26 @@
-"""vLLM, with NIXL between prefill and decode, behind vllm-router."""
+"""vLLM's commands, with NIXL between prefill and decode, behind vllm-router."""
 
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from agentbench.core.addresses import LOOPBACK, is_loopback
 from agentbench.core.arguments import turns_caching_off
 from agentbench.core.errors import Incomplete
-from agentbench.core.point import Point, Speculation
+from agentbench.core.point import VLLM, Point, Speculation
 from agentbench.core.service import NO_TELEMETRY, Service, Site, as_flags, interfaces, weights
-from agentbench.core.workers import with_transfer
-from agentbench.engines.common import Engine, router_service
-from agentbench.engines.rules import check_point
-from agentbench.offload.backends import offload_for
+from agentbench.core.workers import KV_ROLES
+from agentbench.engines import common
+from agentbench.engines.engine import Launcher
+from agentbench.engines.vllm.rules import check_point
+from agentbench.offload import offload_for
 
 _READY_TIMEOUT = "VLLM_ENGINE_READY_TIMEOUT_S"
 
 
 def services(point: Point, site: Site) -> list[Service]:
-    offload = offload_for(point, site)
+    offload = offload_for(point, site, VLLM)
     flags = {
         "served-model-name": point.server.model_path and point.model,
         "host": site.host,
@@ -33,16 +33,23 @@ def services(point: Point, site: Site) -> list[Service]:
         "decode-context-parallel-size": point.dcp,
         "enable-prefix-caching": not turns_caching_off(point.engine_args),
         "enable-prompt-tokens-details": True,
-        "kv-transfer-config": with_transfer(offload.transfer_config, site.role),
+        "kv-transfer-config": with_transfer(offload.connector, site.role),
         "speculative-config": point.speculation and _speculative_config(point.speculation),
     }
     if site.peers:
         flags |= {"nnodes": len(site.peers), "node-rank": site.rank, "headless": site.rank > 0}
         flags |= {"master-addr": site.peers[0], "master-port": site.inner_port}
-    command = ["vllm", "serve", weights(point), *as_flags(flags), *point.engine_args]
-    title, env = " ".join(command[:3]), environment(point, site) | offload.env
-    engine = Service(site.name, title, command, site.host, site.port, "/health", files=offload.files)
-    return [replace(service, env=env) for service in (offload.sidecar, engine) if service]
+    command = ["vllm", "serve", weights(point), *as_flags(flags | offload.flags), *point.engine_args]
+    return common.services(" ".join(command[:3]), command, environment(point, site), site, offload)
+
+
+def with_transfer(offload: dict[str, Any] | None, role: str | None) -> dict[str, Any] | None:
+    """vLLM's KV transfer config for a worker."""
+    if not role:
+        return offload
+    nixl = {"kv_connector": "NixlConnector", "kv_role": KV_ROLES[role]}
+    both = {"kv_connector": "MultiConnector", "kv_role": "kv_both"}
+    return both | {"kv_connector_extra_config": {"connectors": [nixl, offload]}} if offload else nixl
 
 
 def environment(point: Point, site: Site) -> dict[str, str]:
@@ -91,14 +98,16 @@ def router(point: Point, site: Site, workers: Sequence[Site]) -> Service:
         "policy": "consistent_hash",  # of the session header
         "intra-node-data-parallel-size": point.engines > 1 and point.engines,
     }
-    return router_service(["vllm-router"], flags, point, site, workers)
+    return common.router_service(["vllm-router"], flags, point, site, workers)
 
 
-ENGINE = Engine(
+LAUNCHER = Launcher(
     services=services,
     check=check_point,
     router=router,
     router_name="vllm-router",
     router_in_image=False,
     transfers=("nixl",),
+    spans_nodes=True,
+    variable_prefixes=("VLLM_",),
 )

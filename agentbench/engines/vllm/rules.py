@@ -1,0 +1,173 @@
+"""What vLLM would refuse, or run as something else, found before any weights load."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from agentbench.core.arguments import (
+    SPECULATIVE,
+    flags_in,
+    refuse_owned,
+    spells,
+    split_argument,
+    turns_caching_off,
+)
+from agentbench.core.errors import Incomplete, InputError, Refusal
+from agentbench.core.model import Shape
+from agentbench.core.point import VLLM, Point
+from agentbench.core.text import listed
+from agentbench.offload import backend_of, check_offered, taking
+from agentbench.offload.backend import ROW_KEY, Setting
+
+_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+_ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
+_BACKEND = "Use --offload and --dram-gb, or a row's kv-offload-backend."
+_OWNED = {
+    "--model": "Give --model before the `--`, or the entry's model and server.model-path.",
+    "--host": "Give --host before the `--`.",
+    "--tensor-parallel-size": "Use --tp, or a row's tp.",
+    "--decode-context-parallel-size": "Use --dcp, or a row's dcp-size.",
+    "--pipeline-parallel-size": "Use a config, and a row's pp.",
+    "--prefill-context-parallel-size": "Use a config, and a row's pcp-size.",
+    "--data-parallel-size": "Use a config, and a row's tp and dp-attn.",
+    "--enable-expert-parallel": "Use a config, and a row's ep.",
+    "--no-enable-expert-parallel": "Use a config, and a row's ep.",
+    "--kv-transfer-config": _BACKEND,
+    "--kv-offloading-size": _BACKEND,
+    "--kv-offloading-backend": _BACKEND,
+    "--disable-log-stats": "Cache shares and acceptance come from the counters that it turns off.",
+    "--spec-method": "Give --spec-method before the `--`.",
+    "--spec-model": "Use --draft-model.",
+    "--spec-tokens": "Use --draft-tokens.",
+    "--config": "A file could set anything: give its settings as arguments.",
+    **dict.fromkeys(("--port", "--uds", "--headless", "--grpc", "--ssl-certfile"), _ADDRESS),
+}
+_OWNED_SPECULATIVE = {
+    "method": "Use --spec-method, or speculative.method.",
+    "model": "Use --draft-model, or speculative.model.",
+    "num_speculative_tokens": "Use --draft-tokens, or speculative.draft-tokens.",
+    "num_speculative_tokens_per_batch_size": "A golden value holds for one draft length.",
+    "enable_adaptive_verification": "A golden value holds for one draft length.",
+    "draft_sample_method": "Use --draft-sample-method.",
+    "rejection_sample_method": "Acceptance is synthetic in agentic runs, and real in fixed-length ones.",
+    "synthetic_acceptance_length": "It comes from the golden curve.",
+    "synthetic_acceptance_rates": "They come from the golden curve.",
+}
+
+
+def check_point(point: Point) -> Point:
+    """Returns it with any --speculative-config among its arguments merged into its own."""
+    check_offered(point, VLLM)
+    engine_args, extras = _check_arguments(point.engine_args)
+    if speculation := point.speculation:
+        speculation = structs.replace(speculation, extras=speculation.extras | extras)
+        _check_speculative_keys(speculation.extras, verified=speculation.acceptance_length is None)
+    elif extras:
+        message = "--speculative-config is given, but the point does not speculate. Give it draft-tokens."
+        raise Refusal(message, "server", "args", "speculative-config")
+    point = structs.replace(point, engine_args=engine_args, speculation=speculation)
+    _check_geometry(point)
+    _check_backend(point)
+    _check_settings(point)
+    return point
+
+
+def _check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The arguments to pass on, and the keys that they add to the point's speculative config.
+
+    Those keys are taken out and merged, since vLLM would keep only the last of two such flags.
+    """
+    kept: list[str] = []
+    extras: dict[str, Any] = {}
+    rest = iter(arguments)
+    for argument in rest:
+        flag, key, value = split_argument(argument)
+        refuse_owned([argument], _OWNED)
+        if spells(flag, SPECULATIVE):
+            extras |= _speculative_keys(key, next(rest, "") if value is None else value)
+        else:
+            kept.append(argument)
+    return tuple(kept), extras
+
+
+def _check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
+    for owned, remedy in _OWNED_SPECULATIVE.items():
+        chooses_verifier = verified and owned == "rejection_sample_method" and keys.get(owned) != "synthetic"
+        if owned in keys and not chooses_verifier:
+            raise Refusal(
+                f"The speculative key {owned} sets what the point owns. {remedy}", "speculative", owned
+            )
+
+
+def _speculative_keys(key: str, value: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError):
+        parsed = value
+    keys = {key.replace("-", "_"): parsed} if key else parsed
+    if not isinstance(keys, dict) or "." in key or not value:
+        raise InputError(f"{SPECULATIVE} takes one JSON object, such as '{{\"prompt_lookup_max\": 3}}'.")
+    return keys
+
+
+def needs_shape(point: Point) -> bool:
+    return (point.dcp or 1) > 1
+
+
+def check_model(point: Point, shape: Shape | None) -> None:
+    tp, dcp = point.tp or 1, point.dcp or 1
+    if shape and shape.heads and shape.kv_heads and not shape.mla and dcp > 1 and point.pcp == 1:
+        # DCP only shares out the copies that ranks hold once there are more of them than KV heads.
+        copies, queries = tp // shape.kv_heads, shape.heads // shape.kv_heads
+        suited = [n for n in range(1, max(copies, 1) + 1) if tp % n == 0 and queries % n == 0]
+        if dcp not in suited:
+            raise Refusal(
+                f"DCP {dcp} does not suit a model with {shape.kv_heads} KV heads and {shape.heads} query "
+                f"heads at TP {tp}. Choose a DCP from {', '.join(map(str, suited))}.",
+                "dcp-size",
+            )
+
+
+def _check_geometry(point: Point) -> None:
+    tp, dcp, pcp = point.tp or 1, point.dcp or 1, point.pcp or 1
+    if point.ep not in (1, tp):
+        raise Incomplete(f"vLLM spreads experts over all {tp} ranks or none. Set ep to 1 or {tp}.", "ep")
+    if dcp > 1 and point.dp_attn:
+        raise Refusal("With dp-attn each engine has TP 1, which DCP cannot divide. Drop one.", "dcp-size")
+    if pcp > 1 and dcp not in (1, pcp, tp * pcp):
+        raise Refusal(f"With PCP {pcp}, vLLM takes a DCP of 1 or {pcp}. Change dcp-size.", "dcp-size")
+
+
+def _check_backend(point: Point) -> None:
+    if point.offload != "none" and turns_caching_off(point.engine_args):
+        message = "Offload needs prefix caching: without it, vLLM only warns and stores nothing. Turn it on."
+        raise Refusal(message, "server", "args", "enable-prefix-caching")
+    expands = "expandable_segments:True" in (os.environ | point.server.env).get(_ALLOCATOR, "")
+    own_allocator = {"--enable-cumem-allocator", "--enable-sleep-mode"} & set(flags_in(point.engine_args))
+    if point.offload != "none" and expands and not own_allocator:
+        message = f"vLLM takes no connector with expandable_segments in {_ALLOCATOR}. Unset it."
+        raise Refusal(message, "server", "env", _ALLOCATOR)
+
+
+def _check_settings(point: Point) -> None:
+    backend = backend_of(point)
+    given: dict[Setting, list[str]] = {
+        "lazy": [""] * point.lazy_offload,
+        "chunk-size": [""] * bool(point.chunk_tokens),
+        "extra-config": list(point.connector_extras),
+        "args": flags_in(point.sidecar_args),
+        "store": list(point.store),
+    }
+    for key, name in ((key, name) for key, names in given.items() for name in names):
+        if key not in backend.settings:
+            raise Refusal(
+                f"{key} is for {listed(taking(key))}, not {point.offload}. Remove it.", ROW_KEY, key
+            )
+        if any(spells(name, owned) if key == "args" else name == owned for owned in backend.settings[key]):
+            remedy = "Use the budget, lazy or chunk-size; addresses are chosen."
+            raise Refusal(f"{name} sets what the point owns. {remedy}", ROW_KEY, key, name)
+    if backend.check:
+        backend.check(point)

@@ -1,0 +1,93 @@
+"""What holds for every engine and backend, also for one that is added later."""
+
+import dataclasses
+import json
+
+import pytest
+from scripted import Scripted
+from support import check
+
+from agentbench import offload
+from agentbench.core.errors import Refusal
+from agentbench.core.point import Point, Speculation
+from agentbench.core.service import Site
+from agentbench.engines import LAUNCHERS, READERS, engine_words
+from agentbench.engines.engine import Engine, Launcher, Monitor, Reader
+from agentbench.offload.backend import Backend, Evidence, Offload, Sidecar, Storage
+from agentbench.serving.deployment import check_deployment, services_for
+from agentbench.shell.command import parse_launch
+
+PAIRS = [(engine, name) for engine in LAUNCHERS if engine in READERS for name in offload.offered(engine)]
+DRAFTS = {
+    "none": None,
+    "golden": Speculation(method="mtp", draft_tokens=3, acceptance_length=2.49),
+    "verified": Speculation(method="mtp", draft_tokens=2, acceptance_length=None),
+}
+
+
+def point_of(engine, backend, **settings):
+    sizes = {"tp": 8, "pp": 1, "ep": 1, "dp_attn": False, "dcp": 2, "pcp": 1} | settings
+    dram_gb = 0 if backend == "none" else 1200
+    return Point(
+        model="a/m", scenario="s", conc=1, framework=engine, offload=backend, dram_gb=dram_gb, **sizes
+    )
+
+
+@pytest.mark.parametrize("drafts", DRAFTS)
+@pytest.mark.parametrize("sizes", [{}, {"dp_attn": True, "ep": 8, "dcp": 1}], ids=["dcp", "dp"])
+@pytest.mark.parametrize(("engine", "backend"), PAIRS)
+def test_a_command_reads_back_as_the_point_that_it_was_written_for(engine, backend, sizes, drafts):
+    point = check_deployment(point_of(engine, backend, speculation=DRAFTS[drafts], **sizes))
+    *sidecars, server = services_for(point, Site())
+    found, before, arguments = engine_words(server.command)
+    stated = dict(word.split("=", 1) for word in server.command[:before] if "=" in word)
+    command = dataclasses.replace(
+        parse_launch(found, arguments, server.env | stated),
+        sidecars=tuple(offload.sidecar_words(sidecar.command) for sidecar in sidecars),
+        store="".join(server.files.values()),
+    )
+    reader, asked = READERS[found], point.speculation
+    info = reader.speculation(command, None).info
+    assert (found, info.model) == (engine, "m")
+    assert (info.draft_tokens, info.spec_method, info.acceptance_length) == (
+        (asked.draft_tokens, asked.method, asked.acceptance_length) if asked else (0, None, None)
+    )
+    assert next(filter(None, map(command.value, reader.dcp_flags)), "1") == str(point.dcp)
+    assert reader.tiers(command) == ([backend] if point.offloads else [])
+    if point.offloads:
+        assert 8 * offload.BACKENDS[backend].read_budget(command, 8).gb_per_gpu == pytest.approx(1200)
+
+
+@pytest.mark.parametrize("part", [Backend, Storage, Evidence, Sidecar, Engine, Launcher, Reader, Monitor])
+def test_no_part_of_a_backend_or_an_engine_can_be_left_out(part):
+    parts = {field.name: None for field in dataclasses.fields(part)}
+    for name in parts:
+        with pytest.raises(TypeError, match=name):
+            part(**{other: None for other in parts if other != name})
+
+
+@pytest.mark.parametrize("configure", [{}, {"vllm": lambda *_: Offload()}], ids=["absent", "empty"])
+def test_a_half_added_backend_never_launches_without_its_connector(monkeypatch, configure):
+    half = dataclasses.replace(offload.BACKENDS["vllm-simple"], name="half", configure=configure)
+    monkeypatch.setitem(offload.BACKENDS, "half", half)
+    with pytest.raises((Refusal, AssertionError), match="half"):
+        services_for(point_of("vllm", "half"), Site())
+
+
+@pytest.mark.parametrize(
+    ("connector", "name"),
+    [
+        ("LMCacheMPConnector", "lmcache"),
+        ("LMCacheConnectorV1", "lmcache"),
+        ("OffloadingConnector", "vllm-native"),
+        ("OtherConnector", "OtherConnector"),
+    ],
+)
+def test_a_connector_has_one_name_in_a_command_and_on_a_live_server(connector, name):
+    transfer = {"kv_connector": connector, "kv_role": "kv_both"}
+    command = parse_launch("vllm", ["m", "--kv-transfer-config", json.dumps(transfer)], {})
+    assert READERS["vllm"].tiers(command) == [name]
+    page = json.dumps({"vllm_config": {"kv_transfer_config": transfer}}).encode()
+    with Scripted(pages={"/server_info": page}) as server:
+        _, found, said = check("--url", server.url, "--offload", "lmcache")
+    assert ("label-contradicted" in found) == (f"runs with {name}." in said) == (name != "lmcache")
