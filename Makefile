@@ -3,7 +3,7 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-cluster test-engine test-dry test-install benchmark
+.PHONY: demo test test-slow lint test-cluster test-engine test-dry test-install mutate benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
@@ -33,6 +33,12 @@ test-dry: $(VENV)/installed-test
 
 test-install: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 2 -m install
+
+mutate: $(VENV)/installed-test $(VENV)/installed-mutate
+	rm -rf mutants
+	$(BIN)/mutmut run $(MUTMUT_FLAGS)
+	$(BIN)/mutmut export-cicd-stats
+	$(BIN)/python tests/mutation.py
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/side_by_side.py $(TRACES) $(if $(AIPERF),--aiperf $(AIPERF))
