@@ -20,7 +20,7 @@ from agentbench.engines.engine import Reading, Unworkable
 from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
 from agentbench.shell.logs import Command, find_commands, undecorated
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
-from agentbench.validity.labels import agree
+from agentbench.validity.labels import DRAFT_MODEL, METHOD, agree
 
 MAX_LAUNCHES = 1000
 
@@ -124,8 +124,8 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
     info, asked = reading.info, rules.asked
     for label, name, given in (
         ("draft tokens", "draft_tokens", asked.draft_tokens),
-        ("method", "spec_method", asked.method),
-        ("draft model", "draft_model", asked.draft_model),
+        (METHOD, "spec_method", asked.method),
+        (DRAFT_MODEL, "draft_model", asked.draft_model),
         ("draft sampling", "draft_sample_method", asked.draft_sample_method),
     ):
         said = getattr(info, name)

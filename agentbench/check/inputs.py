@@ -34,7 +34,7 @@ from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
 from agentbench.sweep.speculation import Drafting, OffCurve
 from agentbench.validity.acceptance import check_measured, with_counters
-from agentbench.validity.labels import check_labels
+from agentbench.validity.labels import HOST_GB, check_labels
 
 Kind = Literal["a checkout", "a config", "a run folder", "a command"]
 STDIN = "-"
@@ -193,4 +193,4 @@ def _check_claims(info: ServerInfo, claims: Grid, asked: Drafting) -> Iterator[F
             draft_sample_method=asked.draft_sample_method,
         )
     (point,) = attached_points(claims, info, Scenario(name=""), speculation, tokens == 0)
-    return check_labels(point, info, optional=("host GB",))
+    return check_labels(point, info, optional=(HOST_GB,))

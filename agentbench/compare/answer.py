@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from operator import attrgetter
+from typing import Literal, get_args
 
 from agentbench.compare.arms import Contest, Side
 from agentbench.compare.ratios import Pair, Verdict
@@ -11,6 +12,8 @@ from agentbench.core.text import listed
 from agentbench.results.metrics import INTERACTIVITY, PER_GPU, PERCENTS, TOTAL, TPOT, TTFT
 
 Compare = Callable[[Side, Side], Pair]
+# A rival's, against the leader. One that is ahead is better in some metric.
+Standing = Literal["beaten", "level", "ahead", "unjudged"]
 
 # Below this share of the prompt tokens, the host tier cannot be the cause of a gain.
 _LEAST_HOST_SHARE = 0.005
@@ -23,8 +26,8 @@ def answer(contests: list[Contest], compare: Compare, *, twins: bool) -> list[st
         sides = {contest.conc: contest.valid_sides for contest in same}
         sides = {conc: found for conc, found in sides.items() if len(found) > 1}
         outcomes = grouped(sides, lambda conc: _outcome(sides[conc], compare))  # noqa: B023
-        wins_first = sorted(outcomes, key=lambda outcome: outcome.startswith("there "))
-        said = [f"At concurrency {listed(outcomes[one])}, {one}." for one in wins_first]
+        wins_first = sorted(outcomes, key=lambda outcome: not outcome[0])
+        said = [f"At concurrency {listed(outcomes[one])}, {one[1]}." for one in wins_first]
         said += [] if twins else _offload(sides, compare)
         origins = {result.origin for contest in same for result in contest.results} - {"real"}
         made_up = origins and f"simulated{', dry' * ('dry' in origins)} points"
@@ -40,102 +43,105 @@ def _name(side: Side) -> str:
     return "no offload" if name == "none" else re.sub(r"(?<!\S)none(?!\S)", "no-offload", name)
 
 
-def _having(pair: Pair, verdict: Verdict) -> list[str]:
-    return list(dict.fromkeys(ratio.metric.label for ratio in pair.telling if ratio.verdict == verdict))
+def _names(sides: list[Side]) -> str:
+    return listed(map(_name, sides))
 
 
-def _beats(pair: Pair) -> bool:
-    return bool(_having(pair, "better")) and not _having(pair, "worse")
+def _metrics(pair: Pair, verdict: Verdict) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(ratio.metric.label for ratio in pair.telling if ratio.verdict == verdict))
+
+
+def _standing(pair: Pair) -> Standing:
+    """Of the baseline, where the arm is the leader."""
+    if _metrics(pair, "worse"):
+        return "ahead"
+    return "beaten" if _metrics(pair, "better") else "level" if pair.has_intervals else "unjudged"
 
 
 def _promise(side: Side) -> float:
     """Only the order in which the arms are tried: with the likely winner first, few pairs are needed."""
-    rate, pace, wait = (
-        m.of(side.results[0].figures) or 1 for m in (PER_GPU, INTERACTIVITY.at(90), TTFT.at(50))
-    )
+    figures = side.results[0].figures
+    rate, pace, wait = (metric.of(figures) or 1 for metric in (PER_GPU, INTERACTIVITY.at(90), TTFT.at(50)))
     return rate * pace / wait
 
 
-def _outcome(sides: list[Side], compare: Compare) -> str:
-    """To win is to be better than each other arm in some metric, and worse in none."""
-    if not (measured := [side for side in sides if side.results[0].records])[1:]:
-        return "published results give no interval, so no arm can be said to win"
+def _outcome(sides: list[Side], compare: Compare) -> tuple[bool, str]:
+    """Whether anything is decided, and the words. A winner beats each other arm, and is worse in nothing."""
+    if len(measured := [side for side in sides if side.measured]) < 2:
+        return True, "published results give no interval, so no arm can be said to win"
     leader, *others = sorted(measured, key=_promise, reverse=True)
     for side in others:
-        leader = side if _beats(compare(leader, side)) else leader
-    against = {_name(side): compare(side, leader) for side in measured if side is not leader}
-    beaten = [name for name, pair in against.items() if _beats(pair)]
-    trading = [name for name, pair in against.items() if _having(pair, "worse")]
-    untold = [name for name, pair in against.items() if not any(ratio.interval for ratio in pair.ratios)]
-    level = [name for name in against if name not in beaten + trading + untold]
-    name, by_name, clauses = _name(leader), {_name(side): side for side in measured}, []
-    leaders = _in_order(measured, [name, *level])
-    losers = "the rest" if len(beaten) > 2 and not trading + untold else beaten and listed(beaten)
-    if len(beaten) == len(against):
-        gains = [_having(pair, "better") for pair in against.values()]
+        leader = side if _standing(compare(leader, side)) == "beaten" else leader
+    rivals = grouped((s for s in measured if s is not leader), lambda side: _standing(compare(side, leader)))
+    beaten, level, ahead, unjudged = (rivals.get(standing, []) for standing in get_args(Standing))
+    clauses = list(_ranking(leader, beaten, level, measured, compare))
+    if trades := [compare(side, leader) for side in ahead]:
+        is_trade = any(_metrics(pair, "better") for pair in trades)
+        clauses = [f"no arm wins: {_trades(trades)}"] if is_trade else [*clauses, _trades(trades)]
+    if unjudged:
+        clauses.append(f"there are too few calls to judge {_name(leader)} against {_names(unjudged)}")
+    return bool(beaten or ahead), "; ".join(clauses) + " (published results aside)" * (measured != sides)
+
+
+def _ranking(
+    leader: Side, beaten: list[Side], level: list[Side], sides: list[Side], compare: Compare
+) -> Iterator[str]:
+    leaders, rivals = _names([side for side in sides if side is leader or side in level]), len(sides) - 1
+    if len(beaten) == rivals:
+        gains = [_metrics(compare(side, leader), "better") for side in beaten]
         common = [word for word in gains[0] if all(word in words for words in gains)]
-        clauses.append(f"{name} wins{f', in {listed(common)}' if common else ''}")
-    elif beaten and level and all(_beats(compare(by_name[b], by_name[a])) for a in level for b in beaten):
-        clauses.append(f"{leaders} beat {losers}, and do not detectably differ from each other")
+        yield f"{_name(leader)} wins{f', in {listed(common)}' if common else ''}"
+    elif {_standing(compare(loser, side)) for side in level for loser in beaten} == {"beaten"}:
+        losers = "the rest" if len(beaten) > 2 and len(beaten + level) == rivals else _names(beaten)
+        yield f"{leaders} beat {losers}, and do not detectably differ from each other"
     else:
-        clauses += [f"{name} beats {listed(beaten)}"] if beaten else []
-        between = "the arms" if len(level) == len(against) > 2 else leaders
-        clauses += [f"there is no detectable difference between {between}"] if level else []
-    if trading:
-        trades = _trades(name, {rival: against[rival] for rival in trading})
-        is_trade = any(_having(against[rival], "better") for rival in trading)
-        clauses = [f"no arm wins: {trades}"] if is_trade else [*clauses, trades]
-    clauses += [f"there are too few calls to judge {name} against {listed(untold)}"] if untold else []
-    return "; ".join(clauses) + " (published results aside)" * (len(measured) < len(sides))
+        if beaten:
+            yield f"{_name(leader)} beats {_names(beaten)}"
+        if level:
+            between = "the arms" if len(level) == rivals > 2 else leaders
+            yield f"there is no detectable difference between {between}"
 
 
-def _trades(name: str, against: dict[str, Pair]) -> str:
+def _trades(pairs: list[Pair]) -> str:
     """Rivals share a clause only where the same metrics are decided for each."""
-
-    def decided(rival: str) -> tuple[str, ...]:
-        both = (_having(against[rival], "better"), _having(against[rival], "worse"))
-        return tuple(listed(words) if words else "" for words in both)
-
-    clauses = []
-    for (better, worse), same in grouped(against, decided).items():
-        rivals = listed(same) if len(same) < 3 else f"{len(same)} other arms"
-        trade = f"{name} is better in {better}, and {rivals} in {worse}"
-        clauses.append(trade if better else f"{name} is worse than {rivals} in {worse}")
+    name, clauses = _name(pairs[0].arm), []
+    alike = grouped(pairs, lambda pair: (_metrics(pair, "better"), _metrics(pair, "worse")))
+    for (better, worse), same in alike.items():
+        rivals = _names([pair.baseline for pair in same]) if len(same) < 3 else f"{len(same)} other arms"
+        clause = f"better in {listed(better)}, and {rivals}" if better else f"worse than {rivals}"
+        clauses.append(f"{name} is {clause} in {listed(worse)}")
     return "; ".join(clauses)
 
 
-def _in_order(sides: list[Side], names: list[str]) -> str:
-    return listed(_name(side) for side in sides if _name(side) in names)
-
-
 def _offload(sides: dict[int, list[Side]], compare: Compare) -> Iterator[str]:
-    """Only an arm that differs from another by offload alone can tell."""
     by_setup: dict[str, dict[int, list[Pair]]] = {}
     for conc, found in sorted(sides.items()):
-        measured = [side for side in found if side.results[0].records]
-        for side in (side for side in measured if side.results[0].point.offloads):
-            plain = [
-                s for s in measured if s.results[0].point.offload == "none" and _setup(s) == _setup(side)
-            ]
-            for same in map(attrgetter, ("point.variant", "point.key", "source")):
-                plain = [s for s in plain if same(s.results[0]) == same(side.results[0])] or plain
+        for side in found:
+            plain = _without_offload(side, found)
             # Of several, it must beat the best.
-            pair = compare(max(plain, key=_promise), side) if plain else None
-            if pair and any(ratio.interval for ratio in pair.ratios):
-                by_setup.setdefault(listed(map(_name, plain)), {}).setdefault(conc, []).append(pair)
-    backends = {
-        side.results[0].point.offload for found in sides.values() for side in found if side.results[0].records
-    }
+            if plain and (pair := compare(max(plain, key=_promise), side)).has_intervals:
+                by_setup.setdefault(_names(plain), {}).setdefault(conc, []).append(pair)
+    backends = {side.results[0].point.offload for found in sides.values() for side in found if side.measured}
     if not by_setup and len(backends) > 1:
         yield "Whether offload pays is not shown: that needs enough calls of the same setup without it."
-    courses = {name: _course(pairs_at) for name, pairs_at in by_setup.items()}
-    for (start, end), names in grouped(courses, lambda name: courses[name][:2]).items():
-        offload = "Offload" if len(names) == len(courses) else f"Against {listed(names)}, offload"
-        gains = "; ".join(filter(None, (courses[name][2] for name in names)))
+    payoffs = {name: _payoff(pairs_at) for name, pairs_at in by_setup.items()}
+    for (start, end), names in grouped(payoffs, lambda name: payoffs[name][:2]).items():
+        offload = "Offload" if len(names) == len(payoffs) else f"Against {listed(names)}, offload"
+        gains = "; ".join(filter(None, (payoffs[name][2] for name in names)))
         yield f"{offload} {start}{gains and f' ({gains})'}{end}."
 
 
-def _course(pairs_at: dict[int, list[Pair]]) -> tuple[str, str, str]:
+def _without_offload(side: Side, others: list[Side]) -> list[Side]:
+    """Only an arm that differs from this one by offload alone can tell whether it pays."""
+    if not (side.measured and side.results[0].point.offloads):
+        return []
+    plain = [s for s in others if s.results[0].point.offload == "none" and _setup(s) == _setup(side)]
+    for same in map(attrgetter, ("point.variant", "point.key", "source")):
+        plain = [s for s in plain if same(s.results[0]) == same(side.results[0])] or plain
+    return plain
+
+
+def _payoff(pairs_at: dict[int, list[Pair]]) -> tuple[str, str, str]:
     """Where it starts to pay, where it stops, and the gain at the start."""
     paying = {conc: best for conc, pairs in pairs_at.items() if (best := list(filter(_pays, pairs)))}
     if not paying:

@@ -1,28 +1,23 @@
 """Which results are one arm, what each arm is called, and which are held against which."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.groups import grouped
-from agentbench.core.point import model_name
+from agentbench.core.point import Point, model_name
 from agentbench.core.text import one_line
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import same_setting
 
 Label = Callable[[Result], Any]
+Words = tuple[Any, ...]  # a value for each of some labels
 
 
-def _layout(result: Result) -> str | None:
-    p = result.point
-    if p.workers:
-        return "+".join(f"{w.count}x{w.layout or 'unknown'}" for w in p.workers if w.count)
-    return p.layout
-
-
-def _drafting(result: Result) -> str | None:
-    return "no-drafts" if result.point.spec_decoding == "none" else result.point.spec_decoding
+def _layout(point: Point) -> str | None:
+    return "+".join(f"{w.count}x{w.layout or 'unknown'}" for w in point.workers if w.count) or point.layout
 
 
 # Each is a word of an arm's name wherever the results differ in it.
@@ -32,10 +27,10 @@ _LABELS: dict[str, Label] = {
     "hardware": lambda r: r.point.runner and r.point.runner.removeprefix("cluster:"),
     "framework": lambda r: r.point.framework,
     "precision": lambda r: r.point.precision,
-    "layout": _layout,
+    "layout": lambda r: _layout(r.point),
     "offload": lambda r: f"{r.point.offload or 'unknown-offload'}{' lazy' * r.point.lazy_offload}",
     "dcp": lambda r: r.point.dcp and f"dcp{r.point.dcp}",
-    "drafting": _drafting,
+    "drafting": lambda r: "no-drafts" if r.point.spec_decoding == "none" else r.point.spec_decoding,
     "variant": lambda r: r.point.variant,
     "origin": lambda r: r.origin if r.simulated else None,
     "records": lambda r: None if r.records else "published",
@@ -73,6 +68,11 @@ class Side:
     arm: Arm
     results: list[Result]
 
+    @property
+    def measured(self) -> bool:
+        """By us, so that its requests are known."""
+        return bool(self.results[0].records)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Contest:
@@ -101,35 +101,33 @@ class Contest:
         return [(nearest(side), side) for side in self.sides if self.baselines and side not in self.baselines]
 
 
+def _varying(labels: list[dict[str, Any]]) -> list[str]:
+    return [name for name in _LABELS if len({one[name] for one in labels}) > 1]
+
+
 def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:
-    labels: dict[Result, dict[str, Any]] = {
-        result: {name: label(result) or None for name, label in _LABELS.items()} for result in results
-    }
-
-    def varying(among: list[Result]) -> list[str]:
-        return [name for name in _LABELS if len({labels[result][name] for result in among}) > 1]
-
+    labels: dict[Result, Any] = {r: {name: of(r) or None for name, of in _LABELS.items()} for r in results}
     # A published point differs in much, which would make a long name for every arm of ours.
-    measured = [result for result in results if result.records]
-    ours, theirs = varying(measured), varying(results)
+    ours, theirs = _varying([labels[r] for r in results if r.records]), _varying(list(labels.values()))
     words = {r: tuple(labels[r][name] for name in (ours if r.records else theirs)) for r in results}
-
-    def slot(result: Result) -> tuple[tuple[Any, ...], int]:
-        return words[result], result.point.conc
-
-    for label in (*_DETAILS, *_PLACES):
-        clashes = {
-            name
-            for (name, _), same in grouped(results, slot).items()
-            if not _are_repeats(same, as_repeats) and len({label(result) or None for result in same}) > 1
-        }
-        words |= {r: (*words[r], label(r) or None) for r in results if words[r] in clashes}
     arms: dict[str, Arm] = {}
-    for said, same in grouped(results, words.__getitem__).items():
+    for said, same in grouped(results, _told_apart(words, as_repeats).__getitem__).items():
         name = one_line(" ".join(filter(None, said)) or labels[same[0]]["offload"])
         name += f" ({len(arms) + 1})" if name in arms else ""
         arms[name] = Arm(name, labels[same[0]], same)
     return list(arms.values())
+
+
+def _told_apart(words: dict[Result, Words], as_repeats: bool) -> dict[Result, Words]:
+    """Adds words until the results that share a name and a concurrency are repeats of each other."""
+    for label in (*_DETAILS, *_PLACES):
+        clashes = {
+            name
+            for (name, _), same in grouped(words, lambda r: (words[r], r.point.conc)).items()
+            if not _are_repeats(same, as_repeats) and len({label(result) or None for result in same}) > 1
+        }
+        words.update({r: (*name, label(r) or None) for r, name in words.items() if name in clashes})
+    return words
 
 
 def _are_repeats(results: list[Result], across_runs: bool) -> bool:
@@ -154,50 +152,51 @@ def find_contests(arms: list[Arm], baseline: str | None, *, gating: bool) -> tup
     """Also whether each arm meets only its twins: those of other runs that have its labels."""
     chosen = _named(arms, baseline) if baseline is not None else []
     firsts = chosen or [arm for arm in arms if arm.results[0].source == arms[0].results[0].source]
-    by_twin = _twins(arms, firsts, list(_LABELS))
-    if gating and len(firsts) > 1 and len(by_twin) > len(firsts):
-        # The change under test may itself be a label, such as a variant, which then tells no twins apart.
-        telling = [name for name in _LABELS if len({arm.labels[name] for arm in firsts}) > 1]
-        looser = _twins(arms, firsts, telling)
-        by_twin = (
-            looser if all(sum(arm in firsts for arm in same) == 1 for same in looser.values()) else by_twin
-        )
-    twinned = [same for same in by_twin.values() if len(same) > 1]
-    # Against the first arm alone, a gate would pass a backend that got slower but still beats no offload.
-    twins = (
-        len(by_twin) > 1
-        and len(twinned) >= (1 if gating else 2)
-        and all(sum(arm in firsts for arm in same) == 1 for same in twinned)
-    )
-    # A sweep of several models or scenarios holds several comparisons.
-    mixed = any(
-        len({_subject(arm) for arm in same}) > 1
-        for same in grouped(arms, lambda arm: arm.results[0].source).values()
-    )
-    groups = by_twin if twins else grouped(arms, lambda arm: _subject(arm) if mixed else ())
-    contests = []
-    for key, group in groups.items():
+    twins, contests = _as_twins(arms, firsts, gating), list[Contest]()
+    for key, group in (groups := twins or _by_subject(arms)).items():
         title = " ".join(word for i, word in enumerate(key) if word and any(k[i] != word for k in groups))
-        by_conc = [grouped(arm.results, lambda result: result.point.conc) for arm in group]
-        for conc in sorted({conc for found in by_conc for conc in found}):
-            sides = [
-                Side(arm, found[conc]) for arm, found in zip(group, by_conc, strict=True) if conc in found
-            ]
+        for conc, sides in _sides_by_conc(group):
             baselines = [side for side in sides if side.arm in firsts] if chosen or twins else sides[:1]
             contests.append(Contest(one_line(title), conc, sides, baselines))
-    return contests, twins
+    return contests, bool(twins)
 
 
-def _twins(arms: list[Arm], firsts: list[Arm], names: list[str]) -> dict[tuple[Any, ...], list[Arm]]:
-    def labels(arm: Arm) -> tuple[Any, ...]:
+def _sides_by_conc(arms: list[Arm]) -> list[tuple[int, list[Side]]]:
+    conc = attrgetter("point.conc")
+    sides = (Side(arm, same) for arm in arms for same in grouped(arm.results, conc).values())
+    return sorted(grouped(sides, lambda side: conc(side.results[0])).items())
+
+
+def _as_twins(arms: list[Arm], firsts: list[Arm], gating: bool) -> dict[Words, list[Arm]]:
+    """Each of `firsts` with its twins. Empty where the runs have too few arms in common."""
+
+    def each_has_one_first(groups: Iterable[list[Arm]]) -> bool:
+        return all(sum(arm in firsts for arm in same) == 1 for same in groups)
+
+    by_twin = _by_labels(arms, firsts, list(_LABELS))
+    if gating and len(by_twin) > len(firsts) > 1:
+        # The change under test may itself be a label, such as a variant, which then tells no twins apart.
+        looser = _by_labels(arms, firsts, _varying([arm.labels for arm in firsts]))
+        by_twin = looser if each_has_one_first(looser.values()) else by_twin
+    twinned = [same for same in by_twin.values() if len(same) > 1]
+    # Against the first arm alone, a gate would pass a backend that got slower but still beats no offload.
+    enough = len(by_twin) > 1 and len(twinned) >= (1 if gating else 2)
+    return by_twin if enough and each_has_one_first(twinned) else {}
+
+
+def _by_labels(arms: list[Arm], firsts: list[Arm], names: list[str]) -> dict[Words, list[Arm]]:
+    def labels(arm: Arm) -> Words:
         return tuple(arm.labels[name] for name in names)
 
     crowded = [key for key, same in grouped(firsts, labels).items() if len(same) > 1]
     return grouped(arms, lambda arm: (*labels(arm), arm.details if labels(arm) in crowded else None))
 
 
-def _subject(arm: Arm) -> tuple[Any, ...]:
-    return arm.labels["model"], arm.labels["scenario"]
+def _by_subject(arms: list[Arm]) -> dict[Words, list[Arm]]:
+    """A sweep of several models or scenarios holds several comparisons."""
+    subjects = grouped(arms, lambda arm: (arm.labels["model"], arm.labels["scenario"]))
+    sources = [source for same in subjects.values() for source in {arm.results[0].source for arm in same}]
+    return {**subjects} if len(set(sources)) < len(sources) else {(): arms}
 
 
 def _named(arms: list[Arm], typed: str) -> list[Arm]:

@@ -35,9 +35,9 @@ def _gaps(comparison: Comparison, limit_share: float) -> Iterator[str]:
     baselines = {pair.baseline.arm for pair in comparison.pairs}
     yield from (
         f"only {side.arm.name} has concurrency {contest.conc}"
-        for contest in comparison.unmatched
+        for contest in comparison.plan.unmatched
         for side in contest.baselines
-        if comparison.twins or side.arm in baselines
+        if comparison.plan.twins or side.arm in baselines
     )
     # A third arm keeps a concurrency matched, though one of the others has no point there.
     for baseline, pairs in grouped(comparison.pairs, lambda pair: pair.baseline.arm).items():
@@ -53,7 +53,7 @@ def _unjudged(pair: Pair, limit_share: float) -> str | None:
         return "a point is invalid"
     if pair.lacking:
         return f"only one side observed {listed(pair.lacking)}"
-    if not any(ratio.interval for ratio in pair.ratios):
+    if not pair.has_intervals:
         return "there is no interval"
     far = [r for r in pair.telling if r.loss > limit_share + (_FAR_PAST_SHARE if r.interval else 0)]
     return f"{far[0].metric.name} is {far[0].loss:.0%} worse, on too little evidence" if far else None

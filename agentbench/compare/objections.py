@@ -16,9 +16,8 @@ def invalid_points(results: list[Result]) -> Iterator[str]:
     for result in results:
         if not result.valid:
             codes = dict.fromkeys(f.code for f in result.findings if f.level == "error")
-            yield one_line(
-                f"{result.place} in {result.source} is invalid ({', '.join(codes) or 'no requests'})"
-            )
+            why = ", ".join(codes) or "no requests"
+            yield one_line(f"{result.place} in {result.source} is invalid ({why})")
 
 
 def objections(contest: Contest) -> list[str]:
@@ -49,9 +48,7 @@ def _simulated_and_real(sides: list[Side]) -> Iterator[str]:
 
 def _workloads(sides: list[Side]) -> Iterator[str]:
     for setting in workload_differences([result for _, result in _each(sides)]):
-        values = [
-            (n, r.settings["workload"][setting]) for n, r in _each(sides) if setting in r.settings["workload"]
-        ]
+        values = [(name, value) for name, r in _each(sides) if (value := r.settings["workload"].get(setting))]
         yield f"the workloads differ in {setting} ({who_has(values)})"
 
 

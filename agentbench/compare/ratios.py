@@ -9,15 +9,7 @@ from typing import Literal
 import numpy as np
 
 from agentbench.compare.arms import Side
-from agentbench.compare.resample import (
-    STRETCHES,
-    Estimate,
-    Series,
-    effective_count,
-    estimate,
-    percentiles,
-    total,
-)
+from agentbench.compare.resample import STRETCHES, Estimate, Series, estimate, lone_margin, percentiles, total
 from agentbench.inputs.result import Records, Result
 from agentbench.results.columns import Ids
 from agentbench.results.metrics import COMPARED, INTERACTIVITY, LATENCIES, PER_GPU, PERCENTS, RATES, Metric
@@ -77,6 +69,14 @@ class Pair:
         """The metrics that some of the runs have and others have not."""
         uneven = (m for m in COMPARED if len({not m.of(result.figures) for result in self.results}) > 1)
         return tuple(metric.name for metric in uneven if metric != PER_GPU)
+
+    @property
+    def measured(self) -> bool:
+        return self.baseline.measured and self.arm.measured
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(ratio.interval for ratio in self.ratios)
 
     def turned(self) -> "Pair":
         """With the arm as the baseline."""
@@ -169,25 +169,10 @@ def _latencies(
             for value, conversation, row, kept in zip(values, conversations, rows, known, strict=True)
         ]
         found = estimate(series[:split], series[split:], partial(percentiles, percents))
-        if len(series) == 2 and min(map(_conversations_worth, series)) < 2:
-            found = [
-                replace(one, margin=max(one.margin, _call_margin(series[0], series[1], paired)))
-                for one in found
-            ]
+        least = lone_margin(series, paired)
         for percent, one in zip(percents, found, strict=True):
-            inverse = Estimate(1 / one.baseline, 1 / one.arm, one.margin)
-            yield latency.at(percent), one if latency.unit == "ms" else inverse
-
-
-def _conversations_worth(series: Series) -> float:
-    return effective_count(np.bincount(series.conversation))
-
-
-def _call_margin(baseline: Series, arm: Series, paired: bool) -> float:
-    """One conversation cannot show how conversations vary, so it is trusted no more than one call."""
-    logs = np.log(arm.values / baseline.values) if paired else np.log(baseline.values)
-    low, high = np.percentile(logs, (16, 84))  # two standard deviations apart
-    return float(np.exp(high - low))
+            both = (one.baseline, one.arm) if latency.unit == "ms" else (1 / one.baseline, 1 / one.arm)
+            yield latency.at(percent), Estimate(*both, max(one.margin, least))
 
 
 def _stretches(places: Ids) -> Ids:

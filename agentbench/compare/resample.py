@@ -58,9 +58,8 @@ def percentiles(percents: Sequence[int], values: Floats) -> tuple[Floats, Redraw
     edges = np.searchsorted(rank_bin, np.arange(bins + 1))
 
     def redraw(taken: NDArray[np.float32], cluster: Ids) -> Floats:
-        counts = np.bincount(
-            cluster[order] * (bins + 1) + rank_bin + 1, minlength=taken.shape[1] * (bins + 1)
-        )
+        cells = cluster[order] * (bins + 1) + rank_bin + 1
+        counts = np.bincount(cells, minlength=taken.shape[1] * (bins + 1))
         below = taken @ counts.reshape(-1, bins + 1).cumsum(axis=1, dtype=np.float32)
         draws, ranks = np.arange(len(taken)), []
         for percent in percents:
@@ -82,7 +81,7 @@ def estimate(baseline: list[Series], arm: list[Series], statistic: Statistic) ->
     def spread(ids: list[Ids]) -> tuple[Floats, float]:
         """The variance of the ratio's logarithm, and its degrees of freedom."""
         clusters, sizes = _clusters(ids)
-        freedom = effective_count(sizes) - 1
+        freedom = _effective_count(sizes) - 1
         if not freedom:
             return np.zeros(logs.shape[1]), 1.0
         with np.errstate(divide="ignore", invalid="ignore"):  # a draw may miss all the calls of a run
@@ -114,7 +113,16 @@ def estimate(baseline: list[Series], arm: list[Series], statistic: Statistic) ->
     return [Estimate(*map(float, column)) for column in found.T]
 
 
-def effective_count(sizes: Ids) -> float:
+def lone_margin(runs: list[Series], paired: bool) -> float:
+    """One conversation cannot show how conversations vary, so it is trusted no more than one call."""
+    if len(runs) > 2 or min(_effective_count(np.bincount(run.conversation)) for run in runs) >= 2:
+        return 1.0
+    logs = np.log(runs[1].values / runs[0].values if paired else runs[0].values)
+    low, high = np.percentile(logs, (16, 84))  # two standard deviations apart
+    return float(np.exp(high - low))
+
+
+def _effective_count(sizes: Ids) -> float:
     """Of clusters with these sizes: one long conversation among short ones is nearly the only evidence."""
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 

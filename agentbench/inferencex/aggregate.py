@@ -34,7 +34,6 @@ def aggregate(run: Run, summary: Summary) -> dict[str, Any]:
     origin = "a dry run of vLLM, with no GPU" if summary.dry else "agentbench's simulator"
     marks = [f"SIMULATED: these figures come from {origin}."] * summary.simulated
     marks += ["INVALID: agentbench found errors in this point."] * (not summary.valid)
-    found = list(map(str, summary.findings))
     body = {
         **_labels(point, summary.simulated),
         **_dataset(run.manifest),
@@ -55,9 +54,8 @@ def aggregate(run: Run, summary: Summary) -> dict[str, Any]:
         "server_metrics": _server(run, summary.figures.cache, pool_tokens),
         "kv_cache_pool_tokens": pool_tokens,
     }
-    return {name: _rounded(value) for name, value in body.items()} | (
-        {"warnings": marks + found} if marks or found else {}
-    )
+    warnings = marks + list(map(str, summary.findings))
+    return {**_rounded(body), **({"warnings": warnings} if warnings else {})}
 
 
 def _labels(point: Point, simulated: bool) -> dict[str, Any]:
@@ -99,9 +97,8 @@ def _dataset(manifest: Manifest) -> dict[str, Any]:
     if not (traces and (hub := re.match(r"hf://(?:datasets/)?([^/]+/[^/@]+)", traces.source))):
         return {}
     asked = min(traces.found, manifest.scenario.max_traces or traces.found)
-    return {
-        "dataset": {"source_type": "public_dataset", "hf_dataset_name": hub[1], "num_dataset_entries": asked}
-    }
+    dataset = {"source_type": "public_dataset", "hf_dataset_name": hub[1], "num_dataset_entries": asked}
+    return {"dataset": dataset}
 
 
 def _workers(point: Point) -> dict[str, Any]:
@@ -137,9 +134,8 @@ def _accounting(run: Run) -> dict[str, Any]:
 
 
 def _stats(values: Floats) -> dict[str, float]:
-    return {
-        name: value for name, value in asdict(spread(values)).items() if value is not None and name != "p99"
-    }
+    found = asdict(spread(values))
+    return {name: value for name, value in found.items() if value is not None and name != "p99"}
 
 
 def _latency(done: Columns) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -51,18 +52,18 @@ def find_inputs(typed: Sequence[str]) -> list[Input]:
     paths = [path for path in paths if path.name not in (ATTEMPTS, REPORT)] or paths
     paths = [path.parent if path.name in RECORDS and path.is_file() else path for path in paths]
     paths = [sweep for path in paths for sweep in _sweeps_in(path)]
+    inputs = chain.from_iterable(map(_inputs_in, paths, _run_names(paths)))
+    return list({(one.source, one.path.resolve()): one for one in inputs}.values())
+
+
+def _run_names(paths: list[Path]) -> list[str]:
     # A list of points is a choice from their sweep, but two alone are meant to be held against each other.
     tops = [Path(os.path.abspath(path)) for path in paths]
     chosen = [len(paths) > 2 and (top.is_file() or (top / MANIFEST).exists()) for top in tops]
     names = _short_names([top.parent if up else top for top, up in zip(tops, chosen, strict=True)])
     if len(paths) == 2 and names[0] == names[1]:
         names[1] += " again"
-    found = {
-        (name, one.path.resolve()): one
-        for path, name in zip(paths, names, strict=True)
-        for one in _inputs_in(path, name)
-    }
-    return list(found.values())
+    return names
 
 
 def _sweeps_in(path: Path) -> list[Path]:
@@ -131,7 +132,7 @@ def each_run(folders: list[Input], use: Callable[[Input, Run, Summary], T]) -> l
 
 
 def _result(one: Input, run: Run, summary: Summary, detail: bool) -> Result:
-    point, folder = run.manifest.point, one.path.resolve()
+    point, folder, shown = run.manifest.point, one.path.resolve(), read_detail(run) if detail else None
     return Result(
         **asdict(summary),
         source=one.source,
@@ -140,10 +141,5 @@ def _result(one: Input, run: Run, summary: Summary, detail: bool) -> Result:
         span_throughput=span_throughput(run),
         dram_gb=point.dram_gb or (run.server.dram_gb if run.server else None),
         settings=settings_of(run),
-        records=Records(
-            manifest=run.manifest,
-            calls=read_calls(run),
-            arrivals=read_arrivals(run),
-            detail=read_detail(run) if detail else None,
-        ),
+        records=Records(run.manifest, read_calls(run), read_arrivals(run), shown),
     )

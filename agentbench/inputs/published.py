@@ -233,9 +233,8 @@ def _figures(said: _Aggregate, ours: Ours) -> summary.Figures:
     names = {"ttft_s": "ttft", "tpot_s": "tpot" if "tpot" in latency else "itl", "e2e_s": "e2el"}
 
     def spread(name: str) -> summary.Spread:
-        return summary.Spread(
-            *(latency.get(name, {}).get(key) or None for key in summary.Spread.__struct_fields__)
-        )
+        stats = latency.get(name, {})
+        return summary.Spread(*(stats.get(key) or None for key in summary.Spread.__struct_fields__))
 
     rates = [rate.tokens_per_second for rate in (throughput.input, throughput.output, throughput.total)]
     rates.append(throughput.per_gpu.get("total_tput_tps"))

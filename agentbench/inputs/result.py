@@ -1,5 +1,6 @@
 """One point's result, whether we measured it or somebody published it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,7 +17,7 @@ Kind = Literal["argument", "variable", "version", "server", "label", "workload"]
 Settings = dict[Kind, dict[str, str]]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Records:
     manifest: Manifest
     calls: Calls
@@ -47,3 +48,7 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
 
     def figures_beside(self, published: bool) -> Figures:
         return replace(self.figures, throughput=self.span_throughput) if published else self.figures
+
+
+def any_published(results: Iterable[Result]) -> bool:
+    return not all(result.records for result in results)

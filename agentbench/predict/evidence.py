@@ -59,12 +59,8 @@ def calibrate(typed: str, profile: Profile) -> Calibration:
 
 
 def _is_modelled(run: Run) -> bool:
-    point = run.manifest.point
-    return (
-        not point.workers
-        and run.engines == point.engines
-        and not (run.manifest.open_loop and run.engines > 1)
-    )
+    point, is_routed_freely = run.manifest.point, run.manifest.open_loop and run.engines > 1
+    return not point.workers and run.engines == point.engines and not is_routed_freely
 
 
 def _name(kind: str, info: ServerInfo) -> str:

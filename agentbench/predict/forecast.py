@@ -63,9 +63,8 @@ def forecast(
     trials: list[list[Figures]] | None = None,
 ) -> list[Prediction]:
     """`trials` are each case's figures, where they have been made already. Searches use the fast model."""
-    arms = grouped(cases, lambda case: case.point.arm)
     work: dict[Any, Callable[[], Any]] = {}
-    for name, same in arms.items():
+    for name, same in grouped(cases, lambda case: case.point.arm).items():
         top = max(same, key=lambda case: case.point.conc)
         sets_own_load = top.point.isl or top.trial.traces[0].open_loop
         if search and top.searchable and top.point.dram_gb and not sets_own_load:

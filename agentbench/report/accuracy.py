@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from agentbench.core.findings import Finding
 from agentbench.core.text import ABSENT, columns, printable
 from agentbench.report.table import finding_lines
@@ -17,11 +15,9 @@ def render(results: list[Result]) -> str:
     head = ["point", "task", "metric", "questions", "score", "threshold", "restore", "verdict"]
     lines = [_SIMULATED] if any(result["simulated"] for result in results) else []
     lines += columns([head, *map(_row, results)], left=3)
-    sources = {f"{r['threshold']:g} is {r['threshold_source']}" for r in results if r["threshold_source"]}
-    lines += (f"The threshold {source}." for source in sorted(sources) if not source.endswith("--threshold"))
-    lines += finding_lines(
-        [(r["point"]["name"], msgspec.convert(r["findings"], list[Finding])) for r in results]
-    )
+    chosen = (r for r in results if r["threshold_source"] not in (None, "--threshold"))
+    lines += sorted({f"The threshold {r['threshold']:g} is {r['threshold_source']}." for r in chosen})
+    lines += finding_lines([(r["point"]["name"], [Finding(**f) for f in r["findings"]]) for r in results])
     return printable("\n".join(lines))
 
 

@@ -85,9 +85,8 @@ def as_text(items: list[ShownFinding], lead: list[str]) -> str:
 
 def as_markdown(items: list[ShownFinding], lead: list[str]) -> str:
     lines = [f"**agentbench check.** {outcome(items)}", ""]
-    lines += (
-        [*(f"{'  ' * line.startswith(' ')}- {markdown(line.strip())}" for line in lead), ""] if lead else []
-    )
+    if lead:
+        lines += (*(f"{'  ' * line.startswith(' ')}- {markdown(line.strip())}" for line in lead), "")
     lines += ("| Level | Finding | Where | Seen |", "|---|---|---|---|") if items else ()
     for same in _by_cause(items):
         first, where = same[0], "<br>".join(markdown(f"{item.place} {item.scope}".strip()) for item in same)
@@ -112,9 +111,8 @@ def as_annotations(items: list[ShownFinding], lead: list[str]) -> str:
             lines.append(_command(kind, {"title": f"more {kind}s"}, said))
         for _, settings, message in rest:  # the log shows a command's message alone
             place = f"{settings['file']}:{settings['line']}" if "file" in settings else ""
-            lines.append(
-                _command(kind, settings, ": ".join(filter(None, (settings["title"], place, message))))
-            )
+            said = ": ".join(filter(None, (settings["title"], place, message)))
+            lines.append(_command(kind, settings, said))
     return "\n".join((*lines, outcome(items)))
 
 

@@ -97,7 +97,7 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
             "simulated": any(result.simulated for result in pair.results),
             "dry": any(result.dry for result in pair.results),
             "valid": all(result.valid for result in pair.results),
-            "forced": bool(comparison.forced),
+            "forced": bool(comparison.plan.objections),
         }
         for pair in comparison.pairs
         for ratio in pair.ratios
@@ -128,7 +128,7 @@ def remarks(comparison: Comparison) -> list[str]:
         found = [difference_text(d, comparison) for d in comparison.differences if d.labelled == labelled]
         lines += ("", f"{title}:") if found else () if labelled else ("", f"{title}: none recorded.")
         lines += (f"  {name}: [{values}]" for name, values in found)
-    for title, said in (("Overruled by --force", comparison.forced), ("Notes", comparison.notes)):
+    for title, said in (("Overruled by --force", comparison.plan.objections), ("Notes", comparison.notes)):
         lines += ("", f"{title}:") if said else ()
         lines += (line for note in said for line in wrapped(note, "  - ", "    "))
     return [*lines, "", *(line for sentence in comparison.answer for line in wrapped(sentence))]

@@ -11,7 +11,7 @@ from agentbench.core.records import Status
 from agentbench.core.text import markdown, one_line
 from agentbench.inferencex.aggregate import aggregate
 from agentbench.inputs.published import Ours
-from agentbench.inputs.result import Result
+from agentbench.inputs.result import Result, any_published
 from agentbench.inputs.settings import workload_of
 from agentbench.report.comparison import EXPECTED
 from agentbench.report.points import PUBLISHED, point_rows, shared_findings, subject
@@ -24,7 +24,7 @@ _GROUPS = (*(latency.name for latency in LATENCIES), "throughput", "cache", "acc
 
 
 def as_csv(results: list[Result]) -> str:
-    published = not all(result.records for result in results)
+    published = any_published(results)
     rows = [_row(result, published) for result in results]
     text = io.StringIO()
     writer = csv.DictWriter(text, dict.fromkeys(name for row in rows for name in row), lineterminator="\n")
@@ -69,10 +69,10 @@ def as_markdown(results: list[Result]) -> str:
     lines += (line for banner in banners(results) for line in (banner, ""))
     lines += (f"| {' | '.join(head)} |", f"|---|{'--:|' * (len(head) - 2)}---|")
     lines += (f"| {' | '.join(map(markdown, row))} |" for row in rows)
-    lines += ("", PUBLISHED) if not all(result.records for result in results) else ()
+    lines += ("", PUBLISHED) if any_published(results) else ()
     findings = [
-        f"- **{markdown(level)}** {markdown(f'{code} ({where}): {message}')}"
-        for level, code, message, where in shared_findings(arms)
+        f"- **{markdown(found.level)}** {markdown(f'{found.code} ({where}): {found.message}')}"
+        for found, where in shared_findings(arms)
     ]
     return "\n".join((*lines, *([""] if findings else []), *findings, ""))
 

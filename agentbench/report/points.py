@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from agentbench.compare.arms import Arm
-from agentbench.core.findings import WORST_FIRST
+from agentbench.core.findings import WORST_FIRST, Finding
 from agentbench.core.groups import grouped
 from agentbench.core.text import ABSENT, listed, number, one_line, percent
-from agentbench.inputs.result import Result
+from agentbench.inputs.result import Result, any_published
 from agentbench.results.metrics import INTERACTIVITY, RATES, TIMES, Metric, Rate
 
 PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
@@ -46,10 +46,6 @@ def named(arms: list[Arm], chosen: list[Result]) -> str:
     return "; ".join(parts)
 
 
-def beside_published(arms: list[Arm]) -> bool:
-    return not all(result.records for arm in arms for result in arm.results)
-
-
 def subject(results: list[Result]) -> str:
     """What all the points have in common or, beside published ones, all of ours."""
     results = [result for result in results if result.records] or results
@@ -74,13 +70,10 @@ def subject(results: list[Result]) -> str:
 def point_rows(arms: list[Arm]) -> list[list[str]]:
     """The first is the head."""
     rows = [["Point", "Requests", *map(_head, _METRICS), "From GPU", "From host", "Computed", "Verdict"]]
-    published = beside_published(arms)
+    published = any_published(result for arm in arms for result in arm.results)
     for result, name in each_point(arms):
-        figures, counts, cache = (
-            result.figures_beside(published),
-            result.figures.requests,
-            result.figures.cache,
-        )
+        figures = result.figures_beside(published)
+        counts, cache = figures.requests, figures.cache
         done = f"{counts['ok'] + counts.get('short', 0):,}" if "ok" in counts else ABSENT
         cells = [number(metric.of(figures), metric.scale) for metric in _METRICS]
         cells += map(percent, (cache.gpu_share, cache.host_share, cache.computed_share))
@@ -89,12 +82,10 @@ def point_rows(arms: list[Arm]) -> list[list[str]]:
     return rows
 
 
-def shared_findings(arms: list[Arm]) -> list[tuple[str, str, str, str]]:
-    """Level, code, message and points. One that several points share is there once."""
+def shared_findings(arms: list[Arm]) -> Iterator[tuple[Finding, str]]:
+    """The gravest first, each with its points. One that several points share is there once."""
     results = [result for arm in arms for result in arm.results]
-    said = (((f.level, f.code, f.message), r) for r in results for f in r.findings)
-    found = [
-        (*key, "all points" if len(same) == len(results) > 1 else named(arms, [r for _, r in same]))
-        for key, same in grouped(said, lambda one: one[0]).items()
-    ]
-    return sorted(found, key=lambda one: WORST_FIRST.index(one[0]))
+    each = dict.fromkeys(found for result in results for found in result.findings)
+    for found in sorted(each, key=lambda found: WORST_FIRST.index(found.level)):
+        same = [result for result in results if found in result.findings]
+        yield found, "all points" if len(same) == len(results) > 1 else named(arms, same)

@@ -40,35 +40,28 @@ def heads(metrics: Iterable[Metric]) -> Iterator[tuple[str, str, Metric]]:
     """The two lines above each one's column. The upper one stands once, over the first of its kind."""
     kinds = grouped(metrics, lambda m: "tokens/s" if isinstance(m, Rate) else f"{m.label} {m.unit}")
     for kind, same in kinds.items():
-        for m in same:
-            yield (
-                kind * (m is same[0]),
-                ("a GPU" if m.per_gpu else m.tokens) if isinstance(m, Rate) else m.key,
-                m,
-            )
+        for metric in same:
+            lower = ("a GPU" if metric.per_gpu else metric.tokens) if isinstance(metric, Rate) else metric.key
+            yield kind if metric is same[0] else "", lower, metric
 
 
-def _figure_columns(summaries: list[Summary]) -> Iterator[list[str]]:
-    points, figures = [s.point for s in summaries], [s.figures for s in summaries]
-    yield ["", "offload", *(printable(p.offload or ABSENT) + " lazy" * p.lazy_offload for p in points)]
-    yield ["", "dcp", *(str(p.dcp or ABSENT) for p in points)]
-    yield ["", "conc", *(str(p.conc) for p in points)]
-    yield ["requests", "done", *(f"{f.requests['ok'] + f.requests['short']:,}" for f in figures)]
+def _cells(summary: Summary, points: list[Point]) -> Iterator[tuple[str, str, str]]:
+    """Of one row, each after the two lines of its column's head."""
+    point, figures = summary.point, summary.figures
+    yield "", "offload", printable(point.offload or ABSENT) + " lazy" * point.lazy_offload
+    yield "", "dcp", str(point.dcp or ABSENT)
+    yield "", "conc", str(point.conc)
+    yield "requests", "done", f"{figures.requests['ok'] + figures.requests['short']:,}"
     rates = [rate for rate in RATES if not rate.per_gpu or len({p.gpus for p in points}) > 1]
     for upper, lower, metric in heads((*TIMES, *rates)):
-        yield [upper, lower, *(number(metric.of(f), metric.scale) for f in figures)]
-    yield ["prompt", "GPU", *(percent(f.cache.gpu_share) for f in figures)]
-    yield ["from", "host", *(percent(f.cache.host_share) for f in figures)]
-    yield ["", "computed", *(percent(f.cache.computed_share) for f in figures)]
+        yield upper, lower, number(metric.of(figures), metric.scale)
+    yield "prompt", "GPU", percent(figures.cache.gpu_share)
+    yield "from", "host", percent(figures.cache.host_share)
+    yield "", "computed", percent(figures.cache.computed_share)
     if any(p.draft_tokens for p in points):
-        yield ["accept", "length", *(number(f.acceptance.measured) for f in figures)]
-    yield ["", "verdict", *map(_verdict, summaries)]
-
-
-def _verdict(summary: Summary) -> str:
-    return (
-        ("valid" if summary.valid else "INVALID") + ", simulated" * summary.simulated + ", dry" * summary.dry
-    )
+        yield "accept", "length", number(figures.acceptance.measured)
+    marks = ", simulated" * summary.simulated + ", dry" * summary.dry
+    yield "", "verdict", ("valid" if summary.valid else "INVALID") + marks
 
 
 def _labels(points: list[Point]) -> tuple[list[str], list[list[str]]]:
@@ -84,10 +77,12 @@ def _labels(points: list[Point]) -> tuple[list[str], list[list[str]]]:
 
 
 def render(summaries: list[Summary]) -> str:
-    title, labels = _labels([summary.point for summary in summaries])
+    title, labels = _labels(points := [summary.point for summary in summaries])
+    by_column = zip(*(_cells(summary, points) for summary in summaries), strict=True)
+    table = labels + [[*cells[0][:2], *(text for _, _, text in cells)] for cells in by_column]
     title += sorted({f"traces: {summary.traces.source}" for summary in summaries if summary.traces})
     lines = [*banners(summaries), ", ".join(part for part in title if part != ABSENT), ""]
-    lines += columns(list(zip(*labels, *_figure_columns(summaries), strict=True)), left=len(labels) + 1)
+    lines += columns(list(zip(*table, strict=True)), left=len(labels) + 1)
     lines += finding_lines([(summary.point.name, summary.findings) for summary in summaries])
     return printable("\n".join(lines))
 

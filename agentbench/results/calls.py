@@ -38,10 +38,7 @@ def read_calls(run: Run) -> Calls:
     streams = map(attrgetter("lane", "play", "trace", "stream"), run.completed)
     place = np.array([places.setdefault(stream, len(places)) for stream in streams], np.int64)
     # The requests of an open-loop trace are no conversation, so each counts as a trace of its own.
-    ids = [
-        (_number(stream), _number(stream[2 + run.manifest.open_loop]), _number(stream[:2]))
-        for stream in places
-    ]
+    ids = [(_number(key), _number(key[2 + run.manifest.open_loop]), _number(key[:2])) for key in places]
     stream, trace, play = np.array(ids, np.int64).reshape(-1, 3)[place[order]].T
     return Calls(
         call=stream + done.turn[order].astype(np.int64),

@@ -1,7 +1,7 @@
 """Figures from the server's counters. Each is None where the counters cannot give it."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from agentbench.core.prometheus import series
 from agentbench.core.records import ACCEPTED, BY_POSITION, BY_SOURCE, DRAFTS, SOURCES, Sample
@@ -58,9 +58,7 @@ def window_growth(samples: list[Sample]) -> Growth:
 
 def setbacks(samples: list[Sample]) -> int:
     """How often the counters began again within the window."""
-    return sum(
-        _went_back(earlier.values, later.values) for earlier, later in pairwise(window_samples(samples))
-    )
+    return sum(starmap(_went_back, pairwise(sample.values for sample in window_samples(samples))))
 
 
 def _went_back(earlier: dict[str, float], later: dict[str, float]) -> bool:

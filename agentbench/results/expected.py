@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from operator import attrgetter
 
 import msgspec
 
@@ -37,12 +36,8 @@ def expected_reuse(run: Run, observed: Shares) -> ExpectedShares | None:
     if partial := len(begun) - before > MOST_REQUESTS:
         # The counters are read once a second, so the stretch ends at a reading.
         samples = window_samples(run.pooled)
-        last = samples[
-            min(
-                len(samples) - 1,
-                bisect_left(samples, _first_s(begun[before + MOST_REQUESTS]), key=attrgetter("t_s")),
-            )
-        ]
+        cut_s = _first_s(begun[before + MOST_REQUESTS])
+        last = next((sample for sample in samples if sample.t_s >= cut_s), samples[-1])
         observed = Growth(samples[0].values, last.values).cache_shares()
         begun = begun[: bisect_left(begun, last.t_s, key=_first_s)]
     gpu, host, total = _replay(begun, tiers, run.engines)

@@ -35,14 +35,13 @@ def figures(run: Run) -> Figures:
     sent, done, window = run.measured_columns, run.completed_columns, window_s(run)
     planned_tokens = float(done.planned_input_tokens.sum())
     ideal_share = float(done.ideal_tokens.sum()) / planned_tokens if planned_tokens else None
+    throughput = rates(run, *arrivals(run, window[1])[1:], window[1] - window[0]) if window else Throughput()
     token_s = spread(INTERACTIVITY.seconds(done))
     return Figures(
         requests={status: int(sent.having(status).sum()) for status in get_args(Status)},
         **{latency.name: spread(latency.seconds(done)) for latency in DURATIONS},
         interactivity_tps=summary.Interactivity(*(1 / s if s else None for s in (token_s.p50, token_s.p90))),
-        throughput=rates(run, *arrivals(run, window[1])[1:], window[1] - window[0])
-        if window
-        else Throughput(),
+        throughput=throughput,
         cache=summary.CacheShares(**asdict(growth.cache_shares()), ideal_share=ideal_share),
         acceptance=summary.AcceptanceLengths(
             golden=point.speculation.golden_length if point.speculation else None,
@@ -71,10 +70,8 @@ def transfer_of(growth: Growth) -> summary.DecodeTokens:
 def own_growth(run: Run) -> Growth:
     """The window's counters, unless they describe other people's requests too."""
     growth, names = window_growth(run.pooled), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
-    shared = any(
-        (growth.of(names[kind]) or 0) > (1 + _FOREIGN_SHARE) * high
-        for kind, (_, high) in token_bounds(run).items()
-    )
+    most = {names[kind]: high for kind, (_, high) in token_bounds(run).items()}
+    shared = any((growth.of(name) or 0) > (1 + _FOREIGN_SHARE) * high for name, high in most.items())
     return UNKNOWN if shared else growth
 
 
@@ -112,11 +109,8 @@ def spread(values: Floats) -> Spread:
 def window_s(run: Run) -> tuple[float, float] | None:
     """Where a point stopped early, its window ends with the last thing recorded."""
     for window in run.events_of(WindowEvent):
-        times_s = [
-            *(e.t_s for e in run.events_of(ClientEvent)),
-            float(run.measured_columns.end_s.max(initial=window.t_s)),
-        ]
-        end_s = min(window.end_s, max(times_s))
+        last_request_s = float(run.measured_columns.end_s.max(initial=window.t_s))
+        end_s = min(window.end_s, max([last_request_s, *(event.t_s for event in run.events_of(ClientEvent))]))
         if end_s > window.t_s:
             return window.t_s, end_s
     return None
@@ -151,10 +145,8 @@ def _client(events: list[ClientEvent]) -> summary.ClientLoad:
     lags_s = floats(lag_us for event in events for lag_us in event.lags_us) / 1e6
     lag_p99_s = None
     if lags_s.size:
-        order, ticks_s = (
-            np.argsort(lags_s),
-            np.repeat([e.tick_s for e in events], [len(e.lags_us) for e in events]),
-        )
+        order = np.argsort(lags_s)
+        ticks_s = np.repeat([event.tick_s for event in events], [len(event.lags_us) for event in events])
         # By time, not by tick: a stall is one tick however long it lasts, and delays all that arrives.
         covered_s = (lags_s + ticks_s)[order].cumsum()
         lag_p99_s = float(lags_s[order[np.searchsorted(covered_s, 0.99 * covered_s[-1])]])

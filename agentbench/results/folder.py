@@ -57,9 +57,8 @@ class Run:
     @cached_property
     def pooled(self) -> list[Sample]:
         """The engine's samples, or those of all workers together."""
-        return list(
-            filter(None, map(SamplePool(slot.name for slot in slots(self.manifest.point)).add, self.samples))
-        )
+        pool = SamplePool(slot.name for slot in slots(self.manifest.point))
+        return list(filter(None, map(pool.add, self.samples)))
 
     @cached_property
     def measured(self) -> list[Request]:

@@ -29,7 +29,7 @@ async def run_points(
     to_run = [one for one in job.planned if one.point.name not in done]
     keys = [launch_key(one.point, job.target.services) for one in to_run]
     # A launch that failed is not tried again for the next concurrency, since each try can take hours.
-    failures: dict[tuple[str, int], str] = {}
+    failures: dict[tuple[str, int], str | None] = {}
     launch: Launch | None = None
     try:
         for place, (one, key) in enumerate(zip(to_run, keys, strict=True)):
@@ -45,15 +45,11 @@ async def run_points(
             try:
                 if failure := failures.get((key, point.repeat)):
                     point_run.skip(failure)
-                elif failure := await point_run.run(interrupted, keep_server=keep):
-                    tell(f"error: {failure}")
-                    if not launch.started:
-                        failures[key, point.repeat] = failure
+                else:
+                    failures[key, point.repeat] = await _measure(point_run, launch, interrupted, keep)
             finally:
                 summary = outcome.summaries[point.name] = write_summary(folder)
-            # Whatever spoilt a point may have left its server in a state that no counter shows.
-            untouched = summary.valid or summary.has_finding("stopped-early")
-            if not (keep and launch.started and (untouched or not launch.services)):
+            if not (keep and _is_reusable(launch, summary)):
                 await launch.stop()
                 launch = None
             if fail_fast and not summary.valid:
@@ -66,6 +62,18 @@ async def run_points(
             await launch.stop()
     outcome.interrupted = interrupted.is_set()
     return outcome
+
+
+async def _measure(point_run: PointRun, launch: Launch, interrupted: asyncio.Event, keep: bool) -> str | None:
+    """Why the launch failed, if it did."""
+    if failure := await point_run.run(interrupted, keep_server=keep):
+        tell(f"error: {failure}")
+    return None if launch.started else failure
+
+
+def _is_reusable(launch: Launch, last: Summary) -> bool:
+    """Whatever spoilt a point may have left its server in a state that no counter shows."""
+    return launch.started and (last.valid or last.has_finding("stopped-early") or not launch.services)
 
 
 def watch_signals() -> asyncio.Event:

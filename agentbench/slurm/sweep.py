@@ -54,20 +54,15 @@ def run_on_slurm(
         invocation=job.invocation,
         fail_fast=fail_fast,
     )
-    outcome.interrupted = run_jobs(
-        order, _requests(job, to_run, runners, fresh_server), digests, adopted, collect
-    )
+    requests = _requests(job, to_run, runners, fresh_server)
+    outcome.interrupted = run_jobs(order, requests, digests, adopted, collect)
     return outcome
 
 
 def _requests(job: Job, planned: list[Planned], runners: Runners, fresh_server: bool) -> list[JobRequest]:
     def launch(one: Planned) -> object:
-        point = one.point
-        return (
-            point.name
-            if fresh_server
-            else (launch_key(point, job.target.services), point.repeat, point.runner, point.image)
-        )
+        p = one.point
+        return p.name if fresh_server else (launch_key(p, job.target.services), p.repeat, p.runner, p.image)
 
     return [request_for(same, runners, job.out.absolute()) for same in grouped(planned, launch).values()]
 

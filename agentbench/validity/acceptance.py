@@ -94,9 +94,8 @@ def check_measured(info: ServerInfo, configured: float, growth: Growth) -> Itera
         yield finding("acceptance-mismatch", "error", f"{seen}, where {configured:g} is configured.")
     elif info.synthetic and is_stepped(info.acceptance_rates) and looks_synthetic(growth) is False:
         shares = ", ".join(f"{count / drafts:.2f}" for count in growth.accepted_by_position())
-        yield finding(
-            "acceptance-mismatch", "error", f"{seen}, but decay by position like real ones: {shares}."
-        )
+        seen += f", but decay by position like real ones: {shares}."
+        yield finding("acceptance-mismatch", "error", seen)
 
 
 def check_acceptance(run: Run, figures: Figures) -> Iterator[Finding]:

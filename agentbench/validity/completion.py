@@ -67,9 +67,8 @@ def _stood_still(run: Run) -> Iterator[Finding]:
     if run.server and monitor_of(run.server).counts_when_ended:
         return
     longest_s = 0.0
-    for (counts, is_busy), same in groupby(
-        window_samples(run.pooled), lambda s: (work(s.values), busy(s.values))
-    ):
+    readings = window_samples(run.pooled)
+    for (counts, is_busy), same in groupby(readings, lambda s: (work(s.values), busy(s.values))):
         times_s = [sample.t_s for sample in same]
         longest_s = max(longest_s, times_s[-1] - times_s[0] if counts and is_busy else 0.0)
     if longest_s > _STANDSTILL_FLOOR_S:

@@ -12,6 +12,8 @@ from agentbench.core.workers import DECODE, PREFILL
 from agentbench.offload import backend_of
 
 RUST_REMEDY = "vLLM's Rust front end has no route for that. Check its log, or let agentbench launch it."
+# The labels that may agree without being equal.
+HOST_GB, LENGTH, DRAFT_MODEL, METHOD = "host GB", "acceptance length", "draft model", "method"
 
 
 def check_labels(
@@ -35,7 +37,7 @@ def check_labels(
     if info.prefix_caching is False and not point.offloads and role != DECODE:
         yield finding("prefix-caching-off", "warning", "The server runs without prefix caching.")
     if unconfirmed:
-        remedy = "Only its sidecar or store knows that." if unconfirmed == ["host GB"] else None
+        remedy = "Only its sidecar or store knows that." if unconfirmed == [HOST_GB] else None
         remedy = "This engine has no route for that." if info.engine else remedy
         remedy = RUST_REMEDY if info.rust_frontend else remedy
         seen = f"The server does not tell: {', '.join(unconfirmed)}."
@@ -58,7 +60,7 @@ def _offload(point: Point, info: ServerInfo) -> Iterator[tuple[str, Any, Any]]:
     yield "offload", point.offload, info.offload
     if point.offload != "none":
         if point.dram_gb or info.offload in (None, point.offload):
-            yield "host GB", point.dram_gb, info.dram_gb
+            yield HOST_GB, point.dram_gb, info.dram_gb
         if "lazy" in backend_of(point).settings or point.lazy_offload:
             yield "lazy offload", point.lazy_offload, info.lazy_offload
         if point.chunk_tokens and info.chunk_tokens:
@@ -72,23 +74,23 @@ def _drafting(point: Point, info: ServerInfo) -> Iterator[tuple[str, Any, Any]]:
     no_drafts = 0 if point.spec_decoding == "none" else None
     yield "draft tokens", speculation.draft_tokens if speculation else no_drafts, info.draft_tokens
     if speculation and info.draft_tokens != 0:
-        yield "method", speculation.method, info.spec_method
+        yield METHOD, speculation.method, info.spec_method
         if speculation.draft_model:
-            yield "draft model", speculation.draft_model, info.draft_model
+            yield DRAFT_MODEL, speculation.draft_model, info.draft_model
         if speculation.draft_sample_method:
             yield "draft sampling", speculation.draft_sample_method, info.draft_sample_method
         length = "real verification" if info.synthetic is False else info.acceptance_length
-        yield "acceptance length", speculation.acceptance_length, length
+        yield LENGTH, speculation.acceptance_length, length
 
 
 def agree(name: str, label: Any, said: Any) -> bool:
-    if name == "host GB":
+    if name == HOST_GB:
         return math.isclose(label, said, rel_tol=DRAM_TOLERANCE)
-    if name == "acceptance length":
+    if name == LENGTH:
         return not isinstance(said, str) and same_length(label, said)
-    if name == "draft model":  # either may be the other's folder, or its place in the Hub's cache
+    if name == DRAFT_MODEL:  # either may be the other's folder, or its place in the Hub's cache
         return any(_last_name(a) in re.split("/|--", b.lower()) for a, b in ((label, said), (said, label)))
-    if name == "method":  # vLLM renames every model's own MTP method, such as deepseek_mtp
+    if name == METHOD:  # vLLM renames every model's own MTP method, such as deepseek_mtp
         return bool(label == said or (label.endswith("mtp") and said.endswith("mtp")))
     return bool(label == said)
 

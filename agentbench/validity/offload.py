@@ -125,45 +125,45 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"
-    point = run.manifest.point
-    sidecar, counted_by_it = (
-        backend_of(point).sidecar,
-        whole_point([s for s in run.samples if s.source == point.offload]),
-    )
-    written, evicted = (
-        map(counted_by_it.of, sidecar.churn_series) if sidecar and sidecar.churn_series else (0, 0)
-    )
-    never_evicted = written and not evicted
+    return _why_missed(run, seen, proven, served_share + _NEEDED_SHARE, counted)
+
+
+def _why_missed(run: Run, seen: str, proven: bool, due_share: float, counted: float) -> Finding:
+    """It is broken if it had room for `due_share` of the `counted` prompt tokens, and else too small."""
+    assert run.server
+    point, info = run.manifest.point, run.server
+    sidecar, never_evicted = backend_of(point).sidecar, False
+    if sidecar and sidecar.churn_series:
+        its_own = whole_point([sample for sample in run.samples if sample.source == point.offload])
+        written, evicted = map(its_own.of, sidecar.churn_series)
+        never_evicted = bool(written) and not evicted
     # Where a sidecar can tell its size, nothing else is trusted.
     host_tokens = info.host_kv_tokens if sidecar and sidecar.read_status else recorded_host_tokens(run)
     habits = tiers_of(point, 0, 0, 1)  # LMCache evicts well before it is full
     kept_share = 1.0 if info.simulated else habits.watermark * (1 - habits.evicted_share)
     capacity = _SURE_SHARE * kept_share * (host_tokens or 0) * run.engines
-    within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * unit) / counted
-    if never_evicted or within_reach - served_share >= _NEEDED_SHARE:
+    within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * hit_unit_tokens(point, info))
+    if never_evicted or within_reach / counted >= due_share:
         return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")
     if host_tokens:
         gpu = f", and the GPU {info.gpu_kv_tokens:,}" if info.gpu_kv_tokens else ""
         return finding("offload-too-small", "warning", f"{seen}. It holds {host_tokens:,} tokens{gpu}.")
     if proven:
-        return finding(
-            "offload-too-small", "warning", f"{seen}. It passed its proof, so it has probably evicted them."
-        )
+        seen += ". It passed its proof, so it has probably evicted them."
+        return finding("offload-too-small", "warning", seen)
     return finding("offload-unproven", "unknown", f"{seen}: it is too small, or broken.")
 
 
 def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> float:
     """What an LRU of that size would have served in the window. A prompt computed again takes no room."""
     requests = sorted((r for r in run.requests if r.status in COMPLETED), key=lambda r: r.start_s)
-    block_tokens = sum(r.planned_input_tokens for r in requests) / max(
-        1, sum(count_blocks(r.blocks) for r in requests)
-    )
+    blocks = sum(count_blocks(request.blocks) for request in requests)
+    block_tokens = sum(request.planned_input_tokens for request in requests) / max(1, blocks)
     held, served = Lru(), 0.0
     for request in requests:
         strands = [(hash((request.lane, request.play, first)), count) for first, count in request.blocks]
-        hit = shared_blocks(
-            tuple(strands), tuple((first, min(n, held.reach(first, 0))) for first, n in strands)
-        )
+        kept = tuple((first, min(count, held.reach(first, 0))) for first, count in strands)
+        hit = shared_blocks(tuple(strands), kept)
         served += max(0.0, hit * block_tokens - lost_tokens) * (request.phase == "measure")
         for first, count in reversed(strands):
             held.put(first, 0, count)

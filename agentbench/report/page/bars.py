@@ -3,25 +3,10 @@
 from typing import Any
 
 from agentbench.core.text import percent
-from agentbench.inputs.detail import PromptBin
 from agentbench.inputs.result import Result
 from agentbench.report.comparison import value_text
-from agentbench.report.page.figure import (
-    BLUE,
-    GREEN,
-    INK,
-    ORANGE,
-    RED,
-    Figure,
-    axis,
-    figure,
-    marked,
-    rounded,
-    shortened,
-    stamped,
-    text,
-    wide_axis,
-)
+from agentbench.report.page import plot
+from agentbench.report.page.plot import BLUE, GREEN, INK, ORANGE, RED, Figure
 from agentbench.results.metrics import TTFT
 
 Row = tuple[Result, str]
@@ -36,8 +21,11 @@ def sources_chart(points: list[Row]) -> Figure | None:
 
     def trace(name: str, key: str, **look: Any) -> Figure:
         shares = [getattr(result.figures.cache, key) for result, _ in rows]
-        said = (text(marked(n, [r]), f"{name}: {percent(s)}") for (r, n), s in zip(rows, shares, strict=True))
-        place = {"x": rounded(shares), "y": list(range(len(rows)))}
+        said = (
+            plot.text(plot.marked(n, [r]), f"{name}: {percent(s)}")
+            for (r, n), s in zip(rows, shares, strict=True)
+        )
+        place = {"x": plot.rounded(shares), "y": list(range(len(rows)))}
         return {"name": name, **place, "hovertext": list(said), "hoverinfo": "text", **look}
 
     data = [
@@ -45,41 +33,34 @@ def sources_chart(points: list[Row]) -> Figure | None:
     ]
     tick = {"symbol": "line-ns", "size": 19, "line": {"color": INK, "width": 2.5}}
     data.append(trace("ideal reuse", "ideal_share", mode="markers", marker=tick))
-    x_axis = axis(
-        "Share of prompt tokens",
-        range=[0, 1.005],
-        tickformat=".0%",
-        tickvals=[0, 0.25, 0.5, 0.75],
-        tickangle=0,
-    )
+    ticks: dict[str, Any] = {"tickformat": ".0%", "tickvals": [0, 0.25, 0.5, 0.75], "tickangle": 0}
+    x_axis = plot.axis("Share of prompt tokens", range=[0, 1.005], **ticks)
     return _by_point(data, rows, xaxis=x_axis, barmode="stack", bargap=0.3)
 
 
 def reuse_chart(points: list[Row]) -> Figure | None:
-    def prompts(result: Result) -> dict[str, PromptBin]:
-        return result.records.detail.prompts if result.records and result.records.detail else {}
-
-    if not (rows := [row for row in points if prompts(row[0])]):
+    bins = {r: r.records.detail.prompts for r, _ in points if r.records and r.records.detail}
+    if not (rows := [row for row in points if bins.get(row[0])]):
         return None
     data = []
     for kind, colour, shift in (("reused", BLUE, -0.16), ("recomputed", ORANGE, 0.16)):
-        found = [(place, r, n, one) for place, (r, n) in enumerate(rows) if (one := prompts(r).get(kind))]
+        found = [(place, r, n, one) for place, (r, n) in enumerate(rows) if (one := bins[r].get(kind))]
         times_ms = [[time_s * 1e3 for time_s in one.ttft_s] for *_, one in found]
         whiskers = {
-            "array": rounded(high - middle for _, middle, high in times_ms),
-            "arrayminus": rounded(middle - low for low, middle, _ in times_ms),
+            "array": plot.rounded(high - middle for _, middle, high in times_ms),
+            "arrayminus": plot.rounded(middle - low for low, middle, _ in times_ms),
         }
         data.append(
             {
                 "name": kind,
-                "x": rounded(middle for _, middle, _ in times_ms),
+                "x": plot.rounded(middle for _, middle, _ in times_ms),
                 "y": [place + shift for place, *_ in found],
                 "mode": "markers",
                 "marker": {"color": colour, "size": 8},
                 "error_x": {**whiskers, "symmetric": False, "width": 0, "thickness": 1.5, "color": colour},
                 "hovertext": [
-                    text(
-                        marked(name, [result]),
+                    plot.text(
+                        plot.marked(name, [result]),
                         f"{one.count:,} {kind} prompts, median {one.median_tokens:,.0f} tokens",
                         f"median TTFT {value_text(TTFT, one.ttft_s[1])}",
                     )
@@ -88,21 +69,21 @@ def reuse_chart(points: list[Row]) -> Figure | None:
                 "hoverinfo": "text",
             }
         )
-    times_s = (time_s for result, _ in rows for one in prompts(result).values() for time_s in one.ttft_s)
-    return _by_point(data, rows, xaxis=wide_axis("TTFT in ms", times_s))
+    times_s = (time_s for result, _ in rows for one in bins[result].values() for time_s in one.ttft_s)
+    return _by_point(data, rows, xaxis=plot.wide_axis("TTFT in ms", times_s))
 
 
 def _by_point(data: list[Figure], rows: list[Row], **layout: Any) -> Figure:
-    everywhere = stamped([result for result, _ in rows])
+    everywhere = plot.stamped([result for result, _ in rows])
 
     def label(result: Result, name: str) -> str:
         marks = ", ".join(mark for mark in result.marks if mark not in everywhere)
-        said = text(shortened(name), *filter(None, [marks]))
+        said = plot.text(plot.shortened(name), *filter(None, [marks]))
         return said if result.valid else f'<span style="color:{RED}">{said}</span>'
 
     ticks: dict[str, Any] = {"tickvals": list(range(len(rows))), "ticktext": [label(*row) for row in rows]}
-    y_axis = axis(
+    y_axis = plot.axis(
         range=[len(rows) - 0.5, -0.5], showgrid=False, ticklabelstandoff=6, tickfont={"size": 11}, **ticks
     )
     height = _FRAME_PIXELS + _ROW_PIXELS * len(rows)
-    return figure(data, [result for result, _ in rows], height, yaxis=y_axis, **layout)
+    return plot.figure(data, [result for result, _ in rows], height, yaxis=y_axis, **layout)

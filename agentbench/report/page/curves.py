@@ -1,27 +1,15 @@
 """The charts with a line for each arm: the Pareto frontier, and each figure by concurrency."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import geometric_mean
 
 from agentbench.compare.arms import Arm
 from agentbench.core.groups import grouped
-from agentbench.inputs.result import Result
+from agentbench.inputs.result import Result, any_published
 from agentbench.report.comparison import value_text
-from agentbench.report.page.figure import (
-    COLOURS,
-    GREY,
-    RED,
-    Figure,
-    axis,
-    figure,
-    marked,
-    rounded,
-    shortened,
-    stamped,
-    text,
-    wide_axis,
-)
-from agentbench.report.points import beside_published, title_of
+from agentbench.report.page import plot
+from agentbench.report.page.plot import COLOURS, GREY, RED, Figure
+from agentbench.report.points import title_of
 from agentbench.results.metrics import INTERACTIVITY, OUTPUT, PER_GPU, TIMES, TOTAL, Metric
 
 Spot = tuple[float, float]
@@ -35,7 +23,8 @@ _DASHES = ("solid", "dash", "dot", "dashdot")
 
 
 def frontier_chart(arms: list[Arm]) -> Figure | None:
-    published = beside_published(arms)
+    results = [result for arm in arms for result in arm.results]
+    published = any_published(results)
 
     def spot(result: Result) -> Spot | None:
         x, y = _INTERACTIVITY.of(result.figures), PER_GPU.of(result.figures_beside(published))
@@ -44,7 +33,6 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
     def says(at: Spot) -> str:
         return f"{value_text(PER_GPU, at[1])} a GPU, {value_text(_INTERACTIVITY, at[0])} a user"
 
-    results = [result for arm in arms for result in arm.results]
     if not any(map(spot, results)):
         return None
     lines, on_frontier = [], []
@@ -55,7 +43,7 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
         lines.append(
             {
                 **_xy(best),
-                "name": marked("frontier", same, stamped(results)),
+                "name": plot.marked("frontier", same, plot.stamped(results)),
                 "mode": "lines+markers",
                 "line": {"color": "rgba(122,132,148,.25)", "width": 9},
                 "marker": {"color": "rgba(122,132,148,.25)", "size": 19},
@@ -63,8 +51,9 @@ def frontier_chart(arms: list[Arm]) -> Figure | None:
             }
         )
     data = lines + _arm_traces(arms, spot, says, lambda at: len(results) <= _MOST_LABELS or at in on_frontier)
-    x_axis = axis("p90 interactivity, end to end (tok/s a user)", rangemode="tozero")
-    return figure(data, results, 460, xaxis=x_axis, yaxis=axis("Total tok/s a GPU", rangemode="tozero"))
+    x_axis = plot.axis("p90 interactivity, end to end (tok/s a user)", rangemode="tozero")
+    y_axis = plot.axis("Total tok/s a GPU", rangemode="tozero")
+    return plot.figure(data, results, 460, xaxis=x_axis, yaxis=y_axis)
 
 
 def _kind(result: Result) -> object:
@@ -84,7 +73,8 @@ def concurrency_charts(arms: list[Arm]) -> dict[str, Figure]:
 
 
 def _by_concurrency(arms: list[Arm], metric: Metric) -> Figure | None:
-    results, published = [result for arm in arms for result in arm.results], beside_published(arms)
+    results = [result for arm in arms for result in arm.results]
+    published = any_published(results)
 
     def spot(result: Result) -> Spot | None:
         value = metric.of(result.figures_beside(published))
@@ -93,10 +83,11 @@ def _by_concurrency(arms: list[Arm], metric: Metric) -> Figure | None:
     if not (values := [at[1] for at in map(spot, results) if at]):
         return None
     concs = sorted({result.point.conc for result in results})
-    x_axis = axis("Concurrency", type="category", categoryorder="array", categoryarray=concs)
+    x_axis = plot.axis("Concurrency", type="category", categoryorder="array", categoryarray=concs)
     data = _arm_traces(arms, spot, lambda at: value_text(metric, at[1] / metric.scale), lambda _: False)
-    y_axis = wide_axis(metric.unit, values) if metric in TIMES else axis(metric.unit, rangemode="tozero")
-    return figure(data, results, 320, xaxis=x_axis, yaxis=y_axis)
+    unit = metric.unit
+    y_axis = plot.wide_axis(unit, values) if metric in TIMES else plot.axis(unit, rangemode="tozero")
+    return plot.figure(data, results, 320, xaxis=x_axis, yaxis=y_axis)
 
 
 def _means(arm: Arm, among: list[Result], spot: Callable[[Result], Spot | None]) -> dict[int, Spot]:
@@ -109,7 +100,22 @@ def _means(arm: Arm, among: list[Result], spot: Callable[[Result], Spot | None])
 
 
 def _xy(spots: list[Spot]) -> Figure:
-    return {"x": rounded(x for x, _ in spots), "y": rounded(y for _, y in spots)}
+    return {"x": plot.rounded(x for x, _ in spots), "y": plot.rounded(y for _, y in spots)}
+
+
+def _line_styles(arms: list[Arm]) -> Iterator[tuple[str, str]]:
+    """Each arm's colour and dashes. Where the dashes suffice, a backend has one colour."""
+    backends = grouped(arms, lambda arm: arm.labels["offload"])
+    offloading = [name for name in backends if name != "none"]
+    for number, arm in enumerate(arms):
+        if len(backends) == 1 or max(map(len, backends.values())) > len(_DASHES):
+            yield COLOURS[number % len(COLOURS)], _DASHES[number // len(COLOURS) % len(_DASHES)]
+            continue
+        backend = arm.labels["offload"]
+        colour = GREY if backend == "none" else COLOURS[offloading.index(backend) % len(COLOURS)]
+        # With one arm for each backend, dashes keep a line in sight that lies under another.
+        dash = backends[backend].index(arm) if len(backends) < len(arms) else max(0, number - 1)
+        yield colour, _DASHES[dash % len(_DASHES)]
 
 
 def _arm_traces(
@@ -119,28 +125,16 @@ def _arm_traces(
     labelled: Callable[[Spot], bool],
 ) -> list[Figure]:
     data: list[Figure] = []
-    backends = grouped(arms, lambda arm: arm.labels["offload"])
-    by_backend = len(backends) > 1 and max(map(len, backends.values())) <= len(_DASHES)
-    plain = stamped([result for arm in arms for result in arm.results])
-    offloading = [name for name in backends if name != "none"]
-    for number, arm in enumerate(arms):
-        backend, valid = arm.labels["offload"], [result for result in arm.results if result.valid]
-        colour, dash = COLOURS[number % len(COLOURS)], _DASHES[number // len(COLOURS) % len(_DASHES)]
-        if by_backend:
-            colour = GREY if backend == "none" else COLOURS[offloading.index(backend) % len(COLOURS)]
-            # With one arm for each backend, dashes keep a line in sight that lies under another.
-            dash = _DASHES[
-                backends[backend].index(arm)
-                if len(backends) < len(arms)
-                else max(0, number - 1) % len(_DASHES)
-            ]
+    plain = plot.stamped([result for arm in arms for result in arm.results])
+    for number, (arm, (colour, dash)) in enumerate(zip(arms, _line_styles(arms), strict=True)):
+        valid = [result for result in arm.results if result.valid]
         hollow = "-open" if any(result.simulated for result in arm.results) else ""
         if means := _means(arm, valid, spot):
-            name = marked(arm.name, valid)
+            name = plot.marked(arm.name, valid)
             data.append(
                 {
                     **_xy(list(means.values())),
-                    "name": text(marked(shortened(arm.name), valid, plain)),
+                    "name": plot.text(plot.marked(plot.shortened(arm.name), valid, plain)),
                     "mode": "lines+markers+text",
                     "line": {"color": colour, "dash": dash, "width": 1.8},
                     "marker": {
@@ -152,7 +146,9 @@ def _arm_traces(
                     "textposition": ("top right", "bottom left", "top left", "bottom right")[number % 4],
                     "textfont": {"color": colour, "size": 11},
                     "cliponaxis": False,
-                    "hovertext": [text(name, f"concurrency {conc}", says(at)) for conc, at in means.items()],
+                    "hovertext": [
+                        plot.text(name, f"concurrency {conc}", says(at)) for conc, at in means.items()
+                    ],
                     "hoverinfo": "text",
                 }
             )
@@ -163,7 +159,8 @@ def _arm_traces(
         "mode": "markers",
         "marker": {"symbol": "x", "size": 11, "color": RED},
         "hovertext": [
-            text(marked(a.name, [r]), f"concurrency {r.point.conc}", says(at)) for a, r, at in invalid
+            plot.text(plot.marked(a.name, [r]), f"concurrency {r.point.conc}", says(at))
+            for a, r, at in invalid
         ],
         "hoverinfo": "text",
     }

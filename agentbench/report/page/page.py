@@ -2,11 +2,11 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -14,22 +14,15 @@ from agentbench.compare.arms import find_arms
 from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
 from agentbench.compare.ratios import Pair, Ratio
 from agentbench.core.text import number, one_line, percent
-from agentbench.inputs.detail import REUSED_SHARE
-from agentbench.inputs.result import Result
+from agentbench.inputs.detail import REUSED_SHARE, Detail
+from agentbench.inputs.result import Result, any_published
 from agentbench.report import comparison as shown
 from agentbench.report.page import reproduce
 from agentbench.report.page.bars import reuse_chart, sources_chart
 from agentbench.report.page.curves import concurrency_charts, frontier_chart
+from agentbench.report.page.plot import Figure
 from agentbench.report.page.timeline import timeline_chart
-from agentbench.report.points import (
-    PUBLISHED,
-    beside_published,
-    each_point,
-    point_rows,
-    shared_findings,
-    subject,
-    title_of,
-)
+from agentbench.report.points import PUBLISHED, each_point, point_rows, shared_findings, subject, title_of
 from agentbench.report.table import banners
 from agentbench.results.metrics import COMPARED, PER_GPU, TOTAL, TTFT
 
@@ -69,7 +62,7 @@ def build_page(
         results=results,
         points=points,
         banners=banners(results),
-        published=PUBLISHED if beside_published(arms) else None,
+        published=PUBLISHED if any_published(results) else None,
         comparison=comparison,
         left_out=left_out,
         shown=shown,
@@ -98,22 +91,13 @@ def _ratios_of(pair: Pair) -> list[Ratio | None]:
     return list(map(found.get, _RATIOS))
 
 
-def _timelines(points: list[tuple[Result, str]]) -> list[dict[str, Any]]:
+def _timelines(points: list[tuple[Result, str]]) -> Iterator[tuple[Result, str, Detail, bool, Figure | None]]:
     """Those of invalid points come first where there is no room for all, since they explain the most."""
-    drawn = [result for result, _ in points if result.records and result.records.detail]
+    drawn = {r: (name, r.records.detail) for r, name in points if r.records and r.records.detail}
     kept = set(sorted(drawn, key=lambda result: result.valid)[:MOST_TIMELINES])
     opened = max(drawn, key=lambda r: (r in kept, r.valid, r.figures.cache.host_share or 0), default=None)
-    return [
-        {
-            "result": result,
-            "name": name,
-            "detail": detail,
-            "open": result is opened,
-            "chart": timeline_chart(result, detail) if result in kept else None,
-        }
-        for result, name in points
-        if result.records and (detail := result.records.detail)
-    ]
+    for one, (name, detail) in drawn.items():
+        yield one, name, detail, one is opened, timeline_chart(one, detail) if one in kept else None
 
 
 def _hash(script: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from agentbench.inputs.detail import LANE_STATES, Detail
 from agentbench.inputs.result import Result
-from agentbench.report.page.figure import BLUE, GREEN, INK, ORANGE, RED, SKY, Figure, axis, figure, rounded
+from agentbench.report.page.plot import BLUE, GREEN, INK, ORANGE, RED, SKY, Figure, axis, figure, rounded
 
 # Each series' name, axis, colour and format.
 _SERIES = {
@@ -17,6 +17,7 @@ _SERIES = {
 }
 # In the order of LANE_STATES.
 _STATES = (("", "#f6f7f9"), ("streaming", SKY), ("before first token", "#f2c363"), ("failed or cut", RED))
+_FROM_ZERO: Figure = {"rangemode": "nonnegative", "autorangeoptions": {"include": [0, 1]}}
 
 
 def timeline_chart(result: Result, detail: Detail) -> Figure:
@@ -44,12 +45,8 @@ def timeline_chart(result: Result, detail: Detail) -> Figure:
         660 if series else 340,
         xaxis=axis("Seconds since the window opened", range=[0, detail.window_s], anchor="y4"),
         yaxis=axis("KV use", domain=[0.85, 1], range=[0, 1.02], tickformat=".0%"),
-        yaxis2=axis(
-            "Requests", domain=[0.66, 0.81], rangemode="nonnegative", autorangeoptions={"include": [0, 1]}
-        ),
-        yaxis3=axis(
-            "Host tok/s", domain=[0.47, 0.62], rangemode="nonnegative", autorangeoptions={"include": [0, 1]}
-        ),
+        yaxis2=axis("Requests", domain=[0.66, 0.81], **_FROM_ZERO),
+        yaxis3=axis("Host tok/s", domain=[0.47, 0.62], **_FROM_ZERO),
         yaxis4=axis("Lane", domain=[0, lanes_end], range=[rows - 0.5, -0.5], showgrid=False, **ticks),
     )
 
