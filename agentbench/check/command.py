@@ -5,7 +5,8 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -18,7 +19,11 @@ from agentbench.core.yaml_file import MAX_BYTES
 from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settings_name, titles
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
-from agentbench.shell.logs import Command, find_commands, undecorated
+from agentbench.shell.flow import Leave
+from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
+from agentbench.shell.logs import pieces, undecorated
+from agentbench.shell.syntax import parse
+from agentbench.shell.tree import Stuck, Unparsed
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
 from agentbench.validity.labels import DRAFT_MODEL, METHOD, agree
 
@@ -29,19 +34,117 @@ _SPECULATIVE_FLAG = re.compile(r"(?m)^(?![ \t]*+#).*?(?:--spec(?:ulative|[-_])|-
 _ANY_VARIABLE = re.compile(rf"(?m)^(?![ \t]*+#)(.*?)({'|'.join(VARIABLES)})([=:].*)")
 _PROSE = ("with", "without", "using", "and", "or", "to", "for", "in", "on", "is", "has")
 _PLAIN = re.compile(r"'(model|spec_(?:method|model|tokens))': '?([^',}]*)")
+_LOOKS_LAUNCHED = re.compile(rf"(?m)^(?![ \t]*+#).*?(?:{PROGRAM.pattern})(?: +\S+)?[\s\\]+(?:--?[a-z]|\"?\$)")
+# After a sourced file that is not seen, any other plain name may be a function of that file's.
+_NO_FUNCTION = re.compile(r".*\W.*|(python|pip|uv|hf|curl|wget|git|docker|srun|env|cp|mv|rm|ls|touch|date)3?")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    line: int
+    words: tuple[str, ...]
+    env: dict[str, str]
+    doubt: str | None = None  # why these words may not be what ran
+
+
+class _Text(World):
+    """Finds the commands that name an engine. The text has no files beside it, and an unknown environment."""
+
+    def __init__(self, text: str) -> None:
+        self.commands: list[Command] = []
+        self._text = text
+        self._has_unseen_code = self._has_unseen_variables = False
+
+    def evaluate(self) -> None:
+        shell = Interpreter({}, self, set())
+        shell.state.variables["@"] = (UNKNOWN_WORDS,)
+        for line, piece in pieces(self._text, PROGRAM, VARIABLES):
+            body, names = parse(piece, "", line).body, re.findall(r"[A-Za-z_]\w*", piece)
+            shell.inherit((*VARIABLES, *names))
+            if line is None or not isinstance(body, Unparsed):
+                with contextlib.suppress(Leave):
+                    shell.within("shell", partial(shell.run, body))
+            elif _LOOKS_LAUNCHED.search(piece):
+                self.add(Command(line, (), {}, "it is cut off, or its syntax is wrong"))
+            else:
+                shell.forget(names)
+        if self._text.endswith("\\\n\n"):
+            self._doubt_last("it is cut off after a `\\`")
+
+    def included_unseen(self, shell: Interpreter, why: str) -> None:
+        self._has_unseen_code = True
+        shell.forget()
+
+    def entered(self, shell: Interpreter, words: list[str]) -> None:
+        self._has_unseen_variables |= any(word.startswith(("--env-file", UNKNOWN_WORDS)) for word in words)
+
+    def called(self, shell: Interpreter, words: list[str]) -> None:
+        if is_flag(words[0]):
+            self._doubt_last("flags follow it, after a blank line or a missing `\\`")
+        elif words[0].rpartition("/")[2] in MENTIONERS:
+            return
+        elif found := engine_words(words):
+            self.entered(shell, words[: found[1]])
+            doubt = shell.condition and "it runs under a condition"
+            self.add(Command(shell.place[1], tuple(words), self._variables(shell, words), doubt))
+        elif inner := next(filter(PROGRAM.search, words), None):  # as with ssh or tmux
+            shell.start_text(inner, words[: words.index(inner)], [])
+        elif self._has_unseen_code and not _NO_FUNCTION.fullmatch(words[0]):
+            shell.forget()
+
+    def add(self, command: Command) -> None:
+        self.commands.append(command)
+        if len(self.commands) > MAX_LAUNCHES:
+            raise InputError(f"holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+
+    def _doubt_last(self, why: str) -> None:
+        self.commands[-1:] = [replace(last, doubt=why) for last in self.commands[-1:]]
+
+    def _variables(self, shell: Interpreter, words: list[str]) -> dict[str, str]:
+        """Without those that the text has left alone so far. One that it has unset is empty."""
+        env = shell.environment(words)
+        for name in {*VARIABLES} - env.keys():
+            value = shell.state.variables.get(name, "")
+            if value != UNKNOWN or name in words or self._has_unseen_variables:
+                env[name] = UNKNOWN if value else ""
+        return env
 
 
 def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked]:
     """A settings file that a command names is looked for in `folder`, and nowhere else."""
     text = undecorated(text)
     try:
-        commands = [*find_commands(text, PROGRAM, VARIABLES), *_from_vllm_log(text)]
+        commands = _commands(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if len(commands) > MAX_LAUNCHES:
-        raise InputError(f"{path}: holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+    if not (lines := _verdicts(commands, text, folder, rules)):
+        raise InputError(
+            f"{path}: holds no launch command of {listed(titles(READERS), 'or')}. "
+            "The name of a config must end in .yaml."
+        )
+    return [Checked(verdict, path, line) for verdict, line in lines.items()]
+
+
+def _commands(text: str) -> list[Command]:
+    found = _Text(text)
+    try:
+        found.evaluate()
+    except (Stuck, RecursionError) as error:
+        why, place = (str(error), error.place) if isinstance(error, Stuck) else ("it nests too deeply", None)
+        if not PROGRAM.search(text):
+            raise InputError(f"holds no launch command, and {why}.") from None
+        found.add(Command(place[1] if place else 1, (), {}, why))
+    for command in _from_vllm_log(text):
+        found.add(command)
+    if not found.commands and (unrun := _LOOKS_LAUNCHED.search(text)):
+        found.add(Command(text.count("\n", 0, unrun.start()) + 1, (), {}, "the text is not seen to run it"))
+    return found.commands
+
+
+def _verdicts(commands: list[Command], text: str, folder: Path, rules: Rules) -> dict[Verdict, int]:
+    """Each with its first line: a trace shows one launch several times."""
     readings: list[tuple[int, Reading]] = []
-    lines: dict[Verdict, int] = {}  # a trace shows one launch several times
+    lines: dict[Verdict, int] = {}
     prefill_line, elsewhere = None, _variables_in(text)
     for command in commands:
         try:
@@ -58,19 +161,13 @@ def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked
     astray = not (lines or prefill_line or any(reading.info.draft_tokens != 0 for _, reading in readings))
     astray = astray and bool(_SPECULATIVE_FLAG.search(text))
     for line, reading in readings:
-        lines.setdefault(
-            _unreadable("a speculative flag stands outside it") if astray else _judge(reading, rules), line
-        )
+        verdict = _unreadable("a speculative flag stands outside it") if astray else _judge(reading, rules)
+        lines.setdefault(verdict, line)
     if not lines and prefill_line:
         seen = "There is only a prefill worker, and decode decides what is accepted."
-        verdict = Verdict((finding("command-unreadable", "unknown", seen, "Give the decode worker's."),))
-        lines[verdict] = prefill_line
-    if not lines:
-        raise InputError(
-            f"{path}: holds no launch command of {listed(titles(READERS), 'or')}. "
-            "The name of a config must end in .yaml."
-        )
-    return [Checked(verdict, path, line) for verdict, line in lines.items()]
+        remedy = "Give the decode worker's."
+        lines[Verdict((finding("command-unreadable", "unknown", seen, remedy),))] = prefill_line
+    return lines
 
 
 def _unreadable(why: str) -> Verdict:
@@ -81,25 +178,20 @@ def _variables_in(text: str) -> dict[str, str]:
     """For a launch that no line before it sets them for: InferenceX lists them after its command."""
     values: dict[str, set[str]] = {}
     for before, name, value in _ANY_VARIABLE.findall(text) if any(n in text for n in VARIABLES) else ():
-        values.setdefault(name, set()).add(
-            value if not before and re.fullmatch(r"=[\w.-]*", value) else UNKNOWN
-        )
-    return {
-        name: found.pop().removeprefix("=") if len(found) == 1 else UNKNOWN for name, found in values.items()
-    }
+        is_listing = not (before or text.startswith("#!")) and re.fullmatch(r"=[\w.-]*", value)
+        values.setdefault(name, set()).add(value[1:] if is_listing else UNKNOWN)
+    return {name: found.pop() if len(found) == 1 else UNKNOWN for name, found in values.items()}
 
 
 def _launch(command: Command, elsewhere: dict[str, str]) -> EngineCommand | None:
     """None for a mere mention of an engine."""
-    found = engine_words(command.words)
-    if not found or "--help" in found[2]:
-        if command.doubt and not found:
-            raise Unreadable(command.doubt)
-        return None
+    if not (found := engine_words(command.words)):
+        raise Unreadable(str(command.doubt))
     engine, before, words = found
     if not (any(map(is_flag, words[:2])) or (not before and len(words) == 1) or any(map(first_mark, words))):
         return None
-    if before and words[0] in _PROSE:  # vLLM itself logs "Restart vllm serve with --enable-scale-out"
+    # vLLM itself logs "Restart vllm serve with --enable-scale-out".
+    if "--help" in words or (before and words[0] in _PROSE):
         return None
     if command.doubt:
         raise Unreadable(command.doubt)

@@ -71,9 +71,7 @@ class Checkout:
     def script(self, name: str) -> Script | None:
         if name not in self._scripts:
             text = self.text(name)
-            self._scripts[name] = (
-                None if text is None else parse(text.encode("latin-1"), self.real_name(name))
-            )
+            self._scripts[name] = None if text is None else parse(text, self.real_name(name))
         return self._scripts[name]
 
     def names(self, pattern: str) -> list[str]:

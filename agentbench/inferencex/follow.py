@@ -9,7 +9,7 @@ from typing import Any
 from agentbench.engines import PROGRAM, READERS, engine_words, settings_name
 from agentbench.inferencex import patches
 from agentbench.inferencex.checkout import Checkout
-from agentbench.inferencex.outcome import Install, Outcome, Patch, Started
+from agentbench.inferencex.outcome import READ_BY_RULES, Install, Outcome, Patch, Started
 from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
 from agentbench.inferencex.workflow import ANY_CONC
 from agentbench.offload import SIDECARS, sidecar_words
@@ -17,11 +17,10 @@ from agentbench.shell import tree
 from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
 from agentbench.shell.filters import sed, sed_arguments
 from agentbench.shell.flow import Leave
-from agentbench.shell.interpreter import ROOT, Interpreter, Invocation
-from agentbench.shell.state import CHECKED
+from agentbench.shell.interpreter import MENTIONERS, ROOT, Interpreter, World
 from agentbench.shell.syntax import Script
-from agentbench.shell.tree import Stuck
-from agentbench.shell.unknown import Kind, Place, as_kind, first_mark, place_of
+from agentbench.shell.tree import OutOfSteps, Stuck
+from agentbench.shell.unknown import Kind, Place, as_kind, first_mark, kind_of, place_of
 
 RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
 INJECTOR = "inject_synthetic"
@@ -31,9 +30,7 @@ _OWN_FOLDER = re.compile(r"/((?:benchmarks|runners|utils|configs)(?:/.*)?)$")
 _RECIPE_COPY = re.compile(r".*/(?:srt-slurm-)?recipes/(.*)")
 # A sed script that begins so changes one key of a recipe, such as its name.
 _KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
-_CHECKED_KEY = re.compile(
-    r"(?i)backend|decode|prefill|aggregated|environment|segment|container|mount|setup|_ACC|parallel|thinking"
-)
+_RECIPE_KEY = re.compile(r"(?i)backend|decode|aggregated|environment|container|mount|setup|parallel")
 _EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
 _SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
 _READERS = {
@@ -50,7 +47,6 @@ _READERS = {
     "stat",
     "srtctl",
 }
-_MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
 
 
 class _Done(Exception):
@@ -74,6 +70,7 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
     except (Stuck, RecursionError) as error:
         why = str(error) if isinstance(error, Stuck) else "it nests too deeply"
         outcome.doubt = why, getattr(error, "place", None) or (shell.place if shell.place[0] else None)
+        outcome.ran_out_of_steps = isinstance(error, OutOfSteps)
     if not (outcome.started or outcome.doubt):
         _explain_nothing(shell, job)
     any_conc = as_kind(ANY_CONC, Kind.VALUE)
@@ -86,29 +83,23 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
 
 def _explain_nothing(shell: Interpreter, job: "_Job") -> None:
     outcome = job.outcome
+    scripts = outcome.own_files | job.libraries
     if job.missing:
         outcome.failure = f"its script, {job.missing}, does not exist", None
     elif job.handed_on:
         outcome.doubt = "it is handed on to a job that cannot be followed", job.handed_on
-    elif stop := next(
-        (
-            place
-            for place, cause in shell.exits
-            if not cause and place[0] in outcome.own_files | job.libraries
-        ),
-        None,
-    ):
-        outcome.failure = "its script stops before it starts a server", stop
+    elif stops := [place for place, cause in shell.exits if not cause and place[0] in scripts]:
+        outcome.failure = "its script stops before it starts a server", stops[0]
     else:
         outcome.patches.clear()  # with no launch, the client's own set-up cannot be told from the server's
-        outcome.doubt = (
-            "no launch of a known engine was found",
-            next(((name, 1) for name in sorted(outcome.own_files)), None),
-        )
+        place = (min(outcome.own_files), 1) if outcome.own_files else None
+        outcome.doubt = "no launch of a known engine was found", place
 
 
-class _Job:
+class _Job(World):
     """The world as a job's scripts see it."""
+
+    matters = READ_BY_RULES
 
     def __init__(self, checkout: Checkout) -> None:
         self.outcome = Outcome()
@@ -129,13 +120,8 @@ class _Job:
         if path.startswith("/configs/") and self._checkout.find(RECIPES + path):  # srt-slurm's mount
             return f"{ROOT}/{RECIPES}{path}"
         # Containers mount the checkout under many names.
-        if (
-            not path.startswith(ROOT + "/")
-            and (own := _OWN_FOLDER.search(path))
-            and self._checkout.find(own[1])
-        ):
-            return f"{ROOT}/{own[1]}"
-        return path
+        own = None if path.startswith(ROOT + "/") else _OWN_FOLDER.search(path)
+        return f"{ROOT}/{own[1]}" if own and self._checkout.find(own[1]) else path
 
     def _name(self, path: str) -> str | None:
         if not path.startswith(ROOT + "/") or first_mark(path):
@@ -178,6 +164,7 @@ class _Job:
                 self.outcome.evaluates = shell.blame()
 
     def entered(self, shell: Interpreter, words: list[str]) -> None:
+        _check_starter(words)
         self.outcome.images += ((w.partition("=")[2], shell.place) for w in words if "container-image=" in w)
         if patches.mounted(words):
             self._patch(Patch("mounts files over installed code", shell.place))
@@ -191,31 +178,30 @@ class _Job:
         if self._launched_in and depth <= self._depth:
             raise _Done
 
-    def called(self, shell: Interpreter, call: Invocation) -> None:
-        words = call.words
+    def called(self, shell: Interpreter, words: list[str]) -> None:
         name = words[0].rpartition("/")[2]
         self._seen(shell, words)
-        if (
-            name not in _MENTIONERS
-            and (found := engine_words(words))
-            and found[2]
-            and "--help" not in found[2]
-        ):
-            self._start(shell, found[0], tuple(found[2]), call.env())
+        engine, before, arguments = (name not in MENTIONERS and engine_words(words)) or ("", 0, ())
+        if arguments and "--help" not in arguments:
+            _check_starter(words[:before])
+            self._start(shell, engine, tuple(arguments), shell.environment(words))
         elif name == "srtctl" and "apply" in words:
             self.submit(shell, next((w for f, w in pairwise(words) if f in ("-f", "--file")), ""))
         elif name == "sbatch":
             self.handed_on = shell.place
         elif any(INJECTOR in word for word in words[:2]):
             self.outcome.files.update(self._checkout.injectors)
-            self.inject(shell, "".join(words[2 - (INJECTOR in words[0]) :][:1]), call.env())
-        elif name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words):
+            self.inject(shell, "".join(words[2 - (INJECTOR in words[0]) :][:1]), shell.environment(words))
+        else:
+            self._prepare(shell, name, words)
+
+    def _prepare(self, shell: Interpreter, name: str, words: list[str]) -> None:
+        """A command that starts no server, but may edit its files or start its sidecar."""
+        if name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words):
             self._edit(shell, words[1:])
         elif name == "find" and "sed" in words and "{}" in words:
             self._patch(self._watch.wrote(shell, shell.path(words[1])))
-            recipes = (
-                shell.scalar(variable).partition(":")[0] for variable in ("CONFIG_FILE", "EVAL_CONFIG_FILE")
-            )
+            recipes = (shell.scalar(one).partition(":")[0] for one in ("CONFIG_FILE", "EVAL_CONFIG_FILE"))
             within = [r for r in recipes if r and shell.path(r).startswith(shell.path(words[1]) + "/")]
             self._edit(shell, [*words[words.index("sed") + 1 : words.index("{}")], *within])
         elif sidecar := sidecar_words(words):
@@ -247,7 +233,7 @@ class _Job:
             if not is_ours or first_mark(file[:1]):
                 if self.outcome.own_files or patches.is_installed_code(path):
                     self._patch(Patch("edits a file of the image", shell.blame()))
-            elif not keyed or _CHECKED_KEY.search(keyed[1]) or CHECKED.search(script):
+            elif not keyed or _RECIPE_KEY.search(keyed[1]) or READ_BY_RULES.search(script):
                 text = sed(script, shell.read(file), extended=bool({"-E", "-r"} & {*flags}))
                 shell.write(file, shell.unknown() if text is None or "-n" in flags else text)
 
@@ -278,23 +264,16 @@ class _Job:
         )
         self.outcome.started.append(started)
         if not self._launched_in:
-            self._launched_in, self.exits, self._depth = (
-                next(reversed(shell.scripts), RECIPES),
-                len(shell.exits),
-                next((n for n, name in enumerate(shell.scripts) if name in self.outcome.own_files), 0),
-            )
+            self._launched_in, self.exits = next(reversed(shell.scripts), RECIPES), len(shell.exits)
+            self._depth = next((n for n, x in enumerate(shell.scripts) if x in self.outcome.own_files), 0)
 
     def inject(self, shell: Interpreter, recipe: str, env: dict[str, str]) -> None:
         """Kept as a file, so that it is merged like one where a condition is open."""
-        wanted, accuracy = (
-            env.get(name, "").strip().lower() for name in ("SYNTHETIC_ACCEPTANCE", "EVAL_ONLY")
-        )
-        if accuracy != "true" and (wanted == "true" or first_mark(wanted)):
+        wanted = env.get("SYNTHETIC_ACCEPTANCE", "").strip().lower()
+        if env.get("EVAL_ONLY", "").strip().lower() != "true" and (wanted == "true" or first_mark(wanted)):
+            length = first_mark(wanted) or env.get("SYNTHETIC_ACCEPTANCE_LENGTH", "").strip()
             # Without a length it would look one up, in a file of its own.
-            length = (
-                first_mark(wanted) or env.get("SYNTHETIC_ACCEPTANCE_LENGTH", "").strip() or shell.unknown()
-            )
-            shell.state.files[INJECTOR + shell.path(recipe.partition(":")[0])] = length
+            shell.state.files[INJECTOR + shell.path(recipe.partition(":")[0])] = length or shell.unknown()
 
     def submit(self, shell: Interpreter, config_file: str) -> None:
         file, _, selector = config_file.partition(":")
@@ -334,6 +313,13 @@ class _Job:
             shell.start(f"{ROOT}/{path}", [], {})
         else:
             self.outcome.unseen_setup = name, place
+
+
+def _check_starter(words: list[str]) -> None:
+    """The likes of `env` and `docker run` may be given variables for the engine."""
+    for word in words:
+        if len(word) == 1 and first_mark(word) and kind_of(word) == Kind.WORDS:
+            raise Stuck("the command that starts it has arguments that are not settled", place_of(word))
 
 
 @lru_cache(maxsize=4096)

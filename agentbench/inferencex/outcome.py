@@ -1,10 +1,20 @@
 """What a job would start."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from agentbench.shell.command import SettingsFile
 from agentbench.shell.unknown import Place
+
+# A part of the name of every flag, key and variable that a rule reads, or the shortest that argparse takes.
+# Where an undecided condition sets anything else, the rules go on. A test holds this against what they read.
+READ_BY_RULES = re.compile(
+    r"(?i)spec|accept|_acc|draft|method|nextn|decoding.type|dspark|thinking|template.k|override|--hf.o"
+    r"|kv.(?:t|o|connector|role|producer)|prefill.w|disaggregation.m|hicache|hierarchical|lmcache|mooncake_config"
+    r"|host.cache|cpu.bytes|segment.size|l1.size|dcp|decode.c|context.p|(?:tensor|pipeline).p|-(?:sc|tp|pp|pcp)\b"
+    r"|--config|--extra.(?:llm|engine)|relaxed"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,5 +60,6 @@ class Outcome:
     doubt: tuple[str, Place | None] | None = None  # why this may not be all
     failure: tuple[str, Place | None] | None = None  # why nothing would start
     unseen_setup: tuple[str, Place] | None = None
+    ran_out_of_steps: bool = False
     varies: bool = False  # whether the concurrency may decide what is left open
     may_stop: bool = False  # or whether anything starts

@@ -12,23 +12,11 @@ Number = int | float | str  # or the mark of an unknown one
 _Expression = tuple[Any, ...]
 
 _TOKEN = re.compile(r"\d+#\w+|0x\w+|\d*\.?\d+(?:e-?\d+)?|\w+|\*\*|\+\+|--|&&|\|\||<<|>>|[-+*/%<>=!]=|\S")
-_LEVELS = [
-    ",",
-    "= += -= *= /= %=",
-    "?",
-    "||",
-    "&&",
-    "\\|",
-    "^",
-    "&",
-    "== !=",
-    "< <= > >=",
-    "<< >>",
-    "+ -",
-    "* / %",
-    "**",
-]
-_BINDING = {name.lstrip("\\"): level for level, names in enumerate(_LEVELS, 1) for name in names.split()}
+_LEVELS = ",  = += -= *= /= %=  ?  ||  &&  |  ^  &  == !=  < <= > >=  << >>  + -  * / %  **"  # loosest first
+_BINDING = {name: level for level, names in enumerate(_LEVELS.split("  "), 1) for name in names.split()}
+_ASSIGNED = re.compile(
+    r"\b(\w++)(?:\[[^\]]*+\])?\s*+(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--)(\w+)"
+)
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -67,9 +55,13 @@ class Calculator:
         if text.isdecimal() and len(text) < 19 and text[0] != "0" and not self._floats:
             return int(text)
         try:
-            return self._of(_parse(text))
+            value = self._of(_parse(text))
         except (ValueError, ArithmeticError, IndexError, TypeError, RecursionError):
-            return as_kind(self._unknown, Kind.NUMBER)
+            value = as_kind(self._unknown, Kind.NUMBER)
+        if isinstance(value, str):  # then it is open which of its assignments were made
+            for name in _ASSIGNED.findall(text):
+                self._write("".join(name), value)
+        return value
 
     def _of(self, expression: _Expression) -> Number:
         name, *operands = expression
@@ -118,36 +110,34 @@ class Calculator:
 @lru_cache(maxsize=8192)
 def _parse(text: str) -> _Expression:
     tokens = [*_TOKEN.findall(text), ""][::-1]
+    return _closed_by("", tokens) if len(tokens) > 1 else ("0",)
 
-    def expect(token: str) -> None:
-        if tokens.pop() != token:
-            raise ValueError(text)
 
-    def unary() -> _Expression:
-        token = tokens.pop()
-        if token == "(":
-            inner = binary(1)
-            expect(")")
-            return inner
-        if token in ("!", "int"):
-            return token, unary()
-        if token in ("-", "+"):
-            return token, ("0",), unary()
-        if token in ("++", "--"):
-            return f"{token[0]}=", unary(), ("1",)
-        return (tokens.pop(), (token,), ("1",)) if tokens[-1] in ("++", "--") else (token,)
+def _closed_by(closer: str, tokens: list[str]) -> _Expression:
+    inner = _binary(tokens, 1)
+    if tokens.pop() != closer:
+        raise ValueError(closer)
+    return inner
 
-    def binary(lowest: int) -> _Expression:
-        left = unary()
-        while _BINDING.get(tokens[-1], 0) >= lowest:
-            level = _BINDING[name := tokens.pop()]
-            middle = [binary(1)] if name == "?" else []
-            if middle:
-                expect(":")
-            groups_right = level in (_BINDING["="], _BINDING["?"], _BINDING["**"])
-            left = (name, left, *middle, binary(level + (not groups_right)))
-        return left
 
-    whole = binary(1) if len(tokens) > 1 else ("0",)
-    expect("")
-    return whole
+def _unary(tokens: list[str]) -> _Expression:
+    token = tokens.pop()
+    if token == "(":
+        return _closed_by(")", tokens)
+    if token in ("!", "int"):
+        return token, _unary(tokens)
+    if token in ("-", "+"):
+        return token, ("0",), _unary(tokens)
+    if token in ("++", "--"):
+        return f"{token[0]}=", _unary(tokens), ("1",)
+    return (tokens.pop(), (token,), ("1",)) if tokens[-1] in ("++", "--") else (token,)
+
+
+def _binary(tokens: list[str], lowest: int) -> _Expression:
+    left = _unary(tokens)
+    while _BINDING.get(tokens[-1], 0) >= lowest:
+        level = _BINDING[name := tokens.pop()]
+        middle = [_closed_by(":", tokens)] if name == "?" else []
+        groups_right = level in (_BINDING["="], _BINDING["?"], _BINDING["**"])
+        left = (name, left, *middle, _binary(tokens, level + (not groups_right)))
+    return left

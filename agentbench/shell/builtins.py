@@ -1,6 +1,8 @@
 """The builtins that change a shell's variables."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from agentbench.shell.filters import printf
@@ -11,103 +13,94 @@ from agentbench.shell.unknown import Kind, as_kind, derived
 if TYPE_CHECKING:
     from agentbench.shell.interpreter import Interpreter
 
-_SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.DOTALL | re.ASCII)
+_SETTING = re.compile(r"[A-Za-z_]\w*(?:=|\Z)", re.ASCII)
 
 
 def assign(shell: "Interpreter", assignment: Assignment, *, keyed: bool = False) -> None:
-    name = assignment.name
-    new = (
-        shell.text(assignment.value)
-        if isinstance(assignment.value, Word)
-        else tuple(shell.fields(assignment.value))
-    )
-    old = shell.state.variables.get(name)
-    value: Value
+    given = assignment.value
+    new = shell.text(given) if isinstance(given, Word) else tuple(shell.fields(given))
+    old = shell.state.variables.get(assignment.name)
     if keyed or isinstance(old, dict):
-        kept = old if isinstance(old, dict) and (assignment.appends or assignment.index) else {}
-        items = (
-            [f"[{shell.text(assignment.index)}]={new}"]
-            if assignment.index
-            else [new]
-            if isinstance(new, str)
-            else new
-        )
-        pairs = [re.fullmatch(r"\[(.*?)\]=(.*)", item, re.DOTALL) for item in items]
-        value = kept | {pair[1]: pair[2] for pair in pairs if pair}
-        value = derived(*value) or value if all(pairs) else shell.unknown()
-    elif assignment.index:
-        items, number = _items(old), shell.calculate(shell.text(assignment.index))
-        fits = isinstance(number, int) and 0 <= number <= len(items) and not assignment.appends
-        value = (
-            (*items[: int(number)], str(new), *items[int(number) + 1 :])
-            if fits
-            else (shell.unknown(Kind.WORDS),)
-        )
-    elif isinstance(new, tuple):
-        is_sparse = any(re.match(r"\[\w+\]=", item) for item in new)
-        value = (
-            (shell.unknown(Kind.WORDS),) if is_sparse else (*_items(old), *new) if assignment.appends else new
-        )
-        shell.spend(len(value) >> 7)
+        value = _with_keys(shell, assignment, old, new)
+    elif assignment.index or isinstance(new, tuple):
+        value = _with_items(shell, assignment, _items(old), new)
     else:
         first, *rest = _items(old) or ("",)
         text = shell.sized(first + new) if assignment.appends else new
         value = (text, *rest) if isinstance(old, tuple) else text
-    set_variable(shell, name, value)
+    shell.set_variable(assignment.name, value)
 
 
-def set_variable(shell: "Interpreter", name: str, value: Value) -> None:
-    shell.state.variables[name] = value
-    if shell.state.variables.get("-a"):
-        shell.state.exported |= {name}
+def _with_keys(shell: "Interpreter", assignment: Assignment, old: Value | None, new: Value) -> Value:
+    kept = old if isinstance(old, dict) and (assignment.appends or assignment.index) else {}
+    items = (f"[{shell.text(assignment.index)}]={new}",) if assignment.index else _items(new)
+    pairs = [re.fullmatch(r"\[(.*?)\]=(.*)", item, re.DOTALL) for item in items]
+    value = kept | {pair[1]: pair[2] for pair in pairs if pair}
+    return derived(*value) or value if all(pairs) else shell.unknown()
+
+
+def _with_items(shell: "Interpreter", assignment: Assignment, old: tuple[str, ...], new: Value) -> Value:
+    """An array with gaps is unknown."""
+    if assignment.index:
+        number = shell.calculate(shell.text(assignment.index))
+        if isinstance(number, int) and 0 <= number <= len(old) and not assignment.appends:
+            return (*old[:number], str(new), *old[number + 1 :])
+    elif not any(re.match(r"\[\w+\]=", item) for item in new):
+        items = (*old, *new) if assignment.appends else tuple(new)
+        shell.spend(len(items) >> 7)
+        return items
+    return (shell.unknown(Kind.WORDS),)
 
 
 def _items(value: Value | None) -> tuple[str, ...]:
     return value if isinstance(value, tuple) else (value,) if isinstance(value, str) else ()
 
 
-def declare(shell: "Interpreter", builtin: str, words: tuple[Word | Assignment, ...]) -> Status:
+def declare(shell: "Interpreter", builtin: str, words: Sequence[Word | Assignment | str]) -> Status:
     flags, names = "", []
     for word in words:
-        for item in [word] if isinstance(word, Assignment) else shell.fields([word]):
+        for item in shell.fields([word]) if isinstance(word, Word) else [word]:
             if isinstance(item, str) and item.startswith("-"):
                 flags += item
-                continue
-            setting = None if isinstance(item, Assignment) else _SETTING.fullmatch(item)
-            if isinstance(item, str) and not setting:
-                raise Stuck(f"{builtin} is given a name that is unknown", shell.place)
-            name = setting[1] if setting else getattr(item, "name", "")
-            if builtin != "export" and re.search("[nilu]", flags):
-                raise Stuck(f"{builtin} {flags} is too unusual to follow", shell.place)
-            if builtin in ("local", "declare", "typeset") and shell.locals and not re.search("[gfFp]", flags):
-                is_new = name not in shell.locals[-1]
-                shell.locals[-1].setdefault(name, shell.state.variables.get(name))
-                if is_new and setting:
-                    shell.state.variables.pop(name, None)
-            if isinstance(item, Assignment):
-                assign(shell, item, keyed="A" in flags)
-            elif setting and (setting[2] is not None or "A" in flags):
-                set_variable(shell, name, {} if "A" in flags else setting[2])
-            names.append(name)
+            else:
+                names.append(_declare_one(shell, builtin, flags, item))
     if builtin == "export" or "x" in flags:
         exported = shell.state.exported
         shell.state.exported = exported.difference(names) if "n" in flags else exported.union(names)
+    if builtin == "readonly" or ("r" in flags and not shell.locals):
+        shell.state.variables |= {f"-r {name}": "on" for name in names}
     return shell.unknown() if re.search("[fFp]", flags) else 0
 
 
+def _declare_one(shell: "Interpreter", builtin: str, flags: str, item: Assignment | str) -> str:
+    if isinstance(item, str) and not _SETTING.match(item):
+        raise Stuck(f"{builtin} is given a name that is unknown", shell.place)
+    if builtin != "export" and re.search("[nilu]", flags):
+        raise Stuck(f"{builtin} {flags} is too unusual to follow", shell.place)
+    name, equals, value = item.partition("=") if isinstance(item, str) else (item.name, "", "")
+    is_local = builtin in ("local", "declare", "typeset") and shell.locals and not re.search("[gfFp]", flags)
+    if is_local and name not in shell.locals:
+        shell.locals[name] = shell.state.variables.get(name)
+        if isinstance(item, str):
+            shell.state.variables.pop(name, None)
+    if isinstance(item, Assignment):
+        assign(shell, item, keyed="A" in flags)
+    elif equals or "A" in flags:
+        shell.set_variable(name, {} if "A" in flags else value)
+    return name
+
+
 def _unset(shell: "Interpreter", arguments: list[str]) -> Status:
-    if open_one := derived(
-        *arguments
-    ):  # scripts clear Slurm's variables so. It could as well be one of these
+    # Scripts clear Slurm's variables so. It could as well be one that pins acceptance.
+    if open_one := derived(*arguments):
         shell.state.variables |= {name: open_one for name in shell.state.exported if "_ACC" in name}
     for name in arguments:
         if "-f" in arguments:
             shell.functions.pop(name, None)
-            continue
-        whole, bracket, _ = name.partition("[")
-        shell.state.variables.pop(whole, None)
-        if bracket:
-            shell.state.variables[whole] = (shell.unknown(Kind.WORDS),)
+        elif "[" in name or f"-r {name}" in shell.state.variables:
+            shell.set_variable(name, "")
+        else:
+            shell.state.variables.pop(name, None)
     shell.state.exported = shell.state.exported.difference(arguments)
     return 0
 
@@ -127,8 +120,9 @@ def _set(shell: "Interpreter", arguments: list[str]) -> Status:
     return 0
 
 
-def _shopt(shell: "Interpreter", arguments: list[str]) -> Status:
-    if "-s" in arguments and {"nocasematch", "expand_aliases", "lastpipe"} & {*arguments}:
+def _option(shell: "Interpreter", arguments: list[str]) -> Status:
+    """Of shopt and trap, the uses that change what later commands do."""
+    if "-u" not in arguments and {"nocasematch", "expand_aliases", "lastpipe", "DEBUG"} & {*arguments}:
         raise Stuck("this shell option is too unusual to follow", shell.place)
     return 0
 
@@ -143,25 +137,29 @@ def _shift(shell: "Interpreter", arguments: list[str]) -> Status:
 
 def _read(shell: "Interpreter", arguments: list[str]) -> Status:
     """Only a whole input of one line is followed."""
-    names = [word for word in arguments if word.isidentifier()] or ["REPLY"]
+    # Neither an option's value, such as a prompt, nor the option itself.
+    words = [
+        word for before, word in pairwise(["", *arguments]) if not re.fullmatch(r"-\w*[dinNptu]", before)
+    ]
+    names = [re.sub("^-r?a", "", word) for word in words if re.match("[^-]|-r?a[^r]", word)] or ["REPLY"]
     line, separators = shell.stdin().removesuffix("\n"), shell.state.variables.get("IFS", " ")
     flags = "".join(word for word in arguments if word.startswith("-"))
     in_loop = any(scope.kind == "loop" for scope in shell.scopes[-1:])
     if derived(line) or "\n" in line or in_loop or re.search("[^-ra]", flags) or len(separators) != 1:
         open_one = derived(line) or shell.unknown()
         for name in names:
-            set_variable(shell, name, (as_kind(open_one, Kind.WORDS),) if "a" in flags else open_one)
+            shell.set_variable(name, (as_kind(open_one, Kind.WORDS),) if "a" in flags else open_one)
         return open_one
     fields = line.split(
         None if separators == " " else str(separators), -1 if "a" in flags else len(names) - 1
     )
     for number, name in enumerate(names):
-        set_variable(shell, name, tuple(fields) if "a" in flags else "".join(fields[number : number + 1]))
+        shell.set_variable(name, tuple(fields) if "a" in flags else "".join(fields[number : number + 1]))
     return 0
 
 
 def _mapfile(shell: "Interpreter", arguments: list[str]) -> Status:
-    set_variable(shell, arguments[-1] if arguments else "MAPFILE", (shell.unknown(Kind.WORDS),))
+    shell.set_variable(arguments[-1] if arguments else "MAPFILE", (shell.unknown(Kind.WORDS),))
     return 0
 
 
@@ -170,11 +168,24 @@ def _let(shell: "Interpreter", arguments: list[str]) -> Status:
     return value if isinstance(value, str) else int(not value)
 
 
-def print_to_variable(shell: "Interpreter", name: str, arguments: list[str]) -> Status:
-    text = printf(arguments)
-    set_variable(shell, name, shell.unknown() if text is None else shell.sized(text))
+def _cd(shell: "Interpreter", arguments: list[str]) -> Status:
+    shell.state.variables["PWD"] = shell.path(arguments[-1]) if arguments else f"/{shell.unknown()}"
     return 0
 
 
-BUILTINS = {"unset": _unset, "set": _set, "shift": _shift, "read": _read, "let": _let, "shopt": _shopt}
-BUILTINS |= dict.fromkeys(("mapfile", "readarray"), _mapfile)
+def _getopts(shell: "Interpreter", arguments: list[str]) -> Status:
+    for name in (*arguments[1:2], "OPTARG", "OPTIND"):
+        shell.set_variable(name, shell.unknown())
+    return shell.unknown()
+
+
+def print_to_variable(shell: "Interpreter", arguments: list[str]) -> Status:
+    name, *rest = arguments[1:] if arguments[0] == "-v" else (arguments[0][2:], *arguments[1:])
+    text = printf(rest)
+    shell.set_variable(name, shell.unknown() if text is None else shell.sized(text))
+    return 0
+
+
+BUILTINS = {"unset": _unset, "set": _set, "shift": _shift, "read": _read, "let": _let, "getopts": _getopts}
+BUILTINS |= {"mapfile": _mapfile, "readarray": _mapfile, "shopt": _option, "trap": _option}
+BUILTINS |= dict.fromkeys(("cd", "pushd", "popd"), _cd)

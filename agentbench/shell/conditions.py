@@ -16,7 +16,9 @@ _WILD = re.compile(r"[*?\[]")
 _BINARY = {"=", "==", "!=", "=~", "<", ">", "-nt", "-ot", "-ef", *_NUMERIC}
 
 
-def matches(shell: Expander, subject: str, pattern: Word) -> Truth:
+def matches(shell: Expander, subject: str, pattern: Word | str) -> Truth:
+    if isinstance(pattern, str):
+        return derived(subject, pattern) or subject == pattern
     if pattern.literal is not None and subject.isascii() and not _WILD.search(pattern.literal):
         return subject == pattern.literal
     glob = shell.text(pattern, escape_glob)
@@ -93,30 +95,31 @@ class Condition:
         return self._exists(text) if name in ("-e", "-f", "-d", "-r", "-s", "-x") else self._shell.unknown()
 
     def _compare(self, left: str, name: str, right: Word | str) -> Truth:
-        shell = self._shell
-        if name in ("=", "==", "!="):
-            same = (
-                matches(shell, left, right)
-                if isinstance(right, Word)
-                else derived(left, right) or left == right
-            )
-            return same if isinstance(same, str) else same == (name != "!=")
         if name == "=~":
-            expression = shell.text(right, re.escape) if isinstance(right, Word) else right
-            pattern = None if derived(left, expression) else compiled(expression, len(left))
-            found = pattern and pattern.search(left)
-            if not pattern:
-                shell.state.variables.pop("BASH_REMATCH", None)
-                return derived(left, expression) or shell.unknown()
-            shell.state.variables["BASH_REMATCH"] = (found[0], *found.groups("")) if found else ()
-            return bool(found)
-        text = self._text(right)
-        if name not in _NUMERIC:
-            return derived(left, text) or (
-                shell.unknown() if name[0] == "-" else (left < text) == (name == "<") and left != text
+            return self._search(
+                left, self._shell.text(right, re.escape) if isinstance(right, Word) else right
             )
-        if isinstance(right, str) and not derived(left, text):  # [ takes only plain integers
-            numbers = [re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", side) for side in (left, text)]
-            return all(numbers) and bool(_NUMERIC[name](int(left), int(text)))
-        a, b = shell.calculate(left), shell.calculate(text)
+        if name in ("=", "==", "!="):
+            same = matches(self._shell, left, right)
+            return same if isinstance(same, str) else same == (name != "!=")
+        text = self._text(right)
+        if name in _NUMERIC:
+            return self._compare_numbers(left, name, text, plain=isinstance(right, str))
+        if name in ("<", ">"):
+            return derived(left, text) or (left < text if name == "<" else left > text)
+        return derived(left, text) or self._shell.unknown()
+
+    def _compare_numbers(self, left: str, name: str, right: str, *, plain: bool) -> Truth:
+        if plain and not derived(left, right):  # [ takes only plain integers
+            numbers = [re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", side) for side in (left, right)]
+            return all(numbers) and bool(_NUMERIC[name](int(left), int(right)))
+        a, b = self._shell.calculate(left), self._shell.calculate(right)
         return a if isinstance(a, str) else b if isinstance(b, str) else bool(_NUMERIC[name](a, b))
+
+    def _search(self, text: str, expression: str) -> Truth:
+        if derived(text, expression) or not (pattern := compiled(expression, len(text))):
+            self._shell.state.variables.pop("BASH_REMATCH", None)
+            return derived(text, expression) or self._shell.unknown()
+        found = pattern.search(text)
+        self._shell.state.variables["BASH_REMATCH"] = (found[0], *found.groups("")) if found else ()
+        return bool(found)

@@ -9,15 +9,7 @@ from agentbench.shell.arithmetic import Calculator, Number
 from agentbench.shell.patterns import compiled, escape_glob, from_glob
 from agentbench.shell.state import State, Value
 from agentbench.shell.tree import Arithmetic, Node, Parameter, Part, Stuck, Substitution, Text, Word
-from agentbench.shell.unknown import (
-    Kind,
-    Place,
-    as_kind,
-    derived,
-    first_mark,
-    is_surely_filled,
-    mark,
-)
+from agentbench.shell.unknown import Kind, Place, as_kind, derived, first_mark, is_surely_filled, mark
 
 MAX_CHARS = 1_000_000
 _MOST_IN_BRACES, _BLANKS = 10_000, " \t\n"
@@ -69,11 +61,11 @@ class Expander(ABC):
         if len(text) > 1024:
             self.spend(len(text) >> 10)
             if len(text) > MAX_CHARS:
-                raise Stuck(f"it makes a text of over {MAX_CHARS:,} characters", self.place)
+                raise Stuck(f"it makes a text over the limit of {MAX_CHARS:,} characters", self.place)
         return text
 
     def calculate(self, text: str) -> Number:
-        return Calculator(self.scalar, self._set_number, self.unknown()).value(text)
+        return Calculator(self.scalar, self.set_variable, self.unknown()).value(text)
 
     def scalar(self, name: str) -> str:
         self.spend(1)
@@ -94,8 +86,15 @@ class Expander(ABC):
             )
         return self.unknown() if _OF_THE_MACHINE.fullmatch(name) else None
 
-    def _set_number(self, name: str, value: str) -> None:
-        self.state.variables[name] = value
+    def set_variable(self, name: str, value: Value) -> None:
+        variables, (name, bracket, _) = self.state.variables, name.partition("[")
+        if first_mark(name):
+            raise Stuck("it sets a variable whose name is unknown", self.place)
+        if bracket or (f"-r {name}" in variables and value != variables.get(name)):  # one item, or read-only
+            value = self.unknown(Kind.WORDS)
+        variables[name] = value
+        if variables.get("-a"):
+            self.state.exported |= {name}
 
     def _split(self, word: Word) -> list[str]:
         fields, is_open = [""], False  # whether the last has begun
@@ -113,10 +112,7 @@ class Expander(ABC):
         """Each part's value, and whether it is kept whole."""
         for part in word.parts:
             if isinstance(part, Text) and not (part.quoted or is_operand):
-                yield (
-                    self.unknown(Kind.WORDS) if "{" in part.text and _BRACES.search(part.text) else part.text,
-                    True,
-                )
+                yield self.unknown(Kind.WORDS) if _BRACES.search(part.text) else part.text, True
             elif isinstance(part, Parameter) and not part.quoted and self._gives_operand(part):
                 yield from self._pieces(part.operands[0], is_operand=True)  # its quotes still hold
             else:
@@ -126,10 +122,8 @@ class Expander(ABC):
         """Whether it is sure to."""
         if part.operator[-1:] not in ("-", "+"):
             return False
-        found = self._select(part, (part.index.literal if part.index else part.name) in ("@", "*"))
-        joined = "".join(found or "")
-        is_set = _is_set(part, found)
-        return (not joined or is_surely_filled(joined)) and is_set == (part.operator[-1] == "+")
+        found = self._select(part)
+        return not _may_be_empty(found) and _is_set(part, found) == (part.operator[-1] == "+")
 
     def _separated(self, text: str) -> list[str]:
         separators = self.state.variables.get("IFS", _BLANKS)
@@ -153,78 +147,66 @@ class Expander(ABC):
         value = self.state.variables.get(part.name)
         if isinstance(value, str) and not (part.operator or part.prefix or part.index):
             return value
-        selector = part.index.literal if part.index else part.name
-        found = self._select(part, selector in ("@", "*"))
+        found = self._select(part)
         if part.prefix == "#":
             sized = found or ""
             return as_kind(open_one, Kind.HARMLESS) if (open_one := derived(*sized)) else str(len(sized))
+        found = self._operate(part, found)
+        if _selector(part) == "*" and part.quoted and isinstance(found, list):
+            return self.sized(str(self.state.variables.get("IFS", " "))[:1].join(found))
+        return found
+
+    def _operate(self, part: Parameter, found: str | list[str] | None) -> str | list[str]:
         if part.operator[-1:] in ("-", "=", "+", "?"):
-            found = self._default(part, found)
-        elif found is None:
+            return self._default(part, found)
+        if found is None:
             # With no default, it is meant to come from the environment of whoever runs the script.
             is_foreign = not (self.testing or part.name in self.assigned or part.name.isdecimal())
             return self.unknown() if is_foreign else ""
-        elif part.operator == ":":
-            found = self._slice(part, found)
-        elif part.operator:
-            found = (
-                self._edit(part, found) if isinstance(found, str) else [self._edit(part, x) for x in found]
-            )
-        if selector == "*" and part.quoted and isinstance(found, list):
-            separator = self.state.variables.get("IFS", " ")
-            return self.sized(str(separator)[:1].join(found))
-        return found
+        if part.operator in ("", ":"):
+            return self._slice(part, found) if part.operator else found
+        return self._edit(part, found) if isinstance(found, str) else [self._edit(part, x) for x in found]
 
-    def _select(self, part: Parameter, is_all: bool) -> str | list[str] | None:
-        value = self.lookup(part.name)
+    def _select(self, part: Parameter) -> str | list[str] | None:
+        value, is_all = self.lookup(part.name), _selector(part) in ("@", "*")
         if part.prefix == "!" and not is_all:
             name = self.scalar(part.name)
             return derived(name) or (None if self.lookup(name) is None else self.scalar(name))
-        if isinstance(value, str) and (part.index and (open_one := first_mark(value)) and len(value) == 1):
-            return [as_kind(open_one, Kind.WORDS)] if is_all else open_one
+        if isinstance(value, str) and part.index and len(value) == 1 and first_mark(value):
+            return [as_kind(value, Kind.WORDS)] if is_all else value
         items = (value,) if isinstance(value, str) else value or ()
-        if is_all:
-            if isinstance(items, dict):
-                return list(items if part.prefix == "!" else items.values())
-            return list(map(str, range(len(items))) if part.prefix == "!" else items)
-        key = self.text(part.index) if part.index else "0"
+        if not is_all:
+            return self._item(items, part.index)
+        keys, values = (items, items.values()) if isinstance(items, dict) else (range(len(items)), items)
+        return list(map(str, keys) if part.prefix == "!" else values)
+
+    def _item(self, items: tuple[str, ...] | dict[str, str], index: Word | None) -> str | None:
+        key = self.text(index) if index else "0"
         if isinstance(items, dict):
-            return (derived(key) and as_kind(derived(key) or "", Kind.VALUE)) or items.get(key)
-        number = self.calculate(key) if part.index else 0
-        if isinstance(number, str) or (
-            part.index and any(len(item) == 1 and first_mark(item) for item in items)
-        ):
+            return as_kind(open_one, Kind.VALUE) if (open_one := derived(key)) else items.get(key)
+        number = self.calculate(key) if index else 0
+        if isinstance(number, str) or (index and any(len(item) == 1 and first_mark(item) for item in items)):
             return as_kind(derived(str(number), *items) or "", Kind.VALUE)
         return items[int(number)] if -len(items) <= number < len(items) else None
 
     def _default(self, part: Parameter, found: str | list[str] | None) -> str | list[str]:
         kind, (operand,) = part.operator[-1], part.operands
-        joined = "".join(found or "")
-        if (
-            joined
-            and not is_surely_filled(joined)
-            and kind != "?"
-            and (isinstance(found, str) or kind == "+")
-        ):
-            other = self.text(operand)  # the unknown may be empty
-            return (
-                found or ""
-                if not other or (kind != "+" and other.isalnum())
-                else as_kind(joined[0], Kind.WORDS if "-" in other[:1] else Kind.VALUE)
-            )
-        is_set = _is_set(part, found)
-        if is_set == (kind != "+"):
-            return found if is_set and found is not None else ""
-        if kind == "?":
+        if found and _may_be_empty(found) and kind != "?" and (isinstance(found, str) or kind == "+"):
+            other = self.text(operand)
+            if not other or (kind != "+" and other.isalnum()):
+                return found
+            return as_kind("".join(found)[0], Kind.WORDS if other.startswith("-") else Kind.VALUE)
+        if _is_set(part, found) == (kind != "+"):
+            return found if kind != "+" and found is not None else ""
+        return self._operand(part, operand)
+
+    def _operand(self, part: Parameter, operand: Word) -> str | list[str]:
+        if part.operator[-1] == "?":
             raise Stuck(f"it stops, since {part.name} is not set", self.place)
-        if kind == "=":
-            self.state.variables[part.name] = self.text(operand)
-        if (
-            any(isinstance(inner, Parameter) and inner.index for inner in operand.parts)
-            and len(operand.parts) == 1
-        ):
-            return self._part(operand.parts[0])
-        return self.text(operand)
+        if part.operator[-1] == "=":
+            self.set_variable(part.name, self.text(operand))
+        only = operand.parts[0] if len(operand.parts) == 1 else None
+        return self._part(only) if isinstance(only, Parameter) and only.index else self.text(operand)
 
     def _slice(self, part: Parameter, found: str | list[str]) -> str | list[str]:
         numbers = [self.calculate(self.text(operand)) for operand in part.operands]
@@ -256,6 +238,15 @@ class Expander(ABC):
         instead = self.text(part.operands[1]) if len(part.operands) > 1 else ""
         self.sized(" " * min(MAX_CHARS + 1, len(instead) * (len(value) if operator == "//" else 1) // 64))
         return self.sized(pattern.sub(lambda _: instead, value, count=operator != "//")) if glob else value
+
+
+def _selector(part: Parameter) -> str | None:
+    return part.index.literal if part.index else part.name
+
+
+def _may_be_empty(found: str | list[str] | None) -> bool:
+    """Whether it is nothing but unknowns."""
+    return bool(joined := "".join(found or "")) and not is_surely_filled(joined)
 
 
 def _is_set(part: Parameter, found: str | list[str] | None) -> bool:

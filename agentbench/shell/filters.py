@@ -12,15 +12,7 @@ from agentbench.shell.expand import MAX_CHARS
 from agentbench.shell.patterns import compiled, from_basic
 from agentbench.shell.scanner import unescape
 from agentbench.shell.tree import Status
-from agentbench.shell.unknown import (
-    UNKNOWN,
-    Kind,
-    as_kind,
-    derived,
-    first_mark,
-    is_harmless,
-    marks,
-)
+from agentbench.shell.unknown import UNKNOWN, Kind, as_kind, derived, first_mark, is_harmless, marks
 
 _MOST_NUMBERS = 10_000
 _FIELD = re.compile(r"%([-+ 0#]*\d{0,3}(?:\.\d{1,2})?)([a-zA-Z%])")
@@ -48,13 +40,8 @@ def printf(arguments: list[str]) -> str | None:
             value = str(int(value, 8))
         if kind in "sbq":
             return f"%{size}s" % {"s": value, "b": unescape(value), "q": shlex.quote(value)}[kind]
-        return f"%{size}{kind}" % (
-            int(float(value or 0))
-            if kind in "di" and "." in value
-            else int(value or 0)
-            if kind in "dixo"
-            else float(value or 0)
-        )
+        is_whole = kind in "dixo" and "." not in value
+        return f"%{size}{kind}" % (int if is_whole else float)(value or 0)
 
     try:
         lines = [_FIELD.sub(field, template)]
@@ -100,14 +87,16 @@ def awk_status(arguments: list[str]) -> Status | None:
 
 def _awk_value(expression: str, arguments: list[str]) -> Number:
     names = dict(re.findall(r"\0-v\0?(\w+)=([^\0]*)", "\0" + "\0".join(arguments[:-1])))
-    return Calculator(lambda name: names.get(name, "0"), lambda *_: None, UNKNOWN, floats=True).value(
-        expression
-    )
+    return _calculated(expression, lambda name: names.get(name, "0"))
+
+
+def _calculated(expression: str, read: Callable[[str], str]) -> Number:
+    return Calculator(read, lambda *_: None, UNKNOWN, floats=True).value(expression)
 
 
 def _bc(arguments: list[str], given: str) -> str | None:
     scale, expression = re.fullmatch(r"(?:\s*scale\s*=\s*(\d)\s*;)?(.*)", given, re.DOTALL).groups()  # type: ignore[union-attr]
-    value = Calculator(lambda _: UNKNOWN, lambda *_: None, UNKNOWN, floats=True).value(expression)
+    value = _calculated(expression, lambda _: UNKNOWN)
     # bc cuts each quotient short, so only a last one can be told from the result.
     if isinstance(value, str) or (
         not (arguments == ["-l"] and not scale) and re.search(r"/(?!\s*[\d.]+\s*$)", expression)
@@ -126,13 +115,8 @@ def _tr(arguments: list[str], given: str) -> str | None:
     first, second = map(unescape, arguments)
     if change := cases.get((first, second)):
         return change(given)
-    return (
-        given.replace(second, "")
-        if first == "-d" and len(second) == 1
-        else given.replace(first, second)
-        if len(first) == len(second) == 1
-        else None
-    )
+    old, new = (second, "") if first == "-d" else (first, second)
+    return given.replace(old, new) if len(old) == len(second) == 1 else None
 
 
 def _sort(arguments: list[str], given: str) -> str | None:

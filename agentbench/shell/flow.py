@@ -1,5 +1,6 @@
 """Control flow. Where a condition is unknown, both ways are followed and what they leave is merged."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,15 @@ from agentbench.shell import tree
 from agentbench.shell.conditions import Condition, Truth, either, matches
 from agentbench.shell.expand import Expander
 from agentbench.shell.state import State, merge
-from agentbench.shell.tree import Node, Status, Stuck
+from agentbench.shell.tree import Node, OutOfSteps, Status, Stuck
 from agentbench.shell.unknown import Kind, Place, as_kind, derived
 
 MAX_STEPS, MAX_DEPTH = 50_000, 100
 _MOST_OPEN_PASSES = 8  # of a `for` that may have ended already. With more, its variable is unknown
+_MOST_PASSES = 500  # of a `while`. With more, its length is unknown
 _WIDENINGS = 3  # passes over a loop of unknown length, for an unknown to reach all that depends on it
+
+_Ending = tuple[State, Status, str | None]  # with its condition
 
 
 class Leave(Exception):
@@ -27,11 +31,11 @@ class Scope:
     """What `exit`, `return`, `break` or `continue` leaves."""
 
     kind: str
-    endings: list[tuple[State, Status, str | None]] = field(default_factory=list)  # with their conditions
+    endings: list[_Ending] = field(default_factory=list)
 
 
 class Flow(Expander):
-    def __init__(self, state: State, endless: set[Place]) -> None:
+    def __init__(self, state: State, endless: set[Place], matters: re.Pattern[str]) -> None:
         """`endless` is shared by all points, so that only the first pays for a loop that never ends."""
         super().__init__(state)
         self.conditions: list[str] = []  # the unknown ones under which we now are
@@ -40,7 +44,7 @@ class Flow(Expander):
         self.scopes: list[Scope] = []
         self.functions: dict[str, tree.Function] = {}
         self.trail: list[Node] = []  # those now running, outermost first
-        self._endless, self._steps = endless, 0
+        self._endless, self._matters, self._steps = endless, matters, 0
         self._runners: dict[type, Callable[[Any], Status]] = {
             tree.Block: self._block,
             tree.Simple: self.simple,
@@ -82,7 +86,7 @@ class Flow(Expander):
             self._endless.update(
                 loops[:1] or [node.place for node in self.trail if isinstance(node, tree.Simple)][-1:]
             )
-            raise Stuck(f"it takes over {MAX_STEPS:,} steps", loops[0] if loops else self.place)
+            raise OutOfSteps(f"it takes over {MAX_STEPS:,} steps", loops[0] if loops else self.place)
 
     def run(self, node: Node) -> Status:
         self.place, path = node.place, self.trail
@@ -114,7 +118,7 @@ class Flow(Expander):
             return then() if truth else otherwise()
         self.forked_on.add(as_kind(truth, Kind.VALUE))
         self.spend(4 + (len(self.state.variables) >> 6))
-        endings = []
+        endings: list[_Ending] = []
         self.conditions.append(truth)
         for way, state in ((then, self.state.copy()), (otherwise, self.state)):
             self.state = state
@@ -145,16 +149,14 @@ class Flow(Expander):
         scopes[-min(levels, len(scopes))].endings.append((self.state.copy(), status, self.condition))
         raise Leave
 
-    def _join(
-        self, endings: list[tuple[State, Status, str | None]] | list[tuple[State, Status, str]]
-    ) -> Status:
+    def _join(self, endings: list[_Ending]) -> Status:
         if not endings:
             raise Leave
         if len(endings) == 1:
             self.state, status, _ = endings[0]
             return status
         cause = next((cause for *_, cause in endings if cause), None) or self.unknown()
-        self.state = merge([state for state, *_ in endings], cause)
+        self.state = merge([state for state, *_ in endings], cause, self._matters)
         statuses = {status for _, status, _ in endings}
         return statuses.pop() if len(statuses) == 1 else cause
 
@@ -162,13 +164,15 @@ class Flow(Expander):
         status: Status = 0
         for statement in node.statements:
             if type(statement) is tree.Function:  # a library has a hundred
-                self.functions[statement.name] = statement
+                self._define(statement)
             else:
                 status = self.run(statement)
                 self.state.variables["?"] = str(status)
         return status
 
     def _define(self, node: tree.Function) -> Status:
+        if self.conditions and self.functions.get(node.name, node).source != node.source:
+            raise Stuck("which function of that name is meant depends on a condition", node.place)
         self.functions[node.name] = node
         return 0
 
@@ -221,7 +225,7 @@ class Flow(Expander):
             if len(values) > _MOST_OPEN_PASSES and (endings := self.scopes[-1].endings):
                 open_one = open_one or endings[0][2]  # as where it polls until something is ready
             if open_one or values:
-                self.state.variables[node.name] = open_one or values.pop()
+                self.set_variable(node.name, open_one or values.pop())
                 return open_one or True
             return False
 
@@ -236,13 +240,15 @@ class Flow(Expander):
         self, goes_on: Callable[[], Truth], body: Node, step: Node | None, *, is_counted: bool
     ) -> Status:
         def passes() -> Status:
-            loop, open_passes = self.scopes[-1], 0
+            loop, open_passes, count = self.scopes[-1], 0, 0
             while (truth := goes_on()) is not False:
                 if isinstance(truth, str):
                     self.forked_on.add(as_kind(truth, Kind.VALUE))
                     loop.endings.append((self.state.copy(), 0, truth))
                 # Once it may have ended, more passes tell nothing new.
-                open_passes += bool(loop.endings) and not (is_counted and truth is True)
+                count += 1
+                if (loop.endings or count > _MOST_PASSES) and not (is_counted and truth is True):
+                    open_passes += 1
                 if open_passes > _WIDENINGS:
                     raise Leave
                 before = self.state.copy() if open_passes else None
@@ -254,7 +260,8 @@ class Flow(Expander):
                 if step:
                     self.run(step)
                 if before:
-                    self.state = merge([self.state, before], loop.endings[0][2] or self.unknown())
+                    cause = (loop.endings and loop.endings[0][2]) or self.unknown()
+                    self.state = merge([self.state, before], cause, self._matters)
                     if self.state == before:
                         raise Leave
             return 0

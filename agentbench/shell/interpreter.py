@@ -2,9 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 from agentbench.shell import tree
 from agentbench.shell.builtins import BUILTINS, assign, declare, print_to_variable
@@ -15,50 +14,49 @@ from agentbench.shell.scanner import DECLARERS
 from agentbench.shell.state import State, Value
 from agentbench.shell.syntax import Script, parse
 from agentbench.shell.tree import Node, Status, Stuck, Word
-from agentbench.shell.unknown import Place, derived, marks
+from agentbench.shell.unknown import Kind, Place, derived, mark, marks
 
 ROOT = "/workspace"  # where the scripts take the checkout to be
 
 # Nothing that they are given bears on a launch, so it need not even be expanded.
-_IDLE = {"mkdir", "sleep", "trap", "wait", "ulimit", "umask", "chmod", "scancel"}
-STARTERS = {
-    "srun",
-    "docker",
-    "podman",
-    "env",
-    "sudo",
-    "nohup",
-    "setsid",
-    "timeout",
-    "time",
-    "numactl",
-    "stdbuf",
-}
-STARTERS |= {"mpirun", "taskset", "nice", "bash", "sh"}
-_SETS = re.compile(r":=|\$\(\(")  # expansions that may assign
+_IDLE = {"mkdir", "sleep", "wait", "ulimit", "umask", "chmod", "scancel"}
+STARTERS = {"srun", "mpirun", "docker", "podman", "bash", "sh", "env", "sudo", "nohup", "setsid", "timeout"}
+STARTERS |= {"time", "numactl", "stdbuf", "taskset", "nice"}
+# They may name a command, and do not run it.
+MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
+_WRAPPERS = ("exec", "command", "builtin", "time")  # the command runs in this very shell
+_SETS = re.compile(r"\$\{\w+:?=|\$\(\(")  # expansions that may assign
+_HOLDS_FLAGS = re.compile(r"ARG|OPT|FLAG|EXTRA|SPEC")  # in a variable's name
 _ACTIVATOR = re.compile(r"/bin/(activate|env)$")  # of Python environments and installers: they set PATH
 _SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Invocation:
-    words: list[str]
-    env: Callable[[], dict[str, str]]  # with what `env`, `srun` or `docker` add
+class World:
+    """What lies outside the shell. This one has no files."""
 
+    matters = re.compile("")  # finds the texts that may not be taken for harmless where they are undecided
 
-class World(Protocol):
     def resolve(self, path: str) -> str:
         """The one name of a file that has several."""
+        return path
 
-    def read(self, path: str) -> str | None: ...
+    def read(self, path: str) -> str | None:
+        return None
 
-    def exists(self, path: str) -> bool | None: ...
+    def exists(self, path: str) -> bool | None:
+        return None
 
-    def script(self, path: str) -> Script | None: ...
+    def script(self, path: str) -> Script | None:
+        return None
 
-    def follows(self, shell: "Interpreter", function: tree.Function, arguments: list[str]) -> bool: ...
+    def follows(self, shell: "Interpreter", function: tree.Function, arguments: list[str]) -> bool:
+        return True
 
-    def called(self, shell: "Interpreter", call: Invocation) -> None: ...
+    def included_unseen(self, shell: "Interpreter", why: str) -> None:
+        """`source` or `eval` has run code that may have set anything."""
+        raise Stuck(why, shell.place)
+
+    def called(self, shell: "Interpreter", words: list[str]) -> None: ...
 
     def entered(self, shell: "Interpreter", words: list[str]) -> None:
         """A command such as srun, up to the script that it runs."""
@@ -71,14 +69,27 @@ class World(Protocol):
 
 class Interpreter(Flow):
     def __init__(self, env: dict[str, str], world: World, endless: set[Place]) -> None:
-        super().__init__(State({**env, "PWD": ROOT}, frozenset(env)), endless)
+        super().__init__(State({**env, "PWD": ROOT}, frozenset(env)), endless, world.matters)
         self.world = world
-        self.locals: list[dict[str, Value | None]] = []
+        self._inherited: dict[str, str] = {}
+        self.locals: dict[str, Value | None] = {}  # what they hide. Empty outside a function
         self.ran: list[tree.Simple | tree.Redirected] = []
         self.scripts: list[str] = []  # those now running, outermost first
         self._input: str | None = None
         self._output: str | None = None  # a key of state.files
         self._captures = self._temporaries = 0
+
+    def inherit(self, names: Iterable[str]) -> None:
+        """Where the environment is not known, any of these may be in it."""
+        for name in {*names} - self._inherited.keys() - {"IFS", "PWD"}:
+            self._inherited[name] = _anything(name, None)
+            self.state.variables.setdefault(name, self._inherited[name])
+
+    def forget(self, names: Iterable[str] | None = None) -> None:
+        """These variables, or all, may have been set to anything."""
+        for name in {*self.state.variables, *self._inherited} if names is None else names:
+            if name.isidentifier() and name not in ("IFS", "PWD"):
+                self.state.variables[name] = _anything(name, self.place)
 
     def path(self, name: str) -> str:
         return self.world.resolve(posixpath.normpath(posixpath.join(self.scalar("PWD"), name)))
@@ -88,17 +99,15 @@ class Interpreter(Flow):
         text = self.state.files[path] if path in self.state.files else self.world.read(path)
         return self.unknown() if text is None else text
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str, *, appends: bool = False) -> None:
+        text = self.read(name) + text if appends and self.exists(name) is not False else text
         self.world.wrote(self, path := self.path(name))
         self.state.files[path] = self.sized(text)
 
     def exists(self, path: str) -> Truth:
         path = self.path(path) if path else ""
-        found = (
-            derived(self.state.files[path][:1]) or True
-            if path in self.state.files
-            else self.world.exists(path)
-        )
+        written = self.state.files.get(path)
+        found = self.world.exists(path) if written is None else derived(written[:1]) or True
         return bool(path) and (self.unknown() if found is None else found)
 
     def blame(self) -> Place:
@@ -113,6 +122,11 @@ class Interpreter(Flow):
         """A script, in a shell of its own."""
         script = self._script(path)
         return self._child(script, path, arguments, env) if script else self.unknown()
+
+    def start_text(self, text: str, starter: list[str], arguments: list[str]) -> Status:
+        """As `bash -c` does. `starter` is the command up to that text."""
+        self.world.entered(self, starter)
+        return self._child(self._inline(text), "bash", arguments, self.environment(starter))
 
     def capture(self, body: Node) -> str:
         place, self._captures = self.place, self._captures + 1
@@ -145,20 +159,14 @@ class Interpreter(Flow):
                     continue
                 target = self.text(redirect.target)
                 if operator.startswith("<<"):
-                    self._input = (
-                        re.sub(r"(?m)^\t+", "", target)
-                        if "-" in operator
-                        else target + "\n" * (operator == "<<<")
-                    )
+                    text = re.sub(r"(?m)^\t+", "", target) if "-" in operator else target
+                    self._input = text + "\n" * (operator == "<<<")
                 elif operator == "<":
                     self._input = self.read(target)
                 elif "&" in operator or target.startswith("/dev/"):
                     self._output = self._output if target == "1" or "<" in operator else None
                 else:
-                    self.write(
-                        target,
-                        self.read(target) if operator == ">>" and self.exists(target) is not False else "",
-                    )
+                    self.write(target, "", appends=operator == ">>")
                     self._output = self.path(target)
             return self.run(node.body)
         finally:
@@ -167,9 +175,8 @@ class Interpreter(Flow):
     def simple(self, node: tree.Simple) -> Status:
         first = node.words[0] if node.words else None
         name = first.literal if isinstance(first, Word) else None
-        if name not in self.functions and (
-            name in _IDLE or (name == "echo" and not self._output and not _SETS.search(node.source))
-        ):
+        is_idle = name in _IDLE or (name == "echo" and not self._output)
+        if is_idle and name not in self.functions and not _SETS.search(node.source):
             return 0
         self.ran.append(node)
         if name in DECLARERS:
@@ -201,37 +208,38 @@ class Interpreter(Flow):
     def _command(self, words: list[str]) -> Status:
         name, arguments = words[0], words[1:]
         if function := self.functions.get(name):
-            is_followed = self.world.follows(self, function, arguments)
-            return self._call(function, arguments) if is_followed else self.unknown()
+            if not self.world.follows(self, function, arguments):
+                return self.unknown()
+            return self._call(function.body, {"@": tuple(arguments)}, has_locals=True)
         if name in ("[", "test"):
             return self.test(arguments[: -1 if name == "[" else None])
-        if name in ("true", "false", ":"):
+        if name in ("true", "false", ":") or name in _IDLE:
             return int(name == "false")
-        if name in BUILTINS:
-            return BUILTINS[name](self, arguments)
+        if name in BUILTINS or name in DECLARERS:
+            return BUILTINS[name](self, arguments) if name in BUILTINS else declare(self, name, arguments)
         if name in ("exit", "return", "break", "continue"):
             return self._jump(name, arguments)
-        if name == "printf" and arguments[:1] == ["-v"] and len(arguments) > 1:
-            return print_to_variable(self, arguments[1], arguments[2:])
+        if name == "printf" and len(arguments) > 1 and arguments[0].startswith("-v"):
+            return print_to_variable(self, arguments)
         if name in ("source", ".", "eval"):
             return self._include(name, arguments)
-        if name in ("cd", "pushd", "popd"):
-            self.state.variables["PWD"] = self.path(arguments[-1]) if arguments else f"/{self.unknown()}"
-            return 0
-        if name in ("exec", "command", "builtin") and not "".join(arguments[:1]).startswith("-"):
-            status = self._command(arguments) if arguments else 0
-            return self.leave(("shell",), status) if name == "exec" and arguments else status
-        return self._program(name, arguments)
+        return self._wrapped(name, arguments) if name in _WRAPPERS else self._program(name, arguments)
+
+    def _wrapped(self, name: str, arguments: list[str]) -> Status:
+        words = arguments[arguments[:1] in (["-p"], ["--"]) :]
+        if not words or words[0].startswith("-") or "=" in words[0]:
+            self.forget(word.partition("=")[0] for word in words if "=" in word)  # time A=1
+            return self._program(name, arguments) if words else 0
+        status = self._command(words)
+        return self.leave(("shell",), status) if name == "exec" else status
 
     def _jump(self, name: str, arguments: list[str]) -> Status:
-        number = self.calculate(
-            arguments[0] if arguments else self.scalar("?") if name in ("exit", "return") else "1"
-        )
+        in_loop = name in ("break", "continue")
+        number = self.calculate(arguments[0] if arguments else "1" if in_loop else self.scalar("?"))
         status = number if isinstance(number, str) else int(number)
-        if name in ("break", "continue"):
-            return self.leave(
-                ("loop" if name == "break" else "pass",), 0, max(1, status) if isinstance(status, int) else 1
-            )
+        if in_loop:
+            levels = max(1, status) if isinstance(status, int) else 1
+            return self.leave(("loop" if name == "break" else "pass",), 0, levels)
         if name == "exit":
             self.exits.append((self.place, self.condition))
         return self.leave(("shell",) if name == "exit" else ("function",), status)
@@ -246,8 +254,7 @@ class Interpreter(Flow):
             if status is not None:
                 return status
         if printed is None:
-            words = [name, *arguments]
-            self.world.called(self, Invocation(words, lambda: self._environment(words)))
+            self.world.called(self, [name, *arguments])
         if self._output:
             text = self.unknown() if printed is None else printed
             self.state.files[self._output] = self.sized(self.state.files.get(self._output, "") + text)
@@ -259,11 +266,7 @@ class Interpreter(Flow):
             return self.sized("".join(map(self.read, files[:100]))) if files else self.stdin()
         if name == "tee":
             for file in files:
-                self.write(
-                    file,
-                    (self.read(file) if "-a" in arguments and self.exists(file) is not False else "")
-                    + self.stdin(),
-                )
+                self.write(file, self.stdin(), appends="-a" in arguments)
             return self.stdin()
         if name in ("pwd", "realpath", "readlink"):
             return self.path(arguments[-1] if arguments and name != "pwd" else ".") + "\n"
@@ -277,33 +280,29 @@ class Interpreter(Flow):
 
     def _started(self, words: list[str]) -> Status | None:
         """The script, or the text of `bash -c`, that a command such as srun runs."""
-        for number, (before, word) in enumerate(zip(("", *words), words, strict=False)):
-            shells = any(
-                earlier.rpartition("/")[2] in ("bash", "sh") for earlier in words[max(0, number - 3) : number]
-            )
-            if shells and re.fullmatch(r"-[a-z]*c", before):
-                self.world.entered(self, words[:number])
-                return self._child(
-                    self._inline(word), "bash", words[number + 2 :], self._environment(words[:number])
-                )
+        for number, (before, word) in enumerate(pairwise(["", *words])):
+            programs = {earlier.rpartition("/")[2] for earlier in words[max(0, number - 3) : number]}
+            if programs & {"bash", "sh"} and re.fullmatch(r"-[a-z]*c", before):
+                return self.start_text(word, words[:number], words[number + 2 :])
             if word.endswith(".sh") and not word.startswith("-"):
                 if not (script := self._script(word)):
                     return None
                 self.world.entered(self, words[:number])
-                return self._child(script, word, words[number + 1 :], self._environment(words[:number]))
+                return self._child(script, word, words[number + 1 :], self.environment(words[:number]))
         return None
 
-    def _environment(self, words: list[str]) -> dict[str, str]:
+    def environment(self, words: list[str]) -> dict[str, str]:
+        """That of a command, with what `env`, `srun` or `docker` add."""
         outer = self.state.environment()
         env = {} if {"docker", "podman", "-i"} & {*words[:3]} else outer.copy()
-        for before, word in zip(("", *words), words, strict=False):
+        for before, word in pairwise(["", *words]):
             for item in word[9:].split(",") if word.startswith("--export=") else [word]:
                 if setting := _SETTING.fullmatch(item):
                     env[setting[1]] = setting[2]
             if before in ("-e", "--env") and word in outer:
                 env[word] = outer[word]
-            elif before in ("-u", "--unset"):
-                env.pop(word, None)
+            elif before in ("-u", "--unset") and word in env:
+                env[word] = ""
         return env
 
     def _script(self, name: str) -> Script | None:
@@ -315,36 +314,31 @@ class Interpreter(Flow):
             self.state.variables[name := f"BASH_UNKNOWN_{ord(one)}"] = one
             text = text.replace(one, f"${{{name}}}")
         self.spend(len(text) >> 6)
-        return parse(text.encode("latin-1", "replace"), *self.place)
+        return parse(text, *self.place)
 
     def _include(self, name: str, arguments: list[str]) -> Status:
-        path = "".join(arguments[:1])
-        if name != "eval" and _ACTIVATOR.search(path):
-            return 0
-        if name == "eval":
-            text = " ".join(arguments)
-            if any(derived(word[:1]) for word in text.split()[:1]):
-                raise Stuck("it evaluates text that is unknown", self.place)
+        path, text = "".join(arguments[:1]), " ".join(arguments)
+        if name == "eval" and not derived(*re.findall(r"(?:^|[;&|\n])\s*+(.)", text)):
             return self.run(self._inline(text).body)
-        if not (script := self._script(path)):
-            raise Stuck("it reads in a file that is not in the checkout", self.place)
-        self.assigned |= script.assigned
-        callers = self.state.variables.get("BASH_SOURCE", ())
-        saved: dict[str, Value | None] = {"BASH_SOURCE": callers}
-        self.state.variables["BASH_SOURCE"] = (path, *callers)
-        status = self.within("function", lambda: self.run(script.body))
-        self._restore(saved)
-        return status
+        if name == "eval":
+            self.world.included_unseen(self, "it evaluates text that is unknown")
+        elif script := self._script(path):
+            self.assigned |= script.assigned
+            local: dict[str, Value] = {"BASH_SOURCE": (path, *self.state.variables.get("BASH_SOURCE", ()))}
+            return self._call(script.body, local | ({"@": tuple(arguments[1:])} if arguments[1:] else {}))
+        elif not _ACTIVATOR.search(path):
+            self.world.included_unseen(self, "it reads in a file that is not in the checkout")
+        return 0
 
-    def _call(self, function: tree.Function, arguments: list[str]) -> Status:
-        place = self.place
-        frames = self.locals
-        frames.append({"@": self.state.variables.get("@")})
-        self.state.variables["@"] = tuple(arguments)
+    def _call(self, body: Node, given: dict[str, Value], *, has_locals: bool = False) -> Status:
+        """A function or a sourced file, with variables that hold only within it."""
+        place, saved = self.place, {name: self.state.variables.get(name) for name in given}
+        self.state.variables |= given
+        outer, self.locals = self.locals, saved if has_locals else self.locals
         try:
-            status = self.within("function", lambda: self.run(function.body))
+            status = self.within("function", lambda: self.run(body))
         finally:
-            saved = frames.pop()
+            self.locals = outer
         self._restore(saved)
         self.place = place
         return status
@@ -358,31 +352,37 @@ class Interpreter(Flow):
 
     def _subshell(self, body: Callable[[], Status]) -> Status:
         """Only its files and its status outlast it."""
-        outer, scopes, self.scopes = self.state, self.scopes, []
-        self.state = outer.copy()
+        outer, kept = self.state, (self.scopes, self.functions, self.locals)
+        self.state, self.scopes = outer.copy(), []
+        self.functions, self.locals = self.functions.copy(), self.locals.copy()
         try:
             status = self.within("shell", lambda: self.within("function", body))
         except Leave:
             status = 1
         finally:
-            self.scopes = scopes
+            self.scopes, self.functions, self.locals = kept
         self.state = State(outer.variables, outer.exported, self.state.files)
         return status
 
     def _child(self, script: Script, name: str, arguments: list[str], env: dict[str, str]) -> Status:
         def body() -> Status:
-            kept = {
-                k: v for k, v in self.state.variables.items() if k == "PWD" or k.startswith("BASH_UNKNOWN")
-            }
-            variables = {**env, **kept, "0": name, "@": tuple(arguments), "BASH_SOURCE": (name,)}
+            outer = self.state.variables
+            kept = {k: v for k, v in outer.items() if k == "PWD" or k.startswith("BASH_UNKNOWN")}
+            # What the parent set and did not pass on is hidden only if it was not in the environment before.
+            unseen = {k: v if outer.get(k) == v else _anything(k, place) for k, v in self._inherited.items()}
+            variables = {**unseen, **env, **kept, "0": name, "@": tuple(arguments), "BASH_SOURCE": (name,)}
             self.state = State(variables, frozenset(env), self.state.files)
+            self.functions, self.locals = {}, {}
             return self.run(script.body)
 
-        saved = self.functions, self.locals, self.place
-        self.functions, self.locals, self.assigned = {}, [], self.assigned | script.assigned
+        place, self.assigned = self.place, self.assigned | script.assigned
         self.scripts.append(script.body.place[0])
         status = self._subshell(body)
         self.scripts.pop()
-        self.functions, self.locals, self.place = saved
+        self.place = place
         self.world.ended(len(self.scripts))
         return status
+
+
+def _anything(name: str, place: Place | None) -> str:
+    return mark(place, Kind.WORDS if _HOLDS_FLAGS.search(name) else Kind.VALUE)

@@ -1,197 +1,128 @@
-"""Finds commands in a log or a snippet of shell, each with its variables. Nothing is ever run."""
+"""Turns a log into pieces of shell text, for the interpreter. A log has prose, traces and bare JSON."""
 
 import re
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from itertools import chain
 
-from agentbench.core.errors import InputError
-from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, without_marks
-from agentbench.shell.words import Statement, statements
+from agentbench.shell.builtins import BUILTINS
+from agentbench.shell.expand import MAX_CHARS
+from agentbench.shell.scanner import DECLARERS
+from agentbench.shell.syntax import parse
+from agentbench.shell.tree import Unparsed
+from agentbench.shell.unknown import without_marks
 
 MAX_BYTES = 64 * 2**20
-_MAX_NESTING = 4
+# Parsing what is not shell is slow: the longest piece, and all that is tried in looking for their ends.
+_PIECE_CHARS, _TRIED_CHARS = 50_000, 2_000_000
 
-# Colours, and what GitHub, Slurm, Docker Compose and loggers put before each line.
+# Colours, what GitHub, Slurm, Docker Compose and loggers put before each line, and Markdown's fences.
 _DECORATION = re.compile(
     r"\x1b\[[0-9;]{0,40}[A-Za-z]|^(?:[^\t\n]*+\t[^\t\n]*+\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z "
-    r"|^(?: {0,3}\d+: |(?:\[[\w(][^\]\n]{0,80}\] )++|[\w.-]++ ++\| (?=\s|\+|.*\\$|-))",
+    r"|^(?: {0,3}\d+: |(?:\[[\w(][^\]\n]{0,80}\] )++|[\w.-]++ ++\| (?=\s|\+|.*\\$|-)|```\w*\r?$)",
     re.M,
 )
-_LINE = re.compile(r"(?:[^\n]*+(?<=\\)\n)*+[^\n]*+\n")
-_OPENING = re.compile(r"[ \t]*(?:(?P<trace>\++\S*)[ \t]+(?:\S+:\d+\S* )?|(?:\S*\$|\S+@\S+#)[ \t]+)?")
-_OPENERS, _CLOSERS = ("if", "case", "for", "while", "until"), ("fi", "esac", "done")
-_DECLARERS = ("export", "declare", "readonly", "local")
-_SHELL = re.compile(
-    rf"\w+\+?=|\[\[? |(?:{'|'.join((*_OPENERS, *_CLOSERS, *_DECLARERS))}|source|function|\.)[\s;]"
-    r"|\w+ ?\(\)|\}|.*?(?:sh -\w*c |\bunset |\bexport )"
+_PROMPT = re.compile(r"\n[ \t]*+(?:\(\S+\) )?(?:\S*\$|\S+@\S+#|>(?=[ \t]+-))[ \t]")
+_TRACE = re.compile(r"[ \t]*\++\S*[ \t]+(?:\S+:\d+\S* )?")
+_APOSTROPHE = re.compile(r"'(?<=\w')(?=[a-z][^'\n]*+\n)")
+# `echo "${command[@]}"` writes an argument as the program got it, with no quotes around it.
+_BARE_JSON = re.compile(
+    r'( -[\w.-]++[= ])(?=\{\s*+")(' + r"\{(?:[^{}]++|" * 5 + r"\0" + r"){0,999}+\}" * 5 + ")"
 )
-_SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
-# They mention a command without running it. What they print is on a line of its own.
-_MENTIONERS = ("echo", "printf", "grep", "pgrep", "pkill", "which", "type", "[", "[[", "test")
-_FLAG_NEXT = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n){0,50}+[ \t]*--?[a-z]")
-_BLOCK = re.compile(r"[^\n]*?(?:[;\n]\s*+(?:then|do)|\sin)\s")  # else `if` or `for` begins a sentence
-_FUNCTION = re.compile(r"function \w|\w+ ?\(\)\s*+\{")
-_PREPARERS = (
-    "cd",
-    "export",
-    "source",
-    ".",
-    "set",
-    "mkdir",
-    "unset",
-    "ulimit",
-)  # `cd x && ...` is no condition
-_MANY_WORDS = re.compile(r"ARG|OPT|FLAG|EXTRA|SPEC")
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    line: int
-    words: tuple[str, ...]
-    env: dict[str, str]  # those of the variables asked for that reach it
-    doubt: str | None = None  # why these words may not be what ran
-
-
-@dataclass(slots=True)
-class _Shell:
-    program: re.Pattern[str]
-    wanted: tuple[str, ...]
-    is_script: bool
-    values: dict[str, str] = field(default_factory=dict)
-    exported: set[str] = field(default_factory=set)
-    just_set: set[str] = field(default_factory=set)  # a trace shows a command's own variables before it
-    sourced: bool = False
-    conditions: int = 0
-    functions: int = 0
-    expanded_chars: int = 0
-
-    def lookup(self, name: str) -> str:
-        value = self.values.get(name, UNKNOWN_WORDS if _MANY_WORDS.search(name) else UNKNOWN)
-        self.expanded_chars += len(value)
-        if self.expanded_chars > MAX_BYTES:
-            raise InputError(f"its variables expand to more than the limit of {MAX_BYTES:,} characters.")
-        return value
+_LINE = re.compile(r"(?:[^\n]*+(?:(?<=\\)|(?<=&&)|(?<=\|\|))\n)*+[^\n]*+\n")
+_OPENS = re.compile(
+    r"\s*(?:(?:if|for|while|until) [^\n]*?[;\n]\s*+(?:then|do)\s|case \S+ in\s|function [\w-]+\s*[({]"
+    r"|[\w-]+ ?\(\)\s*[({]|\(\n|[^\n]*(?:&&|\|\|)\s*[({]\n)"
+)
+_MAY_CLOSE = re.compile(r"""(?:\b(?:fi|done|esac)\b|['")}])(?:[^\n]*+(?<=\\)\n)*+[^\n]*+\n""")
+_SETTERS = "|".join((*BUILTINS, *DECLARERS, "printf"))
+_SETS = re.compile(rf"(?:^|[;&|{{])\s*(?:\w+(?:\[\w+\])?\+?=|(?:{_SETTERS}) |\(\()|\$\{{\w+:?=|\$\(\(")
+_INCLUDES = re.compile(r"(?:^|[;&|])\s*(?:(?:source|\.) +\S*[/.$]|eval +[\"'$]|eval \w+=)")
+_FLAG_NEXT = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n){0,50}+[ \t]*--?[a-z].*\n")
 
 
 def undecorated(text: str) -> str:
     # Beside newlines, a lone CR is a progress bar's, and no editor counts it as a line.
     text = _DECORATION.sub("", without_marks(text if "\n" in text else text.replace("\r", "\n")))
-    return "".join(line.rstrip() + "\n" for line in text.rstrip().split("\n")) + "\n"
+    return "".join(line.rstrip() + "\n" for line in text.replace("\xa0", " ").rstrip().split("\n")) + "\n"
 
 
-def find_commands(text: str, program: re.Pattern[str], wanted: tuple[str, ...]) -> list[Command]:
-    """The commands that `program` is found in. `text` is undecorated."""
-    return list(_read(text, _Shell(program, wanted, text.startswith("#!")), 1, 0))
+def _is_shell(text: str) -> bool:
+    return not isinstance(parse(text, "").body, Unparsed)
 
 
-def _read(text: str, shell: _Shell, line: int, nesting: int) -> Iterator[Command]:
-    position = 0
-    while whole := _LINE.match(text, position):
-        opening = _OPENING.match(text, position)
-        assert opening
-        end, traced, guarded = whole.end(), bool(opening["trace"]), False
-        if _SHELL.match(text, opening.end(), end) or shell.program.search(whole[0].replace("\\\n", " ")):
-            found: list[Command] = []
-            shell.functions += bool(not traced and _FUNCTION.match(text, opening.end()))
-            is_block = bool(_BLOCK.match(text, position, end + 200))
-            for statement in statements(text, opening.end(), shell.lookup):
-                if not traced:  # a trace shows what did run, and never where a block ends
-                    _nest(_keywordless(statement.words)[:1], shell, is_block=is_block)
-                found += _follow(statement, shell, line, nesting, traced=traced, guarded=guarded)
-                first = "".join(statement.words[:1])
-                is_test = first not in _PREPARERS and not _SETTING.fullmatch(first)
-                guarded = statement.operator in ("&&", "||") and (guarded or is_test)
-                end = statement.end
-            if found and not traced and _FLAG_NEXT.match(text, end):
-                found[-1] = replace(found[-1], doubt="flags follow it, after a blank line or a missing `\\`")
-            if found and not traced and end >= len(text) and text.endswith("\\\n\n"):
-                found[-1] = replace(found[-1], doubt="it is cut off after a `\\`")
-            yield from found
-        elif traced:
-            shell.just_set = set()
-        line, position = line + text.count("\n", position, end), end
+def pieces(text: str, program: re.Pattern[str], wanted: tuple[str, ...]) -> Iterator[tuple[int | None, str]]:
+    """All that may bear on `program` or on the `wanted` variables, each with its line unless it is the whole.
+
+    `text` is undecorated. Outside a script or a trace, NAME=value is from a listing of the environment.
+    """
+    if text.startswith("#!") and len(text) <= MAX_CHARS:
+        return iter([(None, text)])
+    text = _APOSTROPHE.sub(r"\\'", _PROMPT.sub("\n", "\n" + text)[1:])
+    text = _BARE_JSON.sub(lambda found: found[1] + shlex.quote(found[2]), text)
+    if len(text) <= _PIECE_CHARS and not any(map(_TRACE.match, text.split("\n"))) and _is_shell(text):
+        return iter([(None, f"set -a; {text}")])
+    return _Log(text, program, wanted).pieces()
 
 
-def _keywordless(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dropwhile(("then", "else", "do", "{").__contains__, words))
+class _Log:
+    def __init__(self, text: str, program: re.Pattern[str], wanted: tuple[str, ...]) -> None:
+        self._text, self._program, self._wanted = text, program, wanted
+        self._used = {*wanted, *re.findall(r"\$\{?[#!]?(\w+)", text)}
+        self._functions: set[str] = set()
+        self._own_variables = ""  # a trace shows those of a command before it
+        self._guard, self._tried_chars = "", 0
 
+    def pieces(self) -> Iterator[tuple[int, str]]:
+        start, number = 0, 1
+        while line := _LINE.match(self._text, start):
+            trace, launches = _TRACE.match(line[0]), bool(self._program.search(line[0].replace("\\\n", " ")))
+            read = self._traced if trace else self._typed
+            piece, end = read(start + (trace.end() if trace else 0), line.end(), launches)
+            if piece:
+                yield number, piece
+            start, number = end, number + self._text.count("\n", start, end)
 
-def _nest(first: tuple[str, ...], shell: _Shell, *, is_block: bool) -> None:
-    for word in first:
-        shell.conditions = max(0, shell.conditions + (is_block and word in _OPENERS) - (word in _CLOSERS))
-        shell.functions = max(0, shell.functions - (word == "}"))
-        shell.sourced |= word in ("source", ".")
+    def _traced(self, start: int, end: int, launches: bool) -> tuple[str, int]:
+        """Its words are expanded already, and what it calls or reads in is traced too."""
+        line, before = self._text[start:end], self._own_variables
+        is_assignment = re.match(r"\w+\+?=", line)
+        self._own_variables = before if is_assignment else ""
+        is_wanted = any(name in line for name in self._wanted) and _SETS.match(line)
+        if not (launches or is_wanted) or line.startswith(("[[ ", "for ", "case ")):
+            return "", end
+        end = self._end(start, end) or end
+        self._own_variables += f"{line.strip()} " if is_assignment and is_wanted and not launches else ""
+        return f"set +a; {'' if is_assignment or not launches else before}{self._text[start:end]}", end
 
+    def _typed(self, start: int, end: int, launches: bool) -> tuple[str, int]:
+        line, opens = self._text[start:end], _OPENS.match(self._text, start, end + 200)
+        if not (launches or opens or self._acts(line)):
+            return "", end
+        if not (opens or _is_shell(line)) and (program := self._program.search(line)):
+            start += max(line.rfind(mark, 0, program.start()) for mark in (") ", ": ")) + 1  # past prose
+        whole = self._end(start, end)
+        if opens and not whole:  # where that block ends cannot be told
+            self._guard = "(( RANDOM )) && "
+        flags = _FLAG_NEXT.match(self._text, whole or end) if launches else None
+        piece = self._text[start : flags.end() if flags else whole or end]
+        self._functions.update(re.findall(r"(?<=function )[\w-]+|(?<![\w-])[\w-]++(?= ?\(\))", piece))
+        return f"set -a; {self._guard}{{ {piece}\n}}", whole or end
 
-def _follow(
-    statement: Statement, shell: _Shell, line: int, nesting: int, *, traced: bool, guarded: bool
-) -> list[Command]:
-    if not (words := _keywordless(statement.words)):
-        return []
-    uncertain = guarded or (shell.conditions + shell.functions > 0 and not traced)
-    mentions = shell.program.search(" ".join(words))
-    is_array = words[0].endswith("=") and statement.operator == ")"
-    if is_array or words[0] in (*_DECLARERS, "unset") or all(map(_SETTING.fullmatch, words)):
-        _assign((words[0] + UNKNOWN,) if is_array else words, shell, traced=traced, uncertain=uncertain)
-        stored = mentions and not traced and (is_array or any(" " in word for word in words))
-        return [Command(line, words, {}, "it is put together in a variable")] if stored else []
+    def _acts(self, line: str) -> bool:
+        if _SETS.search(line):
+            return not self._used.isdisjoint(re.findall(r"\w+", line))
+        return bool(
+            _INCLUDES.search(line) or (self._functions and self._functions.intersection(line.split()))
+        )
 
-    found: list[Command] = []
-    if mentions and words[0] not in _MENTIONERS:
-        env = _environment(words, shell)
-        inner = next((word for word in words if re.search(r"\s", word) and shell.program.search(word)), None)
-        if inner and nesting < _MAX_NESTING:  # bash -c, ssh, eval
-            within = _Shell(shell.program, shell.wanted, shell.is_script, env, set(env))
-            found = list(
-                _read(
-                    undecorated(without_marks(inner.replace(UNKNOWN_WORDS, "$@"), "${_}")),
-                    within,
-                    line,
-                    nesting + 1,
-                )
-            )
-        found = found or [
-            Command(line, words, env, "it is nested too deep" if inner and nesting >= _MAX_NESTING else None)
-        ]
-    shell.just_set = set()
-    doubt = "a quote in it never ends" if statement.unclosed else uncertain and "it runs under a condition"
-    return [replace(command, doubt=command.doubt or doubt or None) for command in found]
-
-
-def _assign(words: tuple[str, ...], shell: _Shell, *, traced: bool, uncertain: bool) -> None:
-    # Outside a script or a trace, a line NAME=value is from a listing of the environment.
-    exports = words[0] == "export" or "-x" in words or not (traced or shell.is_script)
-    for word in words:
-        setting = _SETTING.fullmatch(word)
-        name = setting[1] if setting else word
-        if setting or words[0] == "unset":
-            value = setting[3] if setting else ""
-            shell.values[name] = UNKNOWN if uncertain or (setting and setting[2]) else value
-            shell.just_set |= {name} if traced else set()
-        if exports and "-n" not in words:
-            shell.exported.add(name)
-        elif "-n" in words:
-            shell.exported.discard(name)
-
-
-def _environment(words: tuple[str, ...], shell: _Shell) -> dict[str, str]:
-    """Without those that the text has not mentioned so far. One that it has unset is empty."""
-    words = tuple(
-        item for word in words for item in (word[9:].split(",") if word.startswith("--export=") else [word])
-    )
-    contained = any(word in ("docker", "podman", "-i") for word in words)
-    hidden = shell.sourced or any(word.startswith("--env-file") for word in words)
-    env = {}
-    for name in shell.wanted:
-        if name not in shell.values and not hidden and name not in words:
-            continue
-        value = shell.values.get(name, UNKNOWN)
-        passed = (name in shell.exported or name in shell.just_set) and (name in words or not contained)
-        env[name] = value if passed or not value else UNKNOWN
-    for before, word in zip(("", *words), words, strict=False):
-        if (setting := _SETTING.fullmatch(word)) and setting[1] in shell.wanted:
-            env[setting[1]] = setting[3]
-        elif before in ("-u", "--unset") and word in shell.wanted:
-            env[word] = ""
-    return env
+    def _end(self, start: int, end: int) -> int | None:
+        """Of the first line at which the parser finds the text complete."""
+        later = (found.end() for found in _MAY_CLOSE.finditer(self._text, end, start + _PIECE_CHARS))
+        for stop in chain([end], later):
+            if stop - start <= MAX_CHARS and _is_shell(self._text[start:stop]):
+                return stop
+            self._tried_chars += stop - start
+            if self._tried_chars > _TRIED_CHARS:
+                break
+        return None

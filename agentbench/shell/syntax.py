@@ -1,12 +1,12 @@
 """From tree-sitter's parse of a script to our own tree."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
 import tree_sitter
 import tree_sitter_bash
+from msgspec.structs import replace
 from tree_sitter import Node as Syntax
 
 from agentbench.shell import tree
@@ -27,6 +27,8 @@ _ASSIGNMENTS = re.compile(
     % (_ASSIGNMENT, _ASSIGNMENT)
 )
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
+_REDIRECTION = re.compile(r"\d*(?:&>>?|<<<|[<>]&|>>|>\||[<>])")
+_BRANCHES = ("elif_clause", "else_clause")
 _SET_SOMEWHERE = re.compile(
     r"\b(?:(\w++)(?:\[[^\]\n]{0,99}\])?\+?=|(?:local|unset|for|declare(?: -\w+)?) +(\w+))"
 )
@@ -35,7 +37,8 @@ _SET_SOMEWHERE = re.compile(
 class Script:
     """Text is held as Latin-1, so that tree-sitter's byte offsets are its own."""
 
-    def __init__(self, data: bytes, path: str, line: int | None) -> None:
+    def __init__(self, text: str, path: str, line: int | None) -> None:
+        data = text.encode("latin-1", "replace")
         self._text, self._path, self._line = data.decode("latin-1"), path, line
         self._root = _parse(data)
         self.assigned = frozenset(a or b for a, b in _SET_SOMEWHERE.findall(self._text))
@@ -61,7 +64,7 @@ class Script:
         # tree-sitter overlooks some within here-documents and patterns.
         if plain := re.compile(r"\$\(([^()]*+)\)|`([^`]*+)`").match(self._text, start):
             line = self._line or self._text.count("\n", 0, start) + 1
-            return parse((plain[1] or plain[2] or "").encode("latin-1"), self._path, line).body, plain.end()
+            return parse(plain[1] or plain[2] or "", self._path, line).body, plain.end()
         raise Stuck("it cannot be parsed")
 
     def _block(self, whole: Syntax, children: list[Syntax]) -> tree.Block:
@@ -80,40 +83,43 @@ class Script:
         return tree.Block(self._place(whole), statements)
 
     def _node(self, node: Syntax) -> Node:
-        place, kind, children = self._place(node), node.type, node.children
+        place, kind, opener = self._place(node), node.type, node.children[0].type if node.children else ""
         named = [child for child in node.named_children if child.type != "comment"]
-        opener = children[0].type if children else ""
         if kind in _SIMPLE or (kind == "test_command" and opener == "["):
             return self._simple(node)
         if opener == "((":
             return self._calculation(place, node.start_byte + 2, node.end_byte - 2)
         if kind == "test_command":
             return tree.Test(place, tuple(self._scan(node.start_byte + 2, node.end_byte - 2).test()))
-        if kind in ("compound_statement", "do_group"):
-            return self._block(node, children)
-        if kind == "subshell":
-            return tree.Pipeline(place, (self._block(node, children),))
-        if kind == "pipeline":
-            return _piped([self._node(child) for child in named])
-        if kind == "list":
-            on_success = any(child.type == "&&" for child in children)
-            return tree.AndOr(place, self._node(named[0]), on_success, self._node(named[1]))
-        if kind == "negated_command":
-            return tree.Not(place, self._node(named[0]))
         if kind == "redirected_statement":
             body = node.child_by_field_name("body")
             rest = [child for child in named if child != body]
             return self._redirected(node, self._node(body) if body else tree.Simple(place, "", (), ()), rest)
         if kind == "file_redirect":  # $(<file)
             return self._redirected(node, tree.Simple(place, "", (), (_literal("cat"),)), [node])
+        if opener in ("while", "until", "for"):
+            return self._loop(node, self._node(named[-1]))
+        return self._compound(node, named)
+
+    def _compound(self, node: Syntax, named: list[Syntax]) -> Node:
+        place, kind = self._place(node), node.type
+        if kind in ("compound_statement", "do_group"):
+            return self._block(node, node.children)
+        if kind == "subshell":
+            return tree.Pipeline(place, (self._block(node, node.children),))
+        if kind == "pipeline":
+            return _piped([self._node(child) for child in named])
+        if kind == "list":
+            on_success = any(child.type == "&&" for child in node.children)
+            return tree.AndOr(place, self._node(named[0]), on_success, self._node(named[1]))
+        if kind == "negated_command":
+            return tree.Not(place, self._node(named[0]))
         if kind == "function_definition":
             return tree.Function(place, self._source(named[0]), self._source(node), self._node(named[1]))
         if kind == "if_statement":
-            return self._if(node, [child for child in named if child.type in ("elif_clause", "else_clause")])
+            return self._if(node, [child for child in named if child.type in _BRANCHES])
         if kind == "case_statement":
             return self._case(node, [child for child in named if child.type == "case_item"])
-        if kind in ("while_statement", "for_statement", "c_style_for_statement"):
-            return self._loop(node, self._node(named[-1]))
         return tree.Unparsed(place)
 
     def _simple(self, node: Syntax) -> Node:
@@ -143,9 +149,7 @@ class Script:
                         arguments += self._scan(*child.byte_range).command()
                     elif not child.type.startswith("heredoc_"):
                         following.append(child)
-            elif operator := re.compile(r"\d*(?:&>>?|<<<|[<>]&|>>|>\||[<>])").match(
-                self._text, node.start_byte
-            ):
+            elif operator := _REDIRECTION.match(self._text, node.start_byte):
                 target, *more = self._scan(operator.end(), node.end_byte).command()
                 redirects.append(Redirect(operator[0], target if isinstance(target, Word) else _literal("")))
                 arguments += more
@@ -169,9 +173,7 @@ class Script:
     def _if(self, node: Syntax, clauses: list[Syntax]) -> Node:
         result: Node | None = None
         for clause in reversed([node, *clauses]):
-            children = [
-                child for child in clause.children if child.type not in ("elif_clause", "else_clause")
-            ]
+            children = [child for child in clause.children if child.type not in _BRANCHES]
             if clause.type == "else_clause":
                 result = self._block(clause, children)
             else:
@@ -218,9 +220,9 @@ _ALL_ARGUMENTS = Word((tree.Parameter("@", True),), None)
 
 
 @lru_cache(maxsize=4096)
-def parse(data: bytes, path: str, line: int | None = None) -> Script:
+def parse(text: str, path: str, line: int | None = None) -> Script:
     """`line` is where text that is no file's, such as that of `bash -c`, counts as standing."""
-    return Script(data, path, line)
+    return Script(text, path, line)
 
 
 def _parse(data: bytes) -> Syntax:
@@ -266,9 +268,8 @@ def _attach(
     if isinstance(body, tree.Not):
         return replace(body, body=_attach(body.body, redirects, arguments, source))
     if isinstance(body, tree.Pipeline) and len(body.stages) > 1:
-        return replace(
-            body, stages=(*body.stages[:-1], _attach(body.stages[-1], redirects, arguments, source))
-        )
+        *first, last = body.stages
+        return replace(body, stages=(*first, _attach(last, redirects, arguments, source)))
     if isinstance(body, tree.Simple):
         body = replace(body, words=(*body.words, *arguments))
     return tree.Redirected(body.place, source, body, redirects)

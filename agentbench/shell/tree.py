@@ -1,8 +1,9 @@
 """The parts of a parsed script."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from agentbench.shell.unknown import Place
 
@@ -17,14 +18,16 @@ class Stuck(Exception):
         self.place = place
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class OutOfSteps(Stuck):
+    pass
+
+
+class Text(Struct, frozen=True):
     text: str
     quoted: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(Struct, frozen=True):
     """${PREFIX NAME [INDEX] OPERATOR OPERANDS}"""
 
     name: str
@@ -35,14 +38,12 @@ class Parameter:
     operands: tuple["Word", ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Substitution:
+class Substitution(Struct, frozen=True):
     body: "Node | None"  # None: one that we do not follow
     quoted: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Arithmetic:
+class Arithmetic(Struct, frozen=True):
     expression: "Word"
     quoted: bool = True
 
@@ -50,8 +51,7 @@ class Arithmetic:
 Part = Text | Parameter | Substitution | Arithmetic
 
 
-@dataclass(frozen=True, slots=True)
-class Word:
+class Word(Struct, frozen=True):
     parts: tuple[Part, ...]
     literal: str | None  # its text, if nothing in it is expanded
 
@@ -62,27 +62,23 @@ class Word:
         return only.text if isinstance(only, Text) and not only.quoted else None
 
 
-@dataclass(frozen=True, slots=True)
-class Assignment:
+class Assignment(Struct, frozen=True):
     name: str
     index: Word | None
     appends: bool
     value: Word | tuple[Word, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Redirect:
+class Redirect(Struct, frozen=True):
     operator: str  # with its descriptor. A here-document is <<
     target: Word
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     place: Place
 
 
-@dataclass(frozen=True, eq=False)
-class Block(Node):
+class Block(Node, dict=True):
     """Parsed when first reached: most of a library's functions never are."""
 
     parse: Callable[[], tuple[Node, ...]]
@@ -92,60 +88,51 @@ class Block(Node):
         return self.parse()
 
 
-@dataclass(frozen=True, eq=False)
 class Simple(Node):
     source: str
     assignments: tuple[Assignment, ...]
     words: tuple[Word | Assignment, ...]  # export and its kin take assignments
 
 
-@dataclass(frozen=True, eq=False)
 class Redirected(Node):
     source: str
     body: Node
     redirects: tuple[Redirect, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class AndOr(Node):
     left: Node
     on_success: bool
     right: Node
 
 
-@dataclass(frozen=True, eq=False)
 class Not(Node):
     body: Node
 
 
-@dataclass(frozen=True, eq=False)
 class Pipeline(Node):
     """With one stage, a subshell or a background job."""
 
     stages: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class If(Node):
     condition: Node
     then: Node
     otherwise: Node | None
 
 
-@dataclass(frozen=True, eq=False)
 class CaseOf(Node):
     subject: Word
     items: tuple[tuple[tuple[Word, ...], Node], ...]
 
 
-@dataclass(frozen=True, eq=False)
 class For(Node):
     name: str
     values: tuple[Word, ...]
     body: Node
 
 
-@dataclass(frozen=True, eq=False)
 class While(Node):
     condition: Node
     body: Node
@@ -153,27 +140,23 @@ class While(Node):
     step: Node | None = None
 
 
-@dataclass(frozen=True, eq=False)
 class Function(Node):
     name: str
     source: str
     body: Node
 
 
-@dataclass(frozen=True, eq=False)
 class Test(Node):
     """[[ ... ]]"""
 
     words: tuple[Word, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Calculation(Node):
     """(( ... ))"""
 
     expression: Word
 
 
-@dataclass(frozen=True, eq=False)
 class Unparsed(Node):
     pass
