@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from agentbench.engines.log import read_start
 from scripted import Scripted
 from support import check, flag, offloading, plan, write_config
+
+from agentbench.engines.vllm.log import read_start
 
 SIMPLE, NATIVE = "SimpleCPUOffloadConnector", "OffloadingConnector"
 

@@ -5,7 +5,8 @@ import yaml
 from support import ROOT
 
 from agentbench.core.errors import InputError
-from agentbench.sweep.speculation import Drafting, for_launch
+from agentbench.sweep.golden import Drafting
+from agentbench.sweep.speculation import for_launch
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from agentbench.core.endpoint import Endpoint, open_session
 from agentbench.core.errors import LaunchError
 from agentbench.core.point import Point
 from agentbench.core.service import Service, Site
-from agentbench.engines import vllm
+from agentbench.engines.vllm.launch import environment
 from agentbench.serving.processes import Process, wait_until_healthy
 
 MODEL = "deepseek-ai/DeepSeek-V4-Pro"
@@ -99,7 +99,7 @@ def test_a_chunk_that_the_sidecar_has_rounded_up_contradicts_the_label(tmp_path,
 
 def test_dev_mode_is_off_beyond_loopback():
     modes = [
-        vllm.environment(Point(model="m", scenario="s", conc=1), Site(host))["VLLM_SERVER_DEV_MODE"]
+        environment(Point(model="m", scenario="s", conc=1), Site(host))["VLLM_SERVER_DEV_MODE"]
         for host in ("::1", "0.0.0.0", "node7")
     ]
     assert modes == ["1", "0", "0"]

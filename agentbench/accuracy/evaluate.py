@@ -1,4 +1,4 @@
-"""Takes points through launch, witness, lm-eval and the restore check, and writes each one's eval.json."""
+"""Takes points through launch, checks, lm-eval and the restore check, and writes each one's eval.json."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
 from agentbench.core.records import FORMAT, ServerInfo
-from agentbench.core.secrets import mask, mask_arguments, point_secrets
+from agentbench.core.secrets import mask, mask_arguments
 from agentbench.core.text import tell
 from agentbench.results.counters import Growth
 from agentbench.results.figures import transfer_of
@@ -28,7 +28,7 @@ from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.progress import LiveView, Progress
 from agentbench.runner.sweep import watch_signals
 from agentbench.runner.target import Sweep, Target
-from agentbench.serving.combine import combined
+from agentbench.serving.info import combined
 from agentbench.serving.restore import Restore, check_restore
 from agentbench.validity.acceptance import with_counters
 from agentbench.validity.workers import check_moved, check_workers
@@ -58,7 +58,8 @@ async def evaluate_points(
     for place, one in enumerate(sweep.planned, 1):
         if not interrupted.is_set():
             title = f"[{place}/{len(sweep.planned)}] {one.point.name}"
-            results.append(await _evaluate(sweep.target, one.point, task, out, proving, title, interrupted))
+            launch = Launch(sweep.target, one.point, out / one.point.name)
+            results.append(await _evaluate(launch, task, proving, title, interrupted))
     return results, interrupted.is_set()
 
 
@@ -75,19 +76,13 @@ async def refuse_synthetic(target: Target, point: Point) -> None:
 
 
 async def _evaluate(
-    target: Target,
-    point: Point,
-    task: Task,
-    out: Path,
-    proving: CheckOptions,
-    title: str,
-    interrupted: asyncio.Event,
+    launch: Launch, task: Task, proving: CheckOptions, title: str, interrupted: asyncio.Event
 ) -> Result:
-    (folder := out / point.name).mkdir(parents=True)
-    launch, seen, began_s = Launch(target, point, folder), _Seen(), time.perf_counter()
-    progress, hidden = Progress(title, lambda: time.perf_counter() - began_s), point_secrets([point])
+    launch.folder.mkdir(parents=True)
+    point, hidden, seen, began_s = launch.point, launch.secrets, _Seen(), time.perf_counter()
+    progress = Progress(title, lambda: time.perf_counter() - began_s)
     with LiveView(progress, sys.stderr):
-        work = asyncio.create_task(_work(launch, point, task, folder, proving, progress, seen))
+        work = asyncio.create_task(_work(launch, task, proving, progress, seen))
         try:
             while not (work.done() or interrupted.is_set() or (launch.started and launch.deaths())):
                 await asyncio.wait([work], timeout=_WATCH_S)
@@ -107,19 +102,13 @@ async def _evaluate(
     for name, status in launch.deaths().items():
         seen.findings.append(finding("process-died", "error", f"The {name} process exited with {status}."))
     commands = [mask_arguments(service.command, hidden) for service in launch.services]
-    write_json(folder / RESULT, result := _result(point, task, seen, target.simulates(point), commands))
+    result = _result(point, task, seen, launch.target.simulates(point), commands)
+    write_json(launch.folder / RESULT, result)
     return result
 
 
-async def _work(
-    launch: Launch,
-    point: Point,
-    task: Task,
-    folder: Path,
-    proving: CheckOptions,
-    progress: Progress,
-    seen: _Seen,
-) -> None:
+async def _work(launch: Launch, task: Task, proving: CheckOptions, progress: Progress, seen: _Seen) -> None:
+    point, folder = launch.point, launch.folder
     async with open_session() as session:
         await launch.start(session, progress.say)
         endpoints, launched = launch.endpoints(session), bool(launch.services)
@@ -135,32 +124,23 @@ async def _work(
         seen.score = await score(task, folder, front, info.model, point.conc, info.max_model_len)
         growth = Growth(before, await launch.counters(endpoints))
         info = with_counters(info, growth, [])
-        seen.findings += (
-            *check_workers(point, infos, info),
-            *check_verification(info, launched=launched),
-        )
+        seen.findings += (*check_workers(point, infos, info), *check_verification(info, launched=launched))
         if point.disaggregated:  # else the score may be that of decode alone
             seen.findings += check_moved(transfer_of(growth), infos, seen.score.questions)
         progress.say("checking a restore from the host tier")
-        seen.restores = await _restores(launch, endpoints, infos, point, proving)
+        seen.restores = await _restores(launch, endpoints, infos, proving)
         seen.findings += check_restored(point, seen.restores)
 
 
 async def _restores(
-    launch: Launch,
-    endpoints: dict[str, Endpoint],
-    infos: dict[str, ServerInfo],
-    point: Point,
-    proving: CheckOptions,
+    launch: Launch, endpoints: dict[str, Endpoint], infos: dict[str, ServerInfo], proving: CheckOptions
 ) -> dict[str, Restore]:
-    if proving.budget_s == 0 or not point.offloads:
+    if proving.budget_s == 0 or not launch.point.offloads:
         return {}
     pool, _ = await launch.text_pool(endpoints, combined(infos).model)
-    may_reset, hidden = bool(launch.services) or proving.reset_attached, point_secrets([point])
+    may_reset, budget_s = launch.may_reset(proving), proving.budget_s or RESTORE_BUDGET_S
     return {
-        name: await check_restore(
-            prober, proving.budget_s or RESTORE_BUDGET_S, may_reset=may_reset, secrets=hidden
-        )
+        name: await check_restore(prober, budget_s, may_reset=may_reset, secrets=launch.secrets)
         for name, prober in launch.probers(endpoints, infos, pool, secrets.token_hex(8)).items()
     }
 
@@ -170,11 +150,8 @@ def unfinished(point: Point, task: Task, why: str, *, simulated: bool) -> Result
 
 
 def _result(point: Point, task: Task, seen: _Seen, simulated: bool, commands: list[list[str]]) -> Result:
-    findings, threshold, source = (
-        seen.findings,
-        task.threshold,
-        "--threshold" if task.threshold is not None else None,
-    )
+    findings, threshold = seen.findings, task.threshold
+    source = None if threshold is None else "--threshold"
     if got := seen.score:
         if threshold is None:
             threshold, source = threshold_for(got.task, point, seen.info)

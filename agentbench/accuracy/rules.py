@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from agentbench.compliance.acceptance import ACCURACY_RUN, Rules, curves_for, judge
+from agentbench.compliance.acceptance import ACCURACY_RUN, Rules, judge
 from agentbench.core.files import shipped
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
@@ -12,7 +12,7 @@ from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.yaml_file import read_yaml
 from agentbench.engines.engine import Reading
 from agentbench.serving.restore import Restore
-from agentbench.sweep.speculation import Drafting
+from agentbench.sweep.golden import Drafting, open_curves
 
 
 class _Thresholds(msgspec.Struct):
@@ -25,7 +25,7 @@ def threshold_for(task: str, point: Point, info: ServerInfo | None) -> tuple[flo
     """And whose it is. A model's family is stated, or else known from its golden curves."""
     known = read_yaml(shipped("configs") / "policy" / "accuracy.yaml", _Thresholds)
     named = ServerInfo(model=point.model, weights_name=info.weights_name if info else None)
-    prefix = point.model_prefix or next((curve.prefix for curve in curves_for(named, Drafting())), "")
+    prefix = point.model_prefix or next((curve.prefix for curve in open_curves(named, Drafting())), "")
     if task in (own := known.models.get(prefix.lower(), {})):
         return own[task], f"InferenceX's for {prefix}"
     if task in known.tasks:

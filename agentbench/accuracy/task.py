@@ -116,22 +116,24 @@ async def _run(task: Task, folder: Path, flags: dict[str, Any], env: dict[str, s
         raise LaunchError(f"{written[0]} is not a result of lm-eval's that we can read: {error}.") from None
 
 
-def _score(task: Task, found: _Results) -> Score:
-    """Of the task's first metric, under the filter that does worst, as InferenceX gates on them all."""
+def _scores(task: Task, found: _Results) -> tuple[str, dict[str, float]]:
+    """The name of the one task or group, and its scores by metric and filter."""
     if any(config.output_type != "generate_until" for config in found.configs.values()):
         raise InputError(f"The task {task.name} needs log-likelihoods. Choose one that generates text.")
     parts = {part for group in found.group_subtasks.values() for part in group}
     name, *others = [name for name in found.results if name not in parts]
-    entry = found.results[name]
-    scores = {
-        k: float(v)
-        for k, v in entry.items()
-        if "," in k and "_stderr," not in k and isinstance(v, int | float)
-    }
+    numbers = {key: float(n) for key, n in found.results[name].items() if isinstance(n, int | float)}
+    scores = {key: n for key, n in numbers.items() if "," in key and "_stderr," not in key}
     if others or not scores:
         raise InputError(
             f"{task.name} has no one score. Choose one task, or a group that aggregates its own."
         )
+    return name, scores
+
+
+def _score(task: Task, found: _Results) -> Score:
+    """Of the task's first metric, under the filter that does worst, as InferenceX gates on them all."""
+    name, scores = _scores(task, found)
     wanted = task.metric or next(iter(scores)).partition(",")[0]
     if not (chosen := [key for key in scores if wanted in (key, key.partition(",")[0])]):
         raise InputError(f"The task {name} has no metric {wanted}. {choices_hint(wanted, scores)}")
@@ -141,7 +143,7 @@ def _score(task: Task, found: _Results) -> Score:
         raise InputError(
             f"A lower {metric} is better, and a threshold is a minimum. Choose another --metric."
         )
-    stderr = entry.get(f"{metric}_stderr,{answer_filter}")
+    stderr = found.results[name].get(f"{metric}_stderr,{answer_filter}")
     return Score(
         task=name,
         metric=key,

@@ -3,22 +3,22 @@
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
 from agentbench.check.inputs import checked_at
-from agentbench.compliance.acceptance import Checked, Verdict
+from agentbench.compliance.acceptance import Checked, Verdict, only
 from agentbench.core.endpoint import open_session
 from agentbench.core.errors import BEFORE_LOG, InputError, Keys, LaunchError, Placed
-from agentbench.core.findings import Finding, finding
+from agentbench.core.findings import finding
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GIB, Point
 from agentbench.core.records import ENGINE, ServerInfo
-from agentbench.core.secrets import mask, point_secrets
-from agentbench.core.text import listed
+from agentbench.core.secrets import mask
+from agentbench.core.text import listed, tell
 from agentbench.dry.gpus import gpus
 from agentbench.dry.models import BadModelConfig
 from agentbench.dry.plugin.protocol import WorkerSizes
@@ -45,9 +45,7 @@ from agentbench.validity.workers import check_workers
 _QUICK = {"step_s": 0.001, "prefill_token_s": 0.0, "decode_token_s": 0.0, "context_token_s": 0.0}
 
 
-async def check_launches_dry(
-    planned: list[Planned], options: DryOptions, say: Callable[[str], None]
-) -> list[Checked]:
+async def check_launches_dry(planned: list[Planned], options: DryOptions) -> list[Checked]:
     checked, ready = [], []
     for one in planned:
         try:
@@ -55,7 +53,7 @@ async def check_launches_dry(
         except Placed as error:
             if not isinstance(error.cause, Unsupported):
                 raise
-            checked.append(checked_at(one, error.place, _unknown(str(error.cause))))
+            checked.append(checked_at(one, error.place, only("dry-unknown", "unknown", str(error.cause))))
     check_model_configs(ready)
     for one in ready:
         installed(one.point)
@@ -66,13 +64,12 @@ async def check_launches_dry(
         except Placed as error:  # of this machine, and not of the config
             if isinstance(error.cause, BadModelConfig):
                 raise
-            checked += (checked_at(one, one.locate(()), _unknown(str(error.cause))) for one in same)
+            checked += (
+                checked_at(one, one.locate(()), only("dry-unknown", "unknown", str(error.cause)))
+                for one in same
+            )
             continue
-        for line in (
-            *(n for n in notes if n not in said),
-            f"[{number}/{len(launches)}] {same[0].point.name}",
-        ):
-            say(line)
+        tell(*(n for n in notes if n not in said), f"[{number}/{len(launches)}] {same[0].point.name}")
         said.update(notes)
         verdict, keys = await _check(target, same[0].point)
         checked += (
@@ -87,21 +84,17 @@ def _quick(one: Planned) -> Planned:
     return replace(one, point=structs.replace(one.point, dry=dry))
 
 
-def _unknown(seen: str) -> Verdict:
-    return Verdict((finding("dry-unknown", "unknown", seen),))
-
-
 async def _check(target: Target, point: Point) -> tuple[Verdict, Keys]:
     """Also the setting that is at fault, if one is. The logs are kept unless it passes."""
     folder = Path(tempfile.mkdtemp(prefix="agentbench-check-"))
-    launch, hidden = Launch(target, point, folder), point_secrets([point])
+    launch = Launch(target, point, folder)
     keys: Keys = ()
     try:
-        verdict = await _judge(launch, point, hidden)
+        verdict = await _judge(launch, point)
     except Refused as error:
-        verdict, keys = Verdict((finding("launch-refused", "error", str(error)),)), error.keys(point)
+        verdict, keys = only("launch-refused", "error", str(error)), error.keys(point)
     except (LaunchError, InputError) as error:
-        verdict = _unknown(mask(str(error), hidden).partition(BEFORE_LOG)[0])
+        verdict = only("dry-unknown", "unknown", mask(str(error), launch.secrets).partition(BEFORE_LOG)[0])
     except BaseException:
         await launch.stop()
         shutil.rmtree(folder)
@@ -115,7 +108,7 @@ async def _check(target: Target, point: Point) -> tuple[Verdict, Keys]:
     return replace(verdict, findings=(first, *rest)), keys
 
 
-async def _judge(launch: Launch, point: Point, hidden: tuple[str, ...]) -> Verdict:
+async def _judge(launch: Launch, point: Point) -> Verdict:
     async with open_session() as session:
         await launch.start(session, lambda _: None)
         endpoints, proof = launch.endpoints(session), None
@@ -124,7 +117,7 @@ async def _judge(launch: Launch, point: Point, hidden: tuple[str, ...]) -> Verdi
             info = (infos := await launch.infos(endpoints))[ENGINE]
             pool, _ = await launch.text_pool(endpoints, info.model)
             probers = launch.probers(endpoints, infos, pool, secrets.token_hex(8))
-            proof = await launch.prove(probers, CheckOptions(), hidden)
+            proof = await launch.prove(probers, CheckOptions())
         failure = failure or await take_first_step(endpoints[ENGINE], served.id)
         if failure or launch.deaths():
             raise LaunchError(f"The server started, and then failed: {failure or 'a process ended'}.")
@@ -133,15 +126,11 @@ async def _judge(launch: Launch, point: Point, hidden: tuple[str, ...]) -> Verdi
         findings.append(finding("offload-broken", "error", proof.detail))
     elif proof and not proof.served:
         findings.append(finding("offload-unproven", "unknown", proof.detail, ""))
-    findings += _shadowed(point, info)
+    if warning := shadow_warning(point, info.gpu_kv_tokens, info.host_kv_tokens):
+        findings.append(finding("offload-too-small", "warning", warning, ""))
     sizes = launch.dry_sizes()
     assert sizes
     return Verdict(tuple(findings), " ".join(_describe(point, info, sizes)))
-
-
-def _shadowed(point: Point, info: ServerInfo) -> list[Finding]:
-    warning = shadow_warning(point, info.gpu_kv_tokens, info.host_kv_tokens)
-    return [finding("offload-too-small", "warning", warning, "")] if warning else []
 
 
 def _describe(point: Point, info: ServerInfo, sizes: WorkerSizes) -> Iterator[str]:

@@ -12,12 +12,11 @@ from msgspec import structs
 
 from agentbench.check.command import check_text
 from agentbench.check.stored import check_folder
-from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, golden_values, judge
+from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, golden_values, judge, only
 from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError, NewerFormat, Placed
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.findings import Finding, finding
-from agentbench.core.point import Speculation
+from agentbench.core.findings import Finding
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.scenario import Scenario
 from agentbench.engines import LAUNCHERS, translated
@@ -30,9 +29,10 @@ from agentbench.serving.info import read_server_info
 from agentbench.serving.scrape import scrape
 from agentbench.shell.logs import MAX_BYTES
 from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
-from agentbench.sweep.speculation import Drafting, OffCurve
+from agentbench.sweep.speculation import OffCurve, unpinned
 from agentbench.validity.acceptance import check_measured, with_counters
 from agentbench.validity.labels import HOST_GB, check_labels
 
@@ -85,10 +85,8 @@ def _check_point(folder: Path, rules: Rules) -> Checked:
     except InputError as error:
         if not (folder / SUMMARY).exists() or isinstance(error, NewerFormat):
             raise
-        seen = f"No records bear this summary out: {str(error).partition(' Give the folder')[0]}"
-        return Checked(
-            Verdict((finding("summary-differs", "error", seen, "Ask for the whole folder."),)), str(folder)
-        )
+        seen = f"No records bear this summary out: {error}"
+        return Checked(only("summary-differs", "error", seen, "Ask for the whole folder."), str(folder))
 
 
 def config_points(typed: str, choices: Choices) -> tuple[list[Planned], list[str]]:
@@ -129,15 +127,13 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
     point, cause = one.point, one.refusal.cause if one.refusal else None
     speculation = cause.speculation if isinstance(cause, OffCurve) else point.speculation
     if cause and not isinstance(cause, OffCurve):
-        return Verdict((finding("config-refused", "error", str(cause)),))
+        return only("config-refused", "error", str(cause))
     if one.reason:
         seen = f"The row has spec-decoding {point.spec_decoding}"
         if one.has_recipe and point.engine in LAUNCHERS:
             remedy = "Add a speculative block with draft-tokens."
-            return Verdict((finding("config-refused", "error", f"{seen}, but nothing says how.", remedy),))
-        return Verdict(
-            (finding("recipe-elsewhere", "unknown", f"{seen}, and its launch is not in this file."),)
-        )
+            return only("config-refused", "error", f"{seen}, but nothing says how.", remedy)
+        return only("recipe-elsewhere", "unknown", f"{seen}, and its launch is not in this file.")
     info = ServerInfo(model=point.model, draft_tokens=0)
     asked = replace(rules.asked, model_prefix=rules.asked.model_prefix or point.model_prefix)
     if speculation:
@@ -169,28 +165,15 @@ async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) 
     if info.synthetic and info.acceptance_length:
         findings += check_measured(info, info.acceptance_length, growth)
     verdict = judge(Reading(info), rules, growth)
-    return Checked(
-        Verdict((*findings, *verdict.findings), verdict.passed),
-        url,
-        simulated=info.simulated or info.dry,
-        dry=info.dry,
-    )
+    verdict = Verdict((*findings, *verdict.findings), verdict.passed)
+    return Checked(verdict, url, simulated=info.simulated or info.dry, dry=info.dry)
 
 
 def _check_claims(info: ServerInfo, claims: Grid, asked: Drafting) -> Iterator[Finding]:
     tokens = info.draft_tokens if asked.draft_tokens is None else asked.draft_tokens
-    if not tokens and (
-        asked.method or asked.draft_model or asked.draft_sample_method or asked.acceptance_length
-    ):
+    if not tokens and asked.flags:
         raise InputError("This server tells of no drafts. To claim that it speculates, add --draft-tokens.")
-    speculation = None
-    if tokens:
-        speculation = Speculation(
-            method=asked.method or info.spec_method,
-            draft_tokens=tokens,
-            acceptance_length=asked.acceptance_length,
-            draft_model=asked.draft_model,
-            draft_sample_method=asked.draft_sample_method,
-        )
+    claimed = unpinned(replace(asked, draft_tokens=tokens), asked.method or info.spec_method)
+    speculation = structs.replace(claimed, acceptance_length=asked.acceptance_length) if tokens else None
     (point,) = attached_points(claims, info, Scenario(name=""), speculation, tokens == 0)
     return check_labels(point, info, optional=(HOST_GB,))

@@ -1,15 +1,15 @@
 """agentbench eval"""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError, choice
 from agentbench.core.text import json_text, tell
@@ -19,18 +19,12 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 _ATTACHED_CONC = 32
-_ONLY_WITH: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("key", "runners", "verification", "slurm", "host"), ("CONFIG",)),
-    **dict.fromkeys(("url", "model", "metrics_url", "reset_cache"), ("--url",)),
-}
 
 
+@takes(options.ATTACHING, options.MODEL, options.ROWS, options.GEOMETRY, options.DRAFTS, options.EXECUTION)
 def evaluate(
-    context: typer.Context,
-    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help=options.CONFIG_HELP)] = None,
-    url: options.Url = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="Which of the server's models.")] = None,
-    metrics_url: options.MetricsUrl = None,
+    given: Given,
+    config: options.OptionalConfig = None,
     task: Annotated[str, Option(metavar="NAME|FILE", help="An lm-eval task, or its YAML file.")] = "gsm8k",
     threshold: Annotated[
         float | None, Option(metavar="SCORE", help="The least that passes. Default: InferenceX's.")
@@ -46,29 +40,13 @@ def evaluate(
     verification: Annotated[
         str | None, Option(metavar="standard|block", help="How vLLM verifies drafts. Default: standard.")
     ] = None,
-    key: options.Key = None,
-    runners: options.Runners = None,
     conc: Annotated[
         str | None, Option(metavar="N,...", help="Default: each arm's highest, or 32 with --url.")
-    ] = None,
-    tp: options.Tp = None,
-    dcp: options.Dcp = None,
-    offload: options.Offload = None,
-    dram_gb: options.DramGb = None,
-    draft_tokens: Annotated[
-        int | None, Option(min=0, max=options.MAX_DRAFT_TOKENS, metavar="K", help="The draft length.")
     ] = None,
     model_prefix: Annotated[str | None, Option(metavar="NAME", help="Whose threshold, such as dsv4.")] = None,
     scenario: Annotated[
         str | None, Option(metavar="KIND", help="Only the rows of agentic-coding or fixed-seq-len.")
     ] = None,
-    proof_budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="Time for the restore check. Default: 900.")
-    ] = None,
-    reset_cache: options.ResetCache = False,
-    slurm: options.Slurm = False,
-    host: options.Host = None,
-    out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a point with lm-eval under real verification, and check a restore from its host tier.
@@ -88,16 +66,16 @@ def evaluate(
     from agentbench.slurm import accuracy, jobs, queue
     from agentbench.sweep.config import runners_for
 
-    if not (config or url):
+    if not (config or given["url"]):
         raise InputError("Give a CONFIG to launch, or the --url of a running server.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError("--threshold is a score from 0 to 1, such as 0.9.")
-    options.refuse_strays(context.params, _ONLY_WITH, "CONFIG" if config else "--url", context.obj)
-    choices, proving = options.read_choices(context.params), options.read_proving(context.params)
-    folder, path = options.out_folder(out), user_path(task.strip())
+    values.refuse_strays(given, values.ONLY_WITH, "CONFIG" if config else "--url")
+    choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
+    folder, path = values.out_folder(given["out"]), user_path(task.strip())
     if slurm:
         jobs.check_ready(folder.absolute())
-    sweep = _sweep(context.params, replace(choices, verified=True), context.obj)
+    sweep = _sweep(given, replace(choices, verified=True))
     tell(*sweep.notes)
     asked = Task(
         name=str(path.absolute()) if path.is_file() else task.strip(),
@@ -131,7 +109,7 @@ def evaluate(
     raise typer.Exit(130 if stopped else 1 if False in verdicts else 3 if None in verdicts else 0)
 
 
-def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) -> "Sweep":
+def _sweep(given: Given, choices: "Choices") -> "Sweep":
     import uvloop
     from msgspec import structs
 
@@ -140,25 +118,18 @@ def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) ->
     from agentbench.runner import target
     from agentbench.runner.attach import attach
     from agentbench.sweep.config import expand_config
-    from agentbench.sweep.scenarios import load_scenario
 
     if given["config"]:
-        verification = given["verification"] and choice(
-            given["verification"], ("standard", "block"), "--verification"
-        )
+        typed, host = given["verification"], given["host"] or LOOPBACK
+        verifier = typed and choice(typed, ("standard", "block"), "--verification")
         planned, notes = expand_config(given["config"], choices)
         tell(*notes)
-        planned = [
-            verifying(one, verification) for one in (planned if choices.grid.conc else highest(planned))
-        ]
-        sweep = target.launch(planned, given["host"] or LOOPBACK, engine_args, submitting=given["slurm"])
+        planned = [verifying(one, verifier) for one in (planned if choices.grid.conc else highest(planned))]
+        sweep = target.launch(planned, host, given["engine_args"], submitting=given["slurm"])
     else:
         grid = replace(choices.grid, conc=choices.grid.conc or (_ATTACHED_CONC,))
-        scenario_for, urls = partial(load_scenario, None), given["metrics_url"] or ()
-        asked = choices.drafting
-        sweep = uvloop.run(
-            attach(given["url"], given["model"], grid, asked, scenario_for, metrics_urls=urls, verified=True)
-        )
+        claims = replace(choices, grid=grid, scenario=None)
+        sweep = uvloop.run(attach(given["url"], given["model"], claims, given["metrics_url"] or (), None))
         uvloop.run(refuse_synthetic(sweep.target, sweep.planned[0].point))
     prefix = choices.drafting.model_prefix
     named = [replace(one, point=structs.replace(one.point, model_prefix=prefix)) for one in sweep.planned]

@@ -2,25 +2,25 @@
 
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.errors import InputError
 from agentbench.core.text import ABSENT, columns, json_text, printable
 
 
+@takes(options.CURVES)
 def golden(
-    context: Context,
-    model_prefix: options.ModelPrefix = None,
+    given: Given,
     thinking: Annotated[str | None, Option(metavar="on|off", help="Default: both.")] = None,
     draft_tokens: Annotated[int | None, Option(min=1, metavar="K", help="Only this draft length.")] = None,
-    golden: options.Golden = None,
     as_json: options.Json = False,
 ) -> None:
     """Show the golden acceptance lengths, by draft tokens."""
-    from agentbench.sweep.golden import check_prefix, load_curves
+    from agentbench.sweep.golden import with_prefix
 
-    asked, curves = options.read_choices(context.params).drafting, load_curves(golden)
+    asked = values.read_choices(given).drafting
     rows: list[dict[str, Any]] = [
         {
             "model_prefix": curve.prefix,
@@ -30,7 +30,7 @@ def golden(
             "lengths": lengths,
             "file": curve.path.name,
         }
-        for curve in (check_prefix(curves, model_prefix) if model_prefix else curves)
+        for curve in with_prefix(asked)
         for thinks in (True, False)
         if asked.thinking in (None, thinks)
         if (lengths := {n: x for n, x in curve.cells(thinking=thinks).items() if draft_tokens in (None, n)})

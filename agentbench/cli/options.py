@@ -1,95 +1,117 @@
-"""Flags that several commands share, and reading their values as people type them."""
+"""The flags that several commands take, each declared once. `values` reads them."""
 
-import re
-import time
 from collections.abc import Callable
-from itertools import count
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from agentbench.core.errors import InputError, choice
-from agentbench.core.files import user_path
-from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, SAMPLE_METHODS
+from agentbench.core.point import MAX_DRAFT_TOKENS, MAX_RANKS
+from agentbench.offload import offered, taking
 
-if TYPE_CHECKING:
-    from agentbench.runner.dry import DryOptions
-    from agentbench.runner.prepare import CheckOptions
-    from agentbench.sweep.config import Choices
+Given = dict[str, Any]  # every parameter by its name, and as `engine_args` what follows `--`
+Group = tuple[Parameter, ...]
+Command = Callable[..., None]
 
 DEFAULT_SEED = 42
-_MAX_PROOF_S = 86_400
 
-T = TypeVar("T")
 
-Scenario = Annotated[
-    str | None,
-    Option(metavar="NAME|FILE", help="agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),
-]
+def takes(*groups: Group) -> Callable[[Command], Command]:
+    """Gives a command these flags, which it reads from its first parameter. Its own go over them."""
+
+    def extended(command: Command) -> Command:
+        own = dict(list(signature(command).parameters.items())[1:])
+
+        @wraps(command)
+        def call(context: Context, **given: Any) -> None:
+            command(given | {"engine_args": context.obj}, **{name: given[name] for name in own})
+
+        every = {one.name: one for group in (_CONTEXT, *groups) for one in group} | own
+        parameters = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in every.values()]
+        call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {one.name: one.annotation for one in parameters}
+        return call
+
+    return extended
+
+
+def _flag(flag: str, metavar: str | None, text: str, kind: Any = str, **limits: Any) -> Parameter:
+    """Without a metavar it is a switch."""
+    option = Option(flag, metavar=metavar, help=text, **limits)
+    hint, default = (Annotated[kind | None, option], None) if metavar else (Annotated[bool, option], False)
+    return Parameter(flag[2:].replace("-", "_"), Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+
+
+_CONTEXT = (Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context),)
+ROWS = (
+    _flag("--key", "GLOB", "Only these entries of the config.", list[str]),
+    _flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
+)
+MODEL = (_flag("--model", "NAME", "The model to serve, or with --url which of the server's."),)
+ATTACHING = (
+    _flag("--url", "URL", "Attach to this server or router."),
+    _flag("--metrics-url", "[ROLE=]URL", "Once for each worker behind it. ROLE: prefill, decode.", list[str]),
+    _flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
+)
+CONC = (_flag("--conc", "N,...", "Conversations that are live at once."),)
+GEOMETRY = (
+    _flag("--tp", "N", "Tensor-parallel size.", int, min=1, max=MAX_RANKS),
+    _flag("--dcp", "N,...", "Decode-context-parallel sizes."),
+    _flag("--offload", "NAME,...", f"{', '.join(offered())}."),
+    _flag("--dram-gb", "GB", "Host memory for KV: decimal GB, all ranks together.", float),
+)
+_LAZY = _flag("--lazy-offload", None, f"{', '.join(taking('lazy'))} stores only what the GPU evicts.")
+_CHUNK = _flag("--chunk-size", "TOKENS", "LMCache's chunk. Default: from block size and DCP.", int, min=1)
+_BLOCK = _flag("--kv-block-size", "TOKENS", "A hybrid model's block size, as vLLM logs it.", int, min=1)
+DRAFTS = (
+    _flag("--draft-tokens", "K", "Speculate, with this draft length.", int, min=0, max=MAX_DRAFT_TOKENS),
+    _flag("--spec-method", "NAME", "The method, such as mtp or dspark. Default: the golden curve's."),
+    _flag("--draft-model", "NAME", "The draft model, where the method needs one."),
+    _flag("--draft-sample-method", "greedy|probabilistic", "How drafts are drawn."),
+)
+CURVES = (
+    _flag("--model-prefix", "NAME", "Whose golden curve to use, such as dsv4."),
+    _flag("--thinking", "on|off", "Which golden curve to use. Default: on."),
+    _flag("--golden", "DIR", "A folder of golden curves of your own.", Path),
+)
+SPECULATION = (
+    *DRAFTS,
+    _flag("--acceptance-length", "LENGTH", "For a model with no curve. The point is then not golden.", float),
+    *CURVES,
+)
+SCENARIO = (_flag("--scenario", "NAME|FILE", "agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),)
+WORKLOAD = (
+    *SCENARIO,
+    _flag("--traces", "PATH|hf://REPO", "WEKA or Mooncake traces. Default: generated ones."),
+    _flag("--duration", "SECONDS", "The measured window.", float),
+)
+SERVER = (*MODEL, *GEOMETRY, _LAZY, *SPECULATION)
+POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD)
+LAUNCHES = (*MODEL, *POINTS, _LAZY, _CHUNK)  # of a config or of --model
+DRY = (
+    _flag("--dry", None, "Start the installed vLLM over pretend GPUs."),
+    _flag("--gpu", "KIND", "For --dry, such as b200 or mi355x. Default: the runner's."),
+    _flag("--model-config", "PATH", "The model's config.json or folder, or a folder of OWNER/NAME folders."),
+)
+PROFILE = (_flag("--profile", "NAME|FILE", "A simulated machine's sizes and costs: node, demo or a file."),)
+HOST = (_flag("--host", "ADDRESS", "Where a launched server listens. Default: 127.0.0.1."),)
+EXECUTION = (
+    *HOST,
+    _flag("--proof-budget", "SECONDS", "For the host tier's check; 0: none. Default: 300, eval 900.", float),
+    _flag("--slurm", None, "Submit each launch as a Slurm job."),
+    _flag("--out", "DIR", "Default: results/<date and time>."),
+)
+
+# These a command uses itself, so they are typed parameters of its own.
+_CONFIG = "A config file, or a shipped one such as kimik3-mi355x, dsv4-b200, one-gpu or cpu."
+Config = Annotated[str, Argument(metavar="CONFIG", help=_CONFIG)]
+OptionalConfig = Annotated[str | None, Argument(metavar="[CONFIG]", help=_CONFIG)]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-Profile = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="Simulated or dry costs: node, demo or a file.")
-]
-Tp = Annotated[int | None, Option(min=1, max=MAX_RANKS, metavar="N", help="Tensor-parallel size.")]
-DramGb = Annotated[
-    float | None, Option(metavar="GB", help="Host memory for KV: decimal GB, all ranks together.")
-]
-LazyOffload = Annotated[bool, Option("--lazy-offload", help="vllm-simple stores only what the GPU evicts.")]
-KvBlockSize = Annotated[
-    int | None, Option(min=1, metavar="TOKENS", help="A hybrid model's block size, as vLLM logs it.")
-]
-DraftTokens = Annotated[
-    int | None, Option(min=0, max=MAX_DRAFT_TOKENS, metavar="K", help="Speculate, at the golden acceptance.")
-]
-SpecMethod = Annotated[str | None, Option(metavar="NAME", help="vLLM's method. Default: the golden curve's.")]
-DraftModel = Annotated[
-    str | None, Option(metavar="NAME", help="The draft model, where the method needs one.")
-]
-DraftSampleMethod = Annotated[
-    str | None, Option(metavar="greedy|probabilistic", help="How drafts are drawn.")
-]
-AcceptanceLength = Annotated[
-    float | None, Option(metavar="LENGTH", help="For a model with no curve. Marks the point as not golden.")
-]
-ModelPrefix = Annotated[str | None, Option(metavar="NAME", help="Whose golden curve to use, such as dsv4.")]
-Thinking = Annotated[str | None, Option(metavar="on|off", help="Which golden curve to use. Default: on.")]
-Golden = Annotated[Path | None, Option(metavar="DIR", help="A folder of golden curves of your own.")]
-Key = Annotated[list[str] | None, Option(metavar="GLOB", help="Only these entries of the config.")]
-Runners = Annotated[Path | None, Option(metavar="FILE", help="Default: runners.yaml beside the config.")]
-Conc = Annotated[str | None, Option(metavar="N,...", help="Conversations that are live at once.")]
-Dcp = Annotated[str | None, Option(metavar="N,...", help="Decode-context-parallel sizes.")]
-Offload = Annotated[
-    str | None, Option(metavar="NAME,...", help="none, vllm-simple, vllm-native, lmcache, mooncake, hicache.")
-]
-Traces = Annotated[
-    str | None, Option(metavar="PATH|hf://REPO", help="WEKA or Mooncake traces. Default: generated ones.")
-]
-Duration = Annotated[float | None, Option(metavar="SECONDS", help="The measured window.")]
 Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Go through all the points N times.")]
 FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for every point.")]
-Host = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Where a launched server listens. Default: 127.0.0.1.")
-]
-Url = Annotated[str | None, Option("--url", metavar="URL", help="Attach to this server or router.")]
-MetricsUrl = Annotated[
-    list[str] | None,
-    Option(metavar="[ROLE=]URL", help="Once for each worker behind --url. ROLE is prefill or decode."),
-]
-ResetCache = Annotated[
-    bool, Option("--reset-cache", help="Let probes empty an attached server's GPU cache: much quicker.")
-]
-Slurm = Annotated[bool, Option("--slurm", help="Submit each launch as a Slurm job.")]
-Dry = Annotated[bool, Option("--dry", help="Start the installed vLLM over pretend GPUs.")]
-Gpu = Annotated[
-    str | None, Option(metavar="KIND", help="For --dry, such as b200 or mi355x. Default: the runner's.")
-]
-ModelConfig = Annotated[
-    str | None,
-    Option(metavar="PATH", help="The model's config.json or folder, or a folder of OWNER/NAME folders."),
-]
-Out = Annotated[str | None, Option(metavar="DIR", help="Default: results/<date and time>.")]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")
 ]
@@ -98,123 +120,3 @@ Baseline = Annotated[
 ]
 AsRepeats = Annotated[bool, Option("--as-repeats", help="Pool equal points of different RUNs.")]
 Force = Annotated[bool, Option("--force", help="Compare even what is not alike, and mark it so.")]
-CONFIG_HELP = "A config file, or a shipped one such as kimik3-mi355x, dsv4-b200, one-gpu or cpu."
-
-
-def read_choices(given: dict[str, Any]) -> "Choices":
-    """From a command's parameters, by name. One that the command lacks counts as not given."""
-    from agentbench.core.point import MAX_CONC
-    from agentbench.sweep.config import Choices
-    from agentbench.sweep.grid import Grid
-    from agentbench.sweep.speculation import Drafting
-
-    get = given.get
-    # An unset shell variable must not turn a real run into a simulated one, or pick a default.
-    for name, value in given.items():
-        if isinstance(value, str) and not value.strip():
-            raise InputError(f"{'CONFIG' if name == 'config' else '--' + name.replace('_', '-')} is empty.")
-    dram_gb, (low_gb, high_gb) = get("dram_gb"), DRAM_RANGE_GB
-    if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
-        raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
-    grid = Grid(
-        conc=_list("--conc", get("conc"), lambda text: _count("--conc", text, MAX_CONC)),
-        tp=get("tp"),
-        dcp=_list("--dcp", get("dcp"), lambda text: _count("--dcp", text, MAX_RANKS)),
-        offload=_list("--offload", get("offload"), lambda text: text.lower().replace("_", "-")),
-        dram_gb=dram_gb,
-        lazy_offload=bool(get("lazy_offload")),
-        chunk_tokens=get("chunk_size"),
-        kv_block_tokens=get("kv_block_size"),
-    )
-    method, sampling, thinking = get("spec_method"), get("draft_sample_method"), get("thinking")
-    drafting = Drafting(
-        draft_tokens=get("draft_tokens"),
-        method=method and method.strip().lower(),
-        draft_model=get("draft_model"),
-        draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
-        acceptance_length=get("acceptance_length"),
-        model_prefix=get("model_prefix"),
-        thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",
-        golden=get("golden"),
-    )
-    return Choices(
-        keys=_list("--key", ",".join(get("key") or ()) or None, str),
-        grid=grid,
-        drafting=drafting,
-        runners=get("runners"),
-        scenario=get("scenario"),
-        traces=get("traces"),
-        duration_s=get("duration"),
-    )
-
-
-def refuse_strays(
-    given: dict[str, Any], only_with: dict[str, tuple[str, ...]], way: str, engine_args: list[str]
-) -> None:
-    """Flags that would do nothing in this way of getting a server."""
-    for name, ways in only_with.items():
-        if given[name] and way not in ways:
-            raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
-    if engine_args and way not in ("CONFIG", "--model"):
-        raise InputError(
-            "Arguments after `--` are for an engine that agentbench launches from a CONFIG or --model."
-        )
-
-
-def read_dry(given: dict[str, Any], *only_dry: str) -> "DryOptions | None":
-    """`only_dry` names the command's further flags that mean nothing without --dry."""
-    from agentbench.runner.dry import DryOptions
-
-    if given["dry"]:
-        return DryOptions(gpu=given["gpu"], model_config=given["model_config"], profile=given.get("profile"))
-    for name in filter(given.get, ("gpu", *only_dry)):
-        raise InputError(f"--{name.replace('_', '-')} goes only with --dry. Add that, or leave it out.")
-    return None
-
-
-def read_proving(given: dict[str, Any]) -> "CheckOptions":
-    from agentbench.runner.prepare import CheckOptions
-
-    if given["proof_budget"] is not None and not 0 <= given["proof_budget"] <= _MAX_PROOF_S:
-        raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
-    return CheckOptions(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
-
-
-def out_folder(typed: str | None) -> Path:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
-    return user_path(typed) if typed else next(folder for folder in folders if not folder.exists())
-
-
-def token_counts(flag: str, typed: str) -> tuple[int, ...]:
-    def read(text: str) -> int:
-        # No leading zero, which would read 3,000,000 as three values.
-        found = re.fullmatch(
-            r"((?:[1-9][0-9_]{0,11}|0(?=\.))(?:\.[0-9]{1,9})?(?:e[0-9])?)([km]?)", text.lower()
-        )
-        tokens = found and float(found[1].replace("_", "")) * {"": 1, "k": 1e3, "m": 1e6}[found[2]]
-        if not tokens or not 1 <= tokens <= 1e12 or abs(tokens - round(tokens)) > 1e-3:
-            raise InputError(f"{flag} takes numbers of tokens, such as 3000000 or 3M; {text} is not one.")
-        return round(tokens)
-
-    if re.search(r"(^|[, ])[0-9]{1,2},[0-9]{3}(,|$)", typed.strip()):
-        raise InputError(f"{flag} has commas between sizes, so {typed} is unclear. Write 2500000 or 2.5M.")
-    return _list(flag, typed, read)
-
-
-def _list(flag: str, typed: str | None, read: Callable[[str], T]) -> tuple[T, ...]:
-    if typed is None:
-        return ()
-    values = tuple(map(read, typed.replace(",", " ").split()))
-    if not values:
-        raise InputError(f"{flag} is empty. Give values with commas between them.")
-    if len(set(values)) < len(values):
-        raise InputError(f"{flag} has a value twice. Give each once.")
-    return values
-
-
-def _count(flag: str, text: str, limit: int) -> int:
-    # No leading zero, which would read the thousands in 1,024 as the values 1 and 24.
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text) or int(text) > limit:
-        raise InputError(f"{flag} takes whole numbers from 1 to {limit}, such as 1,8; {text} is not one.")
-    return int(text)

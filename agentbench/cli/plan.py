@@ -1,50 +1,33 @@
 """agentbench plan"""
 
-from typing import Annotated
-
-import typer
-
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.addresses import LOOPBACK
+from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
 
 
+@takes(options.LAUNCHES, options.HOST)
 def plan(
-    context: typer.Context,
-    config: Annotated[str, typer.Argument(metavar="CONFIG", help=options.CONFIG_HELP)],
-    key: options.Key = None,
-    runners: options.Runners = None,
-    conc: options.Conc = None,
-    tp: options.Tp = None,
-    dcp: options.Dcp = None,
-    offload: options.Offload = None,
-    dram_gb: options.DramGb = None,
-    draft_tokens: options.DraftTokens = None,
-    spec_method: options.SpecMethod = None,
-    draft_model: options.DraftModel = None,
-    draft_sample_method: options.DraftSampleMethod = None,
-    acceptance_length: options.AcceptanceLength = None,
-    model_prefix: options.ModelPrefix = None,
-    thinking: options.Thinking = None,
-    golden: options.Golden = None,
-    scenario: options.Scenario = None,
-    traces: options.Traces = None,
-    duration: options.Duration = None,
+    given: Given,
+    config: options.OptionalConfig = None,
     repeats: options.Repeats = 1,
     fresh_server: options.FreshServer = False,
-    host: options.Host = None,
     as_json: options.Json = False,
 ) -> None:
-    """List a config's points, their launch commands and their GPU-hours. Runs nothing."""
+    """List the points of a CONFIG or of --model, their launch commands and their GPU-hours. Runs nothing."""
     from agentbench.report.plan import render
     from agentbench.runner.plan import check_launches, describe_plan, in_order, shadow_warnings
+    from agentbench.runner.target import expand
     from agentbench.serving.deployment import services_for
-    from agentbench.sweep.config import expand_config
 
-    planned, notes = expand_config(config, options.read_choices(context.params))
-    planned, unchecked = check_launches(planned, context.obj, download=False)
-    items = describe_plan(
-        in_order(planned, repeats, services_for), host or LOOPBACK, fresh_server=fresh_server
-    )
+    choices = values.read_choices(given)
+    if not (config or given["model"]):
+        raise InputError("Give a CONFIG, or the --model to launch.")
+    values.refuse_strays(given, values.ONLY_WITH, "CONFIG" if config else "--model")
+    planned, notes = expand(config, given["model"], choices)
+    planned, unchecked = check_launches(planned, given["engine_args"], download=False)
+    ordered = in_order(planned, repeats, services_for)
+    items = describe_plan(ordered, given["host"] or LOOPBACK, fresh_server=fresh_server)
     print(json_text(items) if as_json else render(items), flush=True)
     tell(*notes, *unchecked, *shadow_warnings(planned))

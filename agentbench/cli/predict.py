@@ -3,10 +3,10 @@
 import re
 from typing import Annotated
 
-import typer
 from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
 
@@ -15,24 +15,10 @@ _SEEDS = 5
 _NOT_DRY = ("calibrate", "url", "gpu_kv_tokens", "host_kv_tokens", "kv_block_size")
 
 
+@takes(options.POINTS, options.DRY, options.PROFILE)
 def predict(
-    context: typer.Context,
-    config: Annotated[str, typer.Argument(metavar="CONFIG", help=options.CONFIG_HELP)],
-    key: options.Key = None,
-    runners: options.Runners = None,
-    conc: options.Conc = None,
-    tp: options.Tp = None,
-    dcp: options.Dcp = None,
-    offload: options.Offload = None,
-    dram_gb: options.DramGb = None,
-    draft_tokens: options.DraftTokens = None,
-    acceptance_length: options.AcceptanceLength = None,
-    model_prefix: options.ModelPrefix = None,
-    thinking: options.Thinking = None,
-    golden: options.Golden = None,
-    scenario: options.Scenario = None,
-    traces: options.Traces = None,
-    duration: options.Duration = None,
+    given: Given,
+    config: options.Config,
     seed: options.Seed = options.DEFAULT_SEED,
     seeds: Annotated[
         int | None,
@@ -42,20 +28,18 @@ def predict(
         int | None, Option(min=1, max=2048, metavar="N", help="Size the DRAM for this. Default: the highest.")
     ] = None,
     no_search: Annotated[bool, Option("--no-search", help="Only the points: no band, and no DRAM.")] = False,
-    profile: Annotated[str | None, Option(metavar="NAME|FILE", help="The machine's sizes and costs.")] = None,
     calibrate: Annotated[
         str | None, Option(metavar="RUN", help="Take times and capacities from a run.")
     ] = None,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Take capacities from a server.")] = None,
-    dry: Annotated[bool, Option("--dry", help="Take sizes and scheduling from the installed vLLM.")] = False,
-    gpu: options.Gpu = None,
-    model_config: options.ModelConfig = None,
     gpu_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's GPU cache.")] = None,
     host_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's host tier.")] = None,
-    kv_block_size: options.KvBlockSize = None,
     as_json: options.Json = False,
 ) -> None:
-    """Forecast where a config's prompt tokens will come from, and where offload matters. Needs no GPU."""
+    """Forecast where a config's prompt tokens will come from, and where offload matters. Needs no GPU.
+
+    With --dry, sizes and scheduling are those of the installed vLLM.
+    """
     import uvloop
 
     from agentbench.core.addresses import base_url
@@ -70,21 +54,21 @@ def predict(
 
     if no_search and target_conc:
         raise InputError("--target-conc does not go with --no-search. Leave one of them out.")
-    if dry_options := options.read_dry(context.params):
-        options.refuse_strays(context.params, dict.fromkeys(_NOT_DRY, ()), "--dry", [])
-    planned, notes = expand_config(config, options.read_choices(context.params))
+    if dry_options := values.read_dry(given):
+        values.refuse_strays(given, dict.fromkeys(_NOT_DRY, ()), "--dry")
+    planned, notes = expand_config(config, values.read_choices(given))
     tell(*notes)
     stated = Stated(
-        profile=profile,
-        model_config=model_config,
+        profile=given["profile"],
+        model_config=given["model_config"],
         gpu_tokens=_tokens("--gpu-kv-tokens", gpu_kv_tokens),
         host_tokens=_tokens("--host-kv-tokens", host_kv_tokens),
     )
     server = uvloop.run(ask_server(base_url(url))) if url else None
-    asked = Asked(stated=stated, block_tokens=kv_block_size, server=server, calibrate=calibrate, seed=seed)
-    seeds, trials = seeds or (1 if dry else _SEEDS), None
+    asked = Asked(stated, given["kv_block_size"], server, calibrate, seed)
+    seeds, trials = seeds or (1 if dry_options else _SEEDS), None
     if dry_options:
-        found = uvloop.run(dry_trials(planned, asked, dry_options, seeds, tell))
+        found = uvloop.run(dry_trials(planned, asked, dry_options, seeds))
         cases, trials = [case for case, _ in found], [figures for _, figures in found]
     else:
         cases, notes = prepare_cases(planned, asked)
@@ -97,7 +81,7 @@ def _tokens(flag: str, typed: str | None) -> int | None:
     """One number, so commas are thousands, as vLLM logs them."""
     if typed is None:
         return None
-    tokens, *more = options.token_counts(flag, re.sub(r",(?=\d{3}\b)", "", typed))
+    tokens, *more = values.token_counts(flag, re.sub(r",(?=\d{3}\b)", "", typed))
     if more:
         raise InputError(f"{flag} takes one number of tokens, such as 1901888 or 1.9M.")
     return tokens

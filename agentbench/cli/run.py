@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
@@ -21,57 +21,14 @@ if TYPE_CHECKING:
     from agentbench.runner.target import Sweep
     from agentbench.sweep.config import Choices
 
-_ONLY_WITH = {
-    "key": ("CONFIG",),
-    "runners": ("CONFIG",),
-    "slurm": ("CONFIG",),
-    "url": ("--url",),
-    "metrics_url": ("--url",),
-    "session_header": ("--url",),
-    "reset_cache": ("--url",),
-    "model": ("--url", "--model"),
-    "chunk_size": ("--model",),
-    "kv_block_size": ("--model",),
-    "lazy_offload": ("--url", "--model", "the simulator"),
-    "profile": ("the simulator",),
-    "dry": ("CONFIG", "--model"),
-    "host": ("CONFIG", "--model", "the simulator"),
-    "fresh_server": ("CONFIG", "--model", "the simulator"),
-}
 
-
+@takes(options.ATTACHING, options.LAUNCHES, options.DRY, options.PROFILE, options.EXECUTION)
 def run(
-    context: typer.Context,
-    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help=options.CONFIG_HELP)] = None,
-    url: options.Url = None,
-    metrics_url: options.MetricsUrl = None,
+    given: Given,
+    config: options.OptionalConfig = None,
     session_header: Annotated[
         str | None, Option(metavar="NAME", help="One more header that carries each conversation's id.")
     ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="Launch `vllm serve` with this model.")] = None,
-    key: options.Key = None,
-    runners: options.Runners = None,
-    conc: options.Conc = None,
-    tp: options.Tp = None,
-    dcp: options.Dcp = None,
-    offload: options.Offload = None,
-    dram_gb: options.DramGb = None,
-    lazy_offload: options.LazyOffload = False,
-    chunk_size: Annotated[
-        int | None, Option(min=1, metavar="TOKENS", help="LMCache's chunk. Default: from block size and DCP.")
-    ] = None,
-    kv_block_size: options.KvBlockSize = None,
-    draft_tokens: options.DraftTokens = None,
-    spec_method: options.SpecMethod = None,
-    draft_model: options.DraftModel = None,
-    draft_sample_method: options.DraftSampleMethod = None,
-    acceptance_length: options.AcceptanceLength = None,
-    model_prefix: options.ModelPrefix = None,
-    thinking: options.Thinking = None,
-    golden: options.Golden = None,
-    scenario: options.Scenario = None,
-    traces: options.Traces = None,
-    duration: options.Duration = None,
     seed: options.Seed = options.DEFAULT_SEED,
     repeats: options.Repeats = 1,
     fresh_server: options.FreshServer = False,
@@ -81,18 +38,6 @@ def run(
     resume: Annotated[
         bool, Option("--resume", help="Run only what is missing, invalid or changed in --out.")
     ] = False,
-    proof_budget: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Time for proving the host tier. 0 turns that off. Default: 300."),
-    ] = None,
-    reset_cache: options.ResetCache = False,
-    slurm: options.Slurm = False,
-    dry: options.Dry = False,
-    gpu: options.Gpu = None,
-    model_config: options.ModelConfig = None,
-    profile: options.Profile = None,
-    host: options.Host = None,
-    out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
@@ -115,10 +60,10 @@ def run(
     from agentbench.slurm.sweep import run_on_slurm
     from agentbench.sweep.config import runners_for
 
-    if resume and not out:
+    if resume and not given["out"]:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
-    choices, proving = options.read_choices(context.params), options.read_proving(context.params)
-    sweep, folder = _sweep(context.params, choices, context.obj), options.out_folder(out)
+    choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
+    sweep, folder = _sweep(given, choices), values.out_folder(given["out"])
     if slurm:
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
@@ -144,39 +89,28 @@ def run(
     _finish(job, outcome, as_json)
 
 
-def _sweep(given: dict[str, Any], choices: "Choices", engine_args: list[str]) -> "Sweep":
+def _sweep(given: Given, choices: "Choices") -> "Sweep":
     import uvloop
 
     from agentbench.runner import target
     from agentbench.runner.attach import attach
-    from agentbench.sweep.config import expand_config
-    from agentbench.sweep.scenarios import load_scenario
 
     config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
     way = "CONFIG" if config else "--url" if url else "--model" if model else "the simulator"
-    dry = options.read_dry(given, "model_config")
-    options.refuse_strays(
-        given, _ONLY_WITH | ({"profile": _ONLY_WITH["dry"]} if dry else {}), way, engine_args
-    )
+    dry = values.read_dry(given, "model_config")
+    values.refuse_strays(given | {"profile": None} if dry else given, values.ONLY_WITH, way)
     if dry:
-        options.refuse_strays(given, {"slurm": (), "host": ()}, "--dry", [])
-    launch = partial(target.launch, host=host, more_args=engine_args, resuming=given["resume"], dry=dry)
-    if config:
-        planned, notes = expand_config(config, choices)
-        tell(*notes)
-        return launch(planned, submitting=given["slurm"])
-    grid, drafting = choices.grid, choices.drafting
-    scenario_for = partial(
-        load_scenario, choices.scenario, traces=choices.traces, duration_s=choices.duration_s
-    )
+        values.refuse_strays(given, {"slurm": (), "host": ()}, "--dry")
     if url:
-        urls, header = given["metrics_url"] or (), given["session_header"]
-        return uvloop.run(
-            attach(url, model, grid, drafting, scenario_for, metrics_urls=urls, session_header=header)
-        )
-    if model:
-        return launch(target.from_flags(model, grid, drafting, scenario_for))
-    return target.simulate(given["profile"], host, grid, drafting, scenario_for)
+        return uvloop.run(attach(url, model, choices, given["metrics_url"] or (), given["session_header"]))
+    if not (config or model):
+        return target.simulate(given["profile"], host, choices)
+    planned, notes = target.expand(config, model, choices)
+    tell(*notes)
+    resuming, submitting = given["resume"], given["slurm"]
+    return target.launch(
+        planned, host, given["engine_args"], resuming=resuming, submitting=submitting, dry=dry
+    )
 
 
 def _invocation() -> list[str]:

@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.point import MAX_CONC
 from agentbench.core.text import json_text
 
 
+@takes(options.SCENARIO)
 def traces(
+    given: Given,
     path: Annotated[
         str | None,
         Argument(metavar="[PATH]", help="A folder, a JSONL file or hf://REPO. Default: generated traces."),
     ] = None,
-    capacity_tokens: Annotated[
-        str | None, Option(metavar="N,...", help="Cache sizes for the hit rate. Default: 250k,1M,4M,16M.")
-    ] = None,
+    capacity_tokens: Annotated[str, Option(metavar="N,...", help="Cache sizes to try.")] = "250k,1M,4M,16M",
     conc: Annotated[int, Option(min=1, max=MAX_CONC, metavar="N", help="Traces that share that cache.")] = 1,
-    scenario: options.Scenario = None,
     seed: options.Seed = options.DEFAULT_SEED,
     as_json: options.Json = False,
 ) -> None:
@@ -31,10 +31,8 @@ def traces(
     from agentbench.workload.corpus import as_replayed, load_traces, select_traces
     from agentbench.workload.describe import describe
 
-    chosen = load_scenario(scenario, AGENTIC, traces=path)
-    capacities = options.token_counts(
-        "--capacity-tokens", "250k,1M,4M,16M" if capacity_tokens is None else capacity_tokens
-    )
+    chosen = load_scenario(given["scenario"], AGENTIC, traces=path)
+    capacities = values.token_counts("--capacity-tokens", capacity_tokens)
     replayed, selection = select_traces(load_traces(chosen, seed), chosen)
     as_replayed(chosen, replayed, conc)
     ideal, *rates = hit_rates(replayed, (math.inf, *capacities), conc)

@@ -8,8 +8,7 @@ from agentbench.core.point import same_length
 from agentbench.core.records import DRAFTS, ServerInfo
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.results.counters import UNKNOWN, Growth
-from agentbench.sweep.golden import Curve, load_curves, open_curves
-from agentbench.sweep.speculation import Drafting
+from agentbench.sweep.golden import Curve, Drafting, load_curves, open_curves
 from agentbench.validity.acceptance import is_near
 from agentbench.validity.labels import RUST_REMEDY
 
@@ -43,21 +42,10 @@ class Rules:
     kind_is_known: bool = False  # whether the kind of run is certain, and not a default that flags change
 
 
-def curves_for(info: ServerInfo, asked: Drafting) -> list[Curve]:
-    return open_curves(
-        load_curves(asked.golden),
-        models=list(filter(None, (info.weights_name, info.model))),
-        prefix=asked.model_prefix,
-        method=info.spec_method,
-        draft_model=info.draft_model,
-        draft_sample_method=info.draft_sample_method,
-    )
-
-
 def golden_values(info: ServerInfo, asked: Drafting) -> list[tuple[Curve, float]]:
     cells = (
         (curve, curve.cells(thinking=asked.thinking is not False).get(info.draft_tokens or 0))
-        for curve in curves_for(info, asked)
+        for curve in open_curves(info, asked)
     )
     return [(curve, length) for curve, length in cells if length is not None]
 
@@ -74,77 +62,70 @@ def _judge(reading: Reading, rules: Rules, counters: Growth) -> Verdict:
         return Verdict(passed="No speculation.")
     if rules.verified and (info.synthetic or info.verification in _LOSSY):
         kind = "synthetic acceptance" if info.synthetic else f"{info.verification} verification"
-        return _one("acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text.")
+        return only("acceptance-not-real", "error", f"{rules.verified} has {kind}, which changes the text.")
     if info.synthetic is None:
         measured, drafts = counters.acceptance_length(), counters.of(DRAFTS) or 0
         values = [] if rules.verified else [value for _, value in golden_values(info, rules.asked)]
         # Real or synthetic, it is then not the golden length.
         if measured and values and not any(is_near(measured, value, drafts) for value in values):
             seen = f"The counters give an acceptance length of {measured:.2f} over {drafts:,.0f} drafts"
-            return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {values[0]:.2f}.")
+            return only("acceptance-not-golden", "error", f"{seen}; the golden value is {values[0]:.2f}.")
         what = "whether it speculates" if info.draft_tokens is None else "how it accepts drafts"
         remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
         remedy = RUST_REMEDY if info.rust_frontend else remedy
-        return _one("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
+        return only("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
     if rules.verified:
         return Verdict(passed="Acceptance is not synthetic.")
     if info.draft_tokens is None and not (info.spec_method and not info.synthetic):
-        return _one("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")
+        return only("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")
     return _against_curves(reading, rules)
 
 
 def unworkable(why: Unworkable) -> Verdict:
-    return _one("acceptance-invalid", "error", f"These settings cannot work: {why}.")
+    return only("acceptance-invalid", "error", f"These settings cannot work: {why}.")
 
 
-def _one(code: str, level: Level, seen: str, remedy: str | None = None) -> Verdict:
+def only(code: str, level: Level, seen: str, remedy: str | None = None) -> Verdict:
     return Verdict((finding(code, level, seen, remedy),))
 
 
 def _against_curves(reading: Reading, rules: Rules) -> Verdict:
     info, thinking = reading.info, rules.asked.thinking is not False
-    values, length, tokens = (
-        golden_values(info, rules.asked),
-        info.acceptance_length,
-        info.draft_tokens,
-    )
+    values, length, tokens = golden_values(info, rules.asked), info.acceptance_length, info.draft_tokens
     drafts = f"{tokens} draft token{'s run' if tokens != 1 else ' runs'}" if tokens else "Drafts run"
     golden = " or ".join(f"{value:.2f} ({curve.title(thinking=thinking)})" for curve, value in values)
     settings = " or ".join(reading.setting(value, tokens or 1) for _, value in values)
     if not info.synthetic:
-        seen = f"{drafts} with real verification, where an agentic run takes the golden acceptance length"
-        pin = f"Make acceptance synthetic{f' and set {settings}' if values else ''}"
-        hint = " For an accuracy run give --eval, and for 8k1k --scenario fixed-seq-len."
-        remedy = f"{pin}.{'' if rules.kind_is_known else hint}"
-        return _one("acceptance-not-golden", "error", f"{seen}{f', {golden}' if values else ''}.", remedy)
+        return _not_pinned(drafts, golden, settings, rules)
     if not values:
         if length is not None and not 1 <= length <= (tokens or 0) + 1:
-            return _one(
-                "acceptance-invalid",
-                "error",
-                f"{drafts} with acceptance length {length:g}, which no step can yield.",
-            )
-        return _one("acceptance-no-curve", rules.without_curve, *_why_no_value(info, rules))
+            seen = f"{drafts} with acceptance length {length:g}, which no step can yield."
+            return only("acceptance-invalid", "error", seen)
+        return only("acceptance-no-curve", rules.without_curve, *_why_no_value(info, rules))
     if info.varying_drafts:
         seen = "The draft length varies at run time, and a golden value holds for one."
-        return _one("acceptance-unknown", "unknown", seen, "Draft a fixed number of tokens.")
+        return only("acceptance-unknown", "unknown", seen, "Draft a fixed number of tokens.")
     if length is None:
-        return _one("acceptance-unknown", "unknown", "The acceptance length is not told.", "State it.")
+        return only("acceptance-unknown", "unknown", "The acceptance length is not told.", "State it.")
 
     seen = f"{drafts} with acceptance length {_length(length)}"
     matching = [curve for curve, value in values if same_length(value, length)]
     if not matching:
         owner, other_tokens = _owner(length, info, [curve for curve, _ in values], rules.asked)
         remedy = f"Set {settings}{f', or draft {other_tokens} tokens' if other_tokens else ''}."
-        return _one("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
+        return only("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
     title = matching[0].title(thinking=thinking)
-    findings = []
-    if len(matching) < len(values):
-        which = (
-            f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."
-        )
-        findings.append(finding("acceptance-curve-open", "warning", which))
-    return Verdict(tuple(findings), f"{seen}, the golden value ({title}).")
+    which = f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."
+    findings = (finding("acceptance-curve-open", "warning", which),) * (len(matching) < len(values))
+    return Verdict(findings, f"{seen}, the golden value ({title}).")
+
+
+def _not_pinned(drafts: str, golden: str, settings: str, rules: Rules) -> Verdict:
+    seen = f"{drafts} with real verification, where an agentic run takes the golden acceptance length"
+    hint = " For an accuracy run give --eval, and for 8k1k --scenario fixed-seq-len."
+    pin = f"Make acceptance synthetic{settings and f' and set {settings}'}."
+    remedy = pin if rules.kind_is_known else pin + hint
+    return only("acceptance-not-golden", "error", f"{seen}{golden and f', {golden}'}.", remedy)
 
 
 def _length(length: float) -> str:
@@ -153,7 +134,7 @@ def _length(length: float) -> str:
 
 def _why_no_value(info: ServerInfo, rules: Rules) -> tuple[str, str | None]:
     mode = f"thinking {'off' if rules.asked.thinking is False else 'on'}"
-    if curves := curves_for(info, rules.asked):
+    if curves := open_curves(info, rules.asked):
         seen = f"{curves[0].path.name} has no value for {info.draft_tokens} draft tokens with {mode}."
         return seen, "None is interpolated: see `agentbench golden`."
     model = " with ".join(filter(None, (info.model or "a model that is not named", info.spec_method)))

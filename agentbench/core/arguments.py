@@ -1,7 +1,10 @@
 """Free-form engine arguments, which may add to a point's command but never override it."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
 
 from agentbench.core.errors import Keys, Refusal
 from agentbench.core.point import Point
@@ -20,14 +23,18 @@ _SHORT = {
 
 
 def refuse_owned(arguments: Sequence[str], owned: Mapping[str, str], keys: Keys = ("server", "args")) -> None:
-    """`owned` has the remedy for each flag."""
-    for argument in arguments:
+    """`owned` has flags, with spaces between them, and their remedy."""
+    for argument, (names, remedy) in product(arguments, owned.items()):
         flag = split_argument(argument)[0]
-        for name, remedy in owned.items():
-            if spells(flag, name):
-                whose = "engine" if keys[0] == "server" else keys[0]
-                message = f"The {whose} argument {flag} sets what the point owns. {remedy}"
-                raise Refusal(message, *keys, argument.partition("=")[0])
+        if any(spells(flag, name) for name in names.split()):
+            whose = "engine" if keys[0] == "server" else keys[0]
+            message = f"The {whose} argument {flag} sets what the point owns. {remedy}"
+            raise Refusal(message, *keys, argument.partition("=")[0])
+
+
+def refuse_variables(point: Point, names: Sequence[str], remedy: str) -> None:
+    for name in set(names) & set(point.server.env):
+        raise Refusal(f"{name} sets what the point owns. {remedy}", "server", "env", name)
 
 
 def flags_in(arguments: Sequence[str]) -> list[str]:
@@ -79,3 +86,10 @@ def spells(flag: str, name: str) -> bool:
 
 def block_tokens(point: Point) -> int | None:
     return point.server.kv_block_tokens or argument_count(point.engine_args, "--block-size")
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -216,7 +216,7 @@ class ServerEvent(_Event, frozen=True, tag="server"):
 
 
 class WorkerEvent(_Event, frozen=True, tag="worker"):
-    """One of several behind a router. The server event then has prefill's account, with decode's drafting."""
+    """One of several behind a router. The server event then has prefill's facts, with decode's drafting."""
 
     name: str
     info: ServerInfo = msgspec.field(name="account")

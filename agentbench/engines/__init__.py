@@ -1,4 +1,4 @@
-"""A module for each engine, which writes its command and reads one back. Add a new one to ENGINES."""
+"""A module for each engine, which writes its command and reads one back. Add a new one to _ALL."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,11 @@ from agentbench.core.point import SIMULATOR, VLLM
 from agentbench.core.prometheus import Values
 from agentbench.core.records import ServerInfo
 from agentbench.engines import atom, sglang, simulator, trtllm, vllm
-from agentbench.engines.engine import Monitor
+from agentbench.engines.engine import Engine, Monitor
 from agentbench.shell.command import EngineCommand
 
-ENGINES = {
-    one.name: one for one in (vllm.ENGINE, sglang.ENGINE, trtllm.ENGINE, atom.ENGINE, simulator.ENGINE)
-}
+_ALL = (vllm, sglang, trtllm, atom, simulator)
+ENGINES: dict[str, Engine] = {module.ENGINE.name: module.ENGINE for module in _ALL}
 LAUNCHERS = {name: engine.launcher for name, engine in ENGINES.items() if engine.launcher}
 READERS = {name: engine.reader for name, engine in ENGINES.items() if engine.reader}
 MONITORS = {name: engine.monitor for name, engine in ENGINES.items() if engine.monitor}

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core import records
-from agentbench.core.arguments import turns_caching_off
+from agentbench.core.arguments import json_or_text, turns_caching_off
 from agentbench.core.endpoint import Endpoint
 from agentbench.core.errors import Incomplete, Refusal
 from agentbench.core.point import Point
@@ -24,17 +24,13 @@ from agentbench.shell.command import EngineCommand
 _NAME, _TITLE = "atom", "ATOM"
 _LENGTH, _RATE = "--spec-decode-acceptance-length", "--spec-decode-acceptance-rate"
 _OWNED = {
-    flag: remedy
-    for flags, remedy in (
-        ("--model --served-model-name", "Give the entry's model, or server.model-path."),
-        ("--host --port --server-port", common.OUR_ADDRESS),
-        ("--tensor-parallel-size --pipeline-parallel-size --data-parallel-size", common.GEOMETRY),
-        ("--prefill-context-parallel-size --decode-context-parallel-size", common.GEOMETRY),
-        ("--enable-expert-parallel --enable-dp-attention", common.GEOMETRY),
-        ("--kv-transfer-config", common.BACKEND),
-        (f"--method --num-speculative-tokens --draft-model {_LENGTH} {_RATE}", common.DRAFTING),
-    )
-    for flag in flags.split()
+    "--model --served-model-name": "Give the entry's model, or server.model-path.",
+    "--host --port --server-port": common.OUR_ADDRESS,
+    "--tensor-parallel-size --pipeline-parallel-size --data-parallel-size": common.GEOMETRY,
+    "--prefill-context-parallel-size --decode-context-parallel-size": common.GEOMETRY,
+    "--enable-expert-parallel --enable-dp-attention": common.GEOMETRY,
+    "--kv-transfer-config": common.BACKEND,
+    f"--method --num-speculative-tokens --draft-model {_LENGTH} {_RATE}": common.DRAFTING,
 }
 _RELAXED = "ATOM_ENABLE_RELAXED_MTP"  # accepts drafts that the model would not have chosen
 
@@ -162,7 +158,7 @@ def _speculation(command: EngineCommand, draft_tokens: int | None) -> Reading:
         if synthetic:
             raise Unworkable("acceptance is set, but there is no --method")
         return Reading(common.info_of(command, draft_tokens=0))
-    scheduler = common.json_or_text(command.value("--dspark-config") or "")
+    scheduler = json_or_text(command.value("--dspark-config") or "")
     if synthetic and isinstance(scheduler, dict) and scheduler.get("confidence_schedule"):
         raise Unworkable("ATOM refuses forced acceptance with DSpark's confidence_schedule")
     length = None if stated is None else common.number(stated, _LENGTH)

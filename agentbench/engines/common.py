@@ -1,6 +1,5 @@
 """The parts that several engines share."""
 
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -46,7 +45,7 @@ def router_service(
     program: list[str], flags: dict[str, Any], point: Point, site: Site, workers: Sequence[Site], *ports: int
 ) -> Service:
     """The three routers have one ancestor, and share its flags. `ports` follow the prefill workers' URLs."""
-    refuse_owned(point.router_args, dict.fromkeys(_ROUTER_OWNED.split(), OUR_ADDRESS), ("router", "args"))
+    refuse_owned(point.router_args, {_ROUTER_OWNED: OUR_ADDRESS}, ("router", "args"))
     ours = {
         "host": site.host,
         "port": site.port,
@@ -89,11 +88,6 @@ def check_plainly(point: Point, title: str, owned: Mapping[str, str], methods: S
         check(point)
 
 
-def refuse_variables(point: Point, names: Sequence[str], remedy: str) -> None:
-    for name in set(names) & set(point.server.env):
-        raise Refusal(f"{name} sets what the point owns. {remedy}", "server", "env", name)
-
-
 def renamed(values: Values, names: Mapping[str, str]) -> Values:
     parts = ((*key.partition("{"), value) for key, value in values.items())
     return {names[name] + brace + labels: value for name, brace, labels, value in parts if name in names}
@@ -125,13 +119,6 @@ def info_of(command: EngineCommand, **facts: Any) -> ServerInfo:
     names = [model_name(name) for name in (weights, given.get("--served-model-name", ""))]
     weights, served = ("" if first_mark(name) else name for name in names)
     return ServerInfo(model=served or weights, weights_name=weights, **facts)
-
-
-def json_or_text(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def connector_tiers(command: EngineCommand) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core import records
+from agentbench.core.arguments import refuse_variables
 from agentbench.core.endpoint import Endpoint
 from agentbench.core.errors import Incomplete
 from agentbench.core.point import Point, Speculation
@@ -32,23 +33,17 @@ _LENGTH, _METHOD, _TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN
 _THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
 _ALGORITHMS = {"mtp": "NEXTN", "eagle": "EAGLE", "eagle3": "EAGLE3"}
 _OWNED = {
-    f"--{flag}": remedy
-    for flags, remedy in (
-        ("model-path served-model-name config", "Give the entry's model, server.model-path or args."),
-        ("host port disaggregation-bootstrap-port nccl-port dist-init-addr", common.OUR_ADDRESS),
-        (
-            "tp-size dp-size ep-size pp-size dcp-size attn-dp-size attn-cp-size nnodes node-rank",
-            common.GEOMETRY,
-        ),
-        ("tensor-parallel-size data-parallel-size expert-parallel-size", common.GEOMETRY),
-        ("pipeline-parallel-size decode-context-parallel-size enable-dp-attention", common.GEOMETRY),
-        ("enable-hierarchical-cache hicache-size hicache-storage-backend", common.BACKEND),
-        ("disaggregation-mode disaggregation-transfer-backend", common.BACKEND),
-        ("speculative-algorithm speculative-num-steps speculative-num-draft-tokens", common.DRAFTING),
-        ("speculative-eagle-topk speculative-draft-model-path", common.DRAFTING),
-        ("no-enable-metrics", common.EVIDENCE),
-    )
-    for flag in flags.split()
+    "--model-path --served-model-name --config": "Give the entry's model, server.model-path or args.",
+    "--host --port --disaggregation-bootstrap-port --nccl-port --dist-init-addr": common.OUR_ADDRESS,
+    "--tp-size --dp-size --ep-size --pp-size --dcp-size --attn-dp-size --attn-cp-size": common.GEOMETRY,
+    "--tensor-parallel-size --data-parallel-size --expert-parallel-size": common.GEOMETRY,
+    "--pipeline-parallel-size --decode-context-parallel-size --enable-dp-attention": common.GEOMETRY,
+    "--nnodes --node-rank": common.GEOMETRY,
+    "--enable-hierarchical-cache --hicache-size --hicache-storage-backend": common.BACKEND,
+    "--disaggregation-mode --disaggregation-transfer-backend": common.BACKEND,
+    "--speculative-algorithm --speculative-num-steps --speculative-num-draft-tokens": common.DRAFTING,
+    "--speculative-eagle-topk --speculative-draft-model-path": common.DRAFTING,
+    "--no-enable-metrics": common.EVIDENCE,
 }
 
 
@@ -114,7 +109,7 @@ def pins(length: str) -> dict[str, str]:
 
 def _check(point: Point) -> Point:
     common.check_plainly(point, _TITLE, _OWNED, list(_ALGORITHMS))
-    common.refuse_variables(point, (_LENGTH, _METHOD, _TOKEN_MODE), "It comes from the golden curve.")
+    refuse_variables(point, (_LENGTH, _METHOD, _TOKEN_MODE), "It comes from the golden curve.")
     if (point.pcp or 1) > 1:
         raise Incomplete(
             "SGLang's context parallelism adds no GPUs, as pcp-size does. Remove it.", "pcp-size"

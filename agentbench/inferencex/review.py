@@ -19,8 +19,8 @@ from agentbench.inferencex.coverage import Affected, check_append_only, check_mi
 from agentbench.inferencex.points import review_row
 from agentbench.inferencex.policy import Deprecation
 from agentbench.inferencex.rules import Found
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow, is_chosen, with_keys
-from agentbench.sweep.speculation import Drafting
 
 _ROWS_A_TASK, _FEWEST_ROWS_TO_SHARE = 8, 100
 _UNDECIDED = ("acceptance-unknown", "acceptance-no-curve", "launch-unknown", "launch-missing")

@@ -26,10 +26,10 @@ from agentbench.shell.unknown import (
     place_of,
     without_marks,
 )
-from agentbench.sweep.budget import budget_gb, limit_gb
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.runners import budget_gb, limit_gb
 from agentbench.sweep.schema import Geometry
-from agentbench.sweep.speculation import Drafting
 
 _ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|speculative.algo|--method"
 _PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"

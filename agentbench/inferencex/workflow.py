@@ -9,8 +9,8 @@ from agentbench.core.errors import InputError
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.checkout import Checkout
 from agentbench.shell.unknown import Kind, mark
-from agentbench.sweep.budget import budget_gb
 from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.runners import budget_gb
 from agentbench.sweep.schema import FixedGroup
 
 # Stands for every concurrency of a row at once. Most launches do not depend on it in any way that we check.

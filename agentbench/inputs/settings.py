@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from agentbench.core.arguments import split_argument
+from agentbench.core.arguments import json_or_text, split_argument
 from agentbench.core.point import Point
 from agentbench.core.records import Manifest
 from agentbench.core.workers import ROLES
@@ -125,10 +125,7 @@ def _flags(words: Sequence[str]) -> dict[str, Any]:
 
 def _parsed(value: str) -> Any:
     """So that a mapping differs by its keys, not by their order."""
-    try:
-        return json.loads(value) if value.startswith("{") and value.count("{") < 100 else value
-    except (ValueError, RecursionError):
-        return value
+    return json_or_text(value) if value.startswith("{") and value.count("{") < 100 else value
 
 
 def same_setting(name: str, values: set[str]) -> bool:

@@ -10,16 +10,9 @@ from agentbench.core.service import Site
 from agentbench.offload import hicache, lmcache, mooncake, simple_cpu, trt_native, vllm_native
 from agentbench.offload.backend import ROW_KEY, Backend, Offload, Setting
 
-_ALL = (
-    simple_cpu.BACKEND,
-    vllm_native.BACKEND,
-    lmcache.BACKEND,
-    mooncake.BACKEND,
-    hicache.BACKEND,
-    trt_native.BACKEND,
-)
-BACKENDS = {backend.name: backend for backend in _ALL}
-SIDECARS = [backend.sidecar for backend in _ALL if backend.sidecar]
+_ALL = (simple_cpu, vllm_native, lmcache, mooncake, hicache, trt_native)
+BACKENDS: dict[str, Backend] = {module.BACKEND.name: module.BACKEND for module in _ALL}
+SIDECARS = [backend.sidecar for backend in BACKENDS.values() if backend.sidecar]
 # No tier, or an attached server's that we do not know. It takes no settings, and cannot be launched.
 _OTHER = replace(trt_native.BACKEND, name="")
 

@@ -4,14 +4,16 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from agentbench.core.arguments import flags_in
-from agentbench.core.endpoint import Endpoint
 from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, Point
 from agentbench.core.records import Facts
 from agentbench.core.service import Service, Site, as_flags
 from agentbench.shell.command import EngineCommand, Unreadable, known
+
+if TYPE_CHECKING:  # --help lists the backends, and must not wait for aiohttp
+    from agentbench.core.endpoint import Endpoint
 
 GB_PER_GIB = BYTES_PER_GIB / BYTES_PER_GB
 ROW_KEY = "kv-offload-backend"
@@ -68,7 +70,7 @@ class Sidecar:
     config_variable: str | None  # names a file of settings
     series: str  # a pattern for those of its /metrics that are kept
     churn_series: tuple[str, str] | None  # counters of writes, and of evictions from the first on
-    read_status: Callable[[Endpoint, int], Awaitable[Facts]] | None  # given the engines
+    read_status: Callable[["Endpoint", int], Awaitable[Facts]] | None  # given the engines
     # From a byte of the engine's log on: how often it gave the sidecar up, and whether it still has.
     losses: Callable[[Path, int], tuple[int, bool]] | None
     dry_stand_in: str | None  # the note of a dry run that does without it

@@ -3,12 +3,12 @@
 import math
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from agentbench.core.addresses import LOOPBACK
-from agentbench.core.arguments import argument_count, argument_value, block_tokens
-from agentbench.core.endpoint import Endpoint
+from agentbench.core.arguments import argument_count, argument_value, block_tokens, refuse_variables
 from agentbench.core.errors import Refusal
 from agentbench.core.model import named_hybrid, read_shape
 from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, VLLM, Point
@@ -30,6 +30,9 @@ from agentbench.offload.backend import (
     vllm_connector,
 )
 from agentbench.shell.command import EngineCommand, Unreadable
+
+if TYPE_CHECKING:
+    from agentbench.core.endpoint import Endpoint
 
 _NAME, _PROGRAM = "lmcache", ("lmcache", "server")
 _DEFAULT_CHUNK_TOKENS, _DEFAULT_RANK_GIB = 256, 5
@@ -110,9 +113,8 @@ def _eviction(point: Point) -> tuple[float, float]:
 
 def _check(point: Point) -> None:
     if point.engine != VLLM:
-        for name in {"LMCACHE_LOCAL_CPU", _RANK_GIB, "LMCACHE_CHUNK_SIZE"} & set(point.server.env):
-            message = f"{name} sets what the point owns. Use the budget and chunk-size."
-            raise Refusal(message, "server", "env", name)
+        owned = ("LMCACHE_LOCAL_CPU", _RANK_GIB, "LMCACHE_CHUNK_SIZE")
+        refuse_variables(point, owned, "Use the budget and chunk-size.")
         return
     dcp = point.dcp or 1
     if dcp > 1 and (point.pcp or 1) > 1:
@@ -202,7 +204,7 @@ class _SidecarStatus(msgspec.Struct):
     cache_context_meta: dict[str, _Registered] = {}
 
 
-async def _read_status(sidecar: Endpoint, engines: int) -> Facts:
+async def _read_status(sidecar: "Endpoint", engines: int) -> Facts:
     if not (status := await sidecar.ask("/status", _SidecarStatus)):
         return {}
     pool_bytes, workers = status.storage_manager.l1_manager.memory_configured_bytes, status.cache_context_meta

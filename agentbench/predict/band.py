@@ -29,8 +29,8 @@ class Band:
     suggested: list[int]
 
 
-def find_band(trial: Trial) -> Band:
-    """Upwards from where the GPU still holds everything, until the host tier too is overrun."""
+def _climb(trial: Trial) -> dict[int, float]:
+    """The host's share by rung: from where the GPU still holds everything, until the host too is overrun."""
     tiers, shares = trial.setup.tiers, dict[int, float]()
 
     def share(rung: int) -> float:
@@ -57,7 +57,11 @@ def find_band(trial: Trial) -> Band:
     for near in (min(edges) - 1, max(edges) + 1):
         if min(shares) < near < max(shares):
             share(near)
+    return shares
 
+
+def find_band(trial: Trial) -> Band:
+    shares, last = _climb(trial), len(_LADDER) - 1
     inside, best = sorted(r for r in shares if shares[r] >= BAND_SHARE), max(shares, key=shares.__getitem__)
     around = (inside[0] - _COARSE, inside[0], best, inside[-1], inside[-1] + _COARSE) if inside else ()
     return Band(

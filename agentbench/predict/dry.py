@@ -14,6 +14,7 @@ from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.core.records import ENGINE
 from agentbench.core.service import Service, Site
+from agentbench.core.text import tell
 from agentbench.dry.plugin.protocol import PACKAGE
 from agentbench.predict.engines import DryEngines
 from agentbench.predict.forecast import trial_figures
@@ -31,19 +32,15 @@ _MOST_LAUNCHES = 4  # at once. Each takes a core and 2 GB
 Trials = list[tuple[Case, list[Figures]]]  # a point's, for each seed
 
 
-async def dry_trials(
-    planned: list[Planned], asked: Asked, options: DryOptions, seeds: int, say: Callable[[str], None]
-) -> Trials:
+async def dry_trials(planned: list[Planned], asked: Asked, options: DryOptions, seeds: int) -> Trials:
     planned, left_out = chosen(planned, asked)
     planned = [make_dry(one, options) for one in check_launches(planned, (), download=False)[0]]
     target, notes = dry_target(planned)
     target, said = replace(target, services=_virtual_services), set[str]()
 
     def say_once(*lines: str) -> None:
-        for line in lines:
-            if line not in said:
-                said.add(line)
-                say(line)
+        tell(*(line for line in dict.fromkeys(lines) if line not in said))
+        said.update(lines)
 
     say_once(*left_out, *notes)
     turns = asyncio.Semaphore(min(_MOST_LAUNCHES, os.cpu_count() or 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from msgspec import structs
 
@@ -11,6 +11,7 @@ from agentbench.core.errors import InputError, Refusal
 from agentbench.core.groups import grouped
 from agentbench.core.point import VLLM, Point
 from agentbench.core.records import TraceSet, prefix_bound_tokens
+from agentbench.core.scenario import Scenario
 from agentbench.core.text import listed, percent, tokens_text
 from agentbench.core.tiers import Tiers
 from agentbench.dry.plugin import protocol
@@ -24,14 +25,15 @@ from agentbench.simulator.engine import Setup, engine_setup
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
+from agentbench.workload.trace import Trace
 
 MAX_POINTS = 500
 _UNEVEN = 1.25  # about a rung of the band's ladder
 _DRY_SOURCE = "a dry run"
-_load_traces = cache(load_traces)
+_load_traces, _load_profile, _calibrate = cache(load_traces), cache(load_profile), cache(calibrate)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Asked:
     """The command line's own sources, which go over the config's."""
 
@@ -42,7 +44,7 @@ class Asked:
     seed: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Case:
     point: Point
     sizes: Sizes
@@ -66,73 +68,64 @@ def prepare_cases(
     planned: list[Planned], asked: Asked, dry: DrySizes | None = None
 ) -> tuple[list[Case], list[str]]:
     """Also notes on what the prediction rests on. `dry` is of the one launch that serves all the points."""
-    planned, notes = chosen(planned, asked)
-    profiles, loaded = cache(load_profile), _load_traces
-    selected = cache(lambda scenario, limit: select_traces(loaded(scenario, asked.seed), scenario, limit))
-    calibrated = cache(partial(calibrate, asked.calibrate or ""))
-    cases = []
+    (planned, notes), cases = chosen(planned, asked), []
     for one in planned:
-        point, name = one.point, one.stated.profile
+        point = one.point
         with located(one.locate, "server", "profile"):
-            named = profiles(name) if name else None
-        timing, servers = named or profiles(GENERIC_PROFILE), [asked.server] if asked.server else []
-        if kv := size_point(one, named, download=True).kv:
-            timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
-        if asked.calibrate:
-            calibration = calibrated(timing)
-            timing = calibration.fit.profile
-            servers += (w for w in calibration.servers if w.serves(point) or (w.info.simulated and not named))
-            notes += _calibration_notes(calibration, point)
-        elif not named:
-            notes.append(
-                "Times come from the generic profile `node`, not from this model, and the shares move with "
-                f"them. Give --profile{'' if dry else ' or --calibrate'}."
-            )
-        if asked.server and not asked.server.is_laid_out_as(point):
-            notes.append(
-                "Some rows have another geometry than the server, so its capacities do not hold for them."
-            )
+            named = _load_profile(one.stated.profile) if one.stated.profile else None
+        timing, servers, said = _timing(one, named, asked, bool(dry))
         sizes = size_point(one, named, servers, download=True)
         if dry:
             sizes, timing = _as_dry(sizes, timing, dry)
         bounds = [w.info.most_prefix_tokens for w in servers] + [dry and dry.most_prefix_tokens]
         if uneven := any(bound and sizes.gpu and bound > _UNEVEN * sizes.gpu[0] for bound in bounds):
-            notes.append(
-                f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size, by an "
-                + (
-                    "amount that the fast model cannot tell: no band or DRAM is sought."
-                    if dry
-                    else "amount that only --dry can tell."
-                )
-            )
-        if sizes.kv and not sizes.shape:
-            notes.append(
-                f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
-            )
+            seen = f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size"
+            who = "the fast model cannot tell: no band or DRAM is sought" if dry else "only --dry can tell"
+            said.append(f"{seen}, by an amount that {who}.")
         with located(one.locate):
             setup = _setup(point, sizes, _tiers(point, sizes), timing, servers)
-            traces, selection = selected(one.scenario, setup.max_model_len)
+            traces, selection = _selected(one.scenario, asked.seed, setup.max_model_len)
             scenario = as_replayed(one.scenario, traces, point.conc)
-        if not (scenario.traces or scenario.isl):
-            notes.append("The traces are generated, and the band moves with them. Give yours with --traces.")
-        if point.dram_gb and (point.isl or traces[0].open_loop):
-            notes.append(
-                "No band or DRAM is sought for fixed lengths, or for a trace that sets its own load."
-            )
-        if point.speculation and not point.speculation.acceptance_length:
-            notes.append("Drafts that are really verified have no known acceptance, so none is counted.")
-        trial = Trial(
-            traces=traces,
-            scenario=scenario,
-            conc=point.conc,
-            seed=asked.seed,
-            setup=setup,
-            engines=point.engines,
-        )
-        cases.append(
-            Case(point=point, sizes=sizes, selection=selection, trial=trial, searchable=not (dry and uneven))
-        )
+        trial = Trial(traces, scenario, point.conc, asked.seed, setup, point.engines)
+        cases.append(Case(point, sizes, selection, trial, searchable=not (dry and uneven)))
+        notes += (*said, *_assumptions(cases[-1]))
     return cases, list(dict.fromkeys(notes))
+
+
+@cache
+def _selected(scenario: Scenario, seed: int, limit_tokens: int) -> tuple[list[Trace], TraceSet]:
+    return select_traces(_load_traces(scenario, seed), scenario, limit_tokens)
+
+
+def _timing(
+    one: Planned, named: Profile | None, asked: Asked, dry: bool
+) -> tuple[Profile, list[KnownServer], list[str]]:
+    """The costs, the servers whose capacities count, and notes on both."""
+    timing, servers, notes = named or _load_profile(GENERIC_PROFILE), list(filter(None, [asked.server])), []
+    if kv := size_point(one, named, download=True).kv:
+        timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
+    if asked.calibrate:
+        calibration = _calibrate(asked.calibrate, timing)
+        timing, notes = calibration.fit.profile, list(_calibration_notes(calibration, one.point))
+        servers += (w for w in calibration.servers if w.serves(one.point) or (w.info.simulated and not named))
+    elif not named:
+        seen = "Times come from the generic profile `node`, not from this model"
+        notes.append(f"{seen}, and the shares move with them. Give --profile{' or --calibrate' * (not dry)}.")
+    if asked.server and not asked.server.is_laid_out_as(one.point):
+        notes.append("Some rows have another geometry than the server, so its capacities are not theirs.")
+    return timing, servers, notes
+
+
+def _assumptions(case: Case) -> Iterator[str]:
+    point, scenario = case.point, case.trial.scenario
+    if case.sizes.kv and not case.sizes.shape:
+        yield f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
+    if not (scenario.traces or scenario.isl):
+        yield "The traces are generated, and the band moves with them. Give yours with --traces."
+    if point.dram_gb and (point.isl or case.trial.traces[0].open_loop):
+        yield "No band or DRAM is sought for fixed lengths, or for a trace that sets its own load."
+    if point.speculation and not point.speculation.acceptance_length:
+        yield "Drafts that are really verified have no known acceptance, so none is counted."
 
 
 def _as_dry(sizes: Sizes, timing: Profile, dry: DrySizes) -> tuple[Sizes, Profile]:

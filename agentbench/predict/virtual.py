@@ -7,6 +7,7 @@ from agentbench.core.errors import InputError
 from agentbench.core.records import Request
 from agentbench.core.scenario import Scenario
 from agentbench.predict.engines import Engines, ModelEngines
+from agentbench.replay.client import record_of
 from agentbench.replay.scheduler import Scheduler, Send
 from agentbench.simulator.calls import Strands
 from agentbench.simulator.engine import Generation, Setup
@@ -15,7 +16,7 @@ from agentbench.workload.trace import Trace
 MAX_REQUESTS = 2_000_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Trial:
     traces: list[Trace]
     scenario: Scenario
@@ -91,13 +92,8 @@ def replay(trial: Trial, engines: Engines | None = None) -> TrialResult:
 
 def _record(send: Send, job: Generation, output_tokens: int, cut_s: float) -> Request:
     end_s, begun = cut_s if job.end_s is None else job.end_s, job.first_token_s is not None
-    return Request(
-        lane=send.lane,
-        play=send.play,
-        trace=send.trace.id,
-        stream=send.trace.streams[send.stream].name,
-        turn=send.turn,
-        phase=send.phase,
+    return record_of(
+        send,
         status="cut" if job.end_s is None else "ok",
         start_s=send.due_s,
         end_s=end_s,
@@ -109,8 +105,4 @@ def _record(send: Send, job: Generation, output_tokens: int, cut_s: float) -> Re
         cached_tokens=job.gpu_tokens + job.host_tokens,
         finish_reason=None,
         error=None,
-        planned_input_tokens=job.prompt_tokens,
-        planned_output_tokens=job.output_tokens,
-        ideal_tokens=send.call.ideal_blocks * send.trace.block_tokens,
-        blocks=send.call.blocks,
     )

@@ -6,6 +6,7 @@ import json
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from agentbench.core.records import Request, Status
 from agentbench.core.secrets import mask
@@ -31,6 +32,22 @@ def rank_pins(rank: int | None, key: str | None) -> tuple[dict[str, str], dict[s
     if rank is None:
         return {}, {}
     return {"X-data-parallel-rank": str(rank)}, {key: rank} if key else {}
+
+
+def record_of(send: Send, **observed: Any) -> Request:
+    return Request(
+        lane=send.lane,
+        play=send.play,
+        trace=send.trace.id,
+        stream=send.trace.streams[send.stream].name,
+        turn=send.turn,
+        phase=send.phase,
+        planned_input_tokens=send.call.input_tokens,
+        planned_output_tokens=send.output_tokens,
+        ideal_tokens=send.call.ideal_blocks * send.trace.block_tokens,
+        blocks=send.call.blocks,
+        **observed,
+    )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -97,13 +114,8 @@ class Client:
         def since_start(time_s: float | None) -> float | None:
             return None if time_s is None else round(time_s - start_s, 6)
 
-        record = Request(
-            lane=send.lane,
-            play=send.play,
-            trace=send.trace.id,
-            stream=send.trace.streams[send.stream].name,
-            turn=send.turn,
-            phase=send.phase,
+        record = record_of(
+            send,
             status=status,
             start_s=round(start_s, 6),
             end_s=round(self.clock(), 6),
@@ -115,10 +127,6 @@ class Client:
             cached_tokens=reply.cached_tokens,
             finish_reason=reply.finish_reason,
             error=reply.error and mask(reply.error, self.secrets)[:_ERROR_CHARACTERS],
-            planned_input_tokens=send.call.input_tokens,
-            planned_output_tokens=send.output_tokens,
-            ideal_tokens=send.call.ideal_blocks * send.trace.block_tokens,
-            blocks=send.call.blocks,
             system_tokens=send.system_tokens,
         )
         self.on_record(record)

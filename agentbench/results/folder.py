@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -141,19 +141,19 @@ class _Format(msgspec.Struct):
     format: int
 
 
-def read_run(folder: str | os.PathLike[str]) -> Run:
-    folder = Path(folder)
+def read_manifest(folder: Path) -> Manifest:
     text = _read_text(folder / MANIFEST)
     if (found := _decode(text, _Format, folder / MANIFEST).format) != FORMAT:
         raise NewerFormat(
             f"{folder}: has format {found}, and this release reads {FORMAT}. Upgrade agentbench."
         )
-    return Run(
-        _decode(text, Manifest, folder / MANIFEST),
-        _read_lines(folder / REQUESTS, Request),
-        _read_lines(folder / SAMPLES, Sample),
-        _read_lines(folder / EVENTS, Event),
-    )
+    return cast(Manifest, _decode(text, Manifest, folder / MANIFEST))
+
+
+def read_run(folder: str | os.PathLike[str]) -> Run:
+    files = {REQUESTS: Request, SAMPLES: Sample, EVENTS: Event}
+    manifest = read_manifest(Path(folder))
+    return Run(manifest, *(_read_lines(Path(folder, name), shape) for name, shape in files.items()))
 
 
 def _read_text(path: Path) -> str:
@@ -161,7 +161,7 @@ def _read_text(path: Path) -> str:
         # A kill can tear the last line within a character.
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}. Give the folder of one point.") from None
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 def _read_lines(path: Path, shape: Any) -> list[Any]:

@@ -17,13 +17,13 @@ from agentbench.core.scenario import AGENTIC, Scenario
 from agentbench.core.text import listed
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
 from agentbench.engines import MONITORS, engine_behind, titles
-from agentbench.runner.target import ScenarioFor, Sweep, Target
-from agentbench.serving.combine import combined
-from agentbench.serving.info import find_model, read_server_info
+from agentbench.runner.target import Sweep, Target
+from agentbench.serving.info import combined, find_model, read_server_info
 from agentbench.serving.scrape import scrape
+from agentbench.sweep.config import Choices
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
-from agentbench.sweep.speculation import Drafting, for_attached
+from agentbench.sweep.speculation import for_attached
 
 _FLAG = "--metrics-url"
 _TAKEN_HEADERS = (
@@ -32,16 +32,9 @@ _TAKEN_HEADERS = (
 
 
 async def attach(
-    url: str,
-    model: str | None,
-    grid: Grid,
-    asked: Drafting,
-    scenario_for: ScenarioFor,
-    *,
-    metrics_urls: Sequence[str] = (),
-    session_header: str | None = None,
-    verified: bool = False,
+    url: str, model: str | None, choices: Choices, metrics_urls: Sequence[str], session_header: str | None
 ) -> Sweep:
+    grid, asked = choices.grid, choices.drafting
     url, session_header = base_url(url), session_header and _header_name(session_header)
     async with open_session() as session:
         front = Endpoint(session, url, key_headers(None))
@@ -56,8 +49,8 @@ async def attach(
             "This address speaks for one worker of a disaggregated deployment, so the GPUs cannot be "
             "counted. Give every worker with --metrics-url."
         )
-    scenario = scenario_for("demo" if info.simulated else AGENTIC)
-    speculation = for_attached(asked, info, verified=verified or bool(scenario.isl))
+    scenario = choices.load_scenario("demo" if info.simulated else AGENTIC)
+    speculation = for_attached(asked, info, verified=choices.verified or bool(scenario.isl))
     points = attached_points(grid, info, scenario, speculation, asked.draft_tokens == 0)
     workers = _sizes(infos, grid) if len(infos) > 1 else ()
     target = Target(
@@ -83,25 +76,15 @@ def _header_name(typed: str) -> str:
 async def _workers(
     front: Endpoint, typed: Sequence[str], model: str
 ) -> tuple[dict[str, str], dict[str, ServerInfo]]:
-    """Their addresses and their accounts, by name."""
+    """Their addresses and what they say of themselves, by name."""
     found: list[tuple[str | None, str, ServerInfo]] = []
-    for item in (item for text in typed for item in text.split(",") if item.strip()):
-        claim, equals, address = item.partition("=")
-        role = claim.strip().lower() if equals else None
-        if role not in (None, *ROLES):
-            raise InputError(f"{_FLAG} takes URL, prefill=URL or decode=URL.")
-        worker = replace(front, url=base_url(address if equals else item, _FLAG))
-        if destination(worker.url) in (destination(url) for _, url, _ in found):
-            raise InputError(f"{_FLAG} has {worker.url} twice, which would count it twice. Give it once.")
-        sample = await scrape(worker, ENGINE, time.monotonic)
-        if not engine_behind(sample.values):
-            engines = listed(titles(MONITORS), "or")
-            seen = f"{worker.url}/metrics gives no series of {engines} ({sample.error or 'HTTP 200'})"
-            raise InputError(f"{seen}. Give each worker's address, not a router's or a sidecar's.")
-        info = await read_server_info(worker, model)
+    for role, url in map(_role_and_url, filter(str.strip, ",".join(typed).split(","))):
+        if destination(url) in (destination(earlier) for _, earlier, _ in found):
+            raise InputError(f"{_FLAG} has {url} twice, which would count it twice. Give it once.")
+        info = await _worker_info(replace(front, url=url), model)
         if info.role == EITHER and not role:
-            raise InputError(f"{worker.url} does not tell its role. Write prefill=URL or decode=URL.")
-        found.append((role or info.role, worker.url, info))
+            raise InputError(f"{url} does not tell its role. Write prefill=URL or decode=URL.")
+        found.append((role or info.role, url, info))
     by_role = grouped(found, lambda one: one[0])
     if set(by_role) not in ({None}, set(ROLES)):
         seen = ", ".join(f"{url} is {role or 'of no known role'}" for role, url, _ in found) or "it is empty"
@@ -112,6 +95,22 @@ async def _workers(
         for number, one in enumerate(by_role.get(role, ()), 1)
     }
     return {name: one[1] for name, one in named.items()}, {name: one[2] for name, one in named.items()}
+
+
+def _role_and_url(typed: str) -> tuple[str | None, str]:
+    claim, equals, address = typed.partition("=")
+    if (role := claim.strip().lower() if equals else None) not in (None, *ROLES):
+        raise InputError(f"{_FLAG} takes URL, prefill=URL or decode=URL.")
+    return role, base_url(address if equals else typed, _FLAG)
+
+
+async def _worker_info(worker: Endpoint, model: str) -> ServerInfo:
+    sample = await scrape(worker, ENGINE, time.monotonic)
+    if not engine_behind(sample.values):
+        engines = listed(titles(MONITORS), "or")
+        seen = f"{worker.url}/metrics gives no series of {engines} ({sample.error or 'HTTP 200'})"
+        raise InputError(f"{seen}. Give each worker's address, not a router's or a sidecar's.")
+    return await read_server_info(worker, model)
 
 
 def _sizes(infos: dict[str, ServerInfo], claims: Grid) -> tuple[Worker, ...]:

@@ -19,6 +19,7 @@ from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.records import ENGINE, ROUTER, RUNNING, WAITING, Facts, OffloadCheck, ServerInfo
+from agentbench.core.secrets import point_secrets
 from agentbench.core.service import sidecar_name
 from agentbench.core.workers import DECODE, Slot, slots
 from agentbench.dry.plugin.protocol import WorkerSizes
@@ -59,7 +60,7 @@ class Launch:
         self.logs = {slot.name: folder / f"{slot.name}.log" for slot in self.slots if self.services}
         self.started = False
         self.proof: OffloadCheck | None = None
-        self._target, self._point, self._folder = target, point, folder
+        self.target, self.point, self.folder, self.secrets = target, point, folder, point_secrets([point])
         self._processes: list[Process] = []
 
     def endpoints(self, session: aiohttp.ClientSession) -> dict[str, Endpoint]:
@@ -73,29 +74,32 @@ class Launch:
         except LaunchError as error:
             await self.stop()  # only then are the logs whole
             logs = (process.log for process in self._processes)
-            raise explained(error, self._point, logs) if self._point.dry else error from None
+            raise explained(error, self.point, logs) if self.point.dry else error from None
         self.started = True
 
     async def _start(self, endpoints: dict[str, Endpoint], say: Callable[[str], None]) -> None:
-        server, more_env = self._point.server, dry_variables(self._point) if self._point.dry else {}
+        server, more_env = self.point.server, dry_variables(self.point) if self.point.dry else {}
         for service in self.services:
-            if service.point and not self._target.simulates(self._point):
-                await wait_for_memory(service.point, self._target.machine(self._point), say)
+            if service.point and not self.target.simulates(self.point):
+                await wait_for_memory(service.point, self.target.machine(self.point), say)
         for stage in grouped(self.services, lambda service: service.stage).values():
             say(f"starting {', '.join(service.name for service in stage)}")
             for service in stage:
-                self._processes.append(Process(service, self._folder, more_env))
+                self._processes.append(Process(service, self.folder, more_env))
             for process in self._processes[-len(stage) :]:
                 if endpoint := endpoints.get(process.service.name):
                     await wait_until_healthy(process, self._processes, endpoint, server.ready_timeout_s)
-        if self._point.dry and not self.dry_sizes():
+        if self.point.dry and not self.dry_sizes():
             raise self._processes[-1].failure("started without it")
         if server.expect_log:
-            await asyncio.sleep(_IDLE_POLL_S)  # the guard writes the log a moment behind
-            log = "\n".join(process.log.read_text(errors="replace") for process in self._processes)
-            for pattern in server.expect_log:
-                if not re.search(pattern, log, re.MULTILINE):
-                    raise self._processes[-1].failure(f"started, but no log has `{pattern}` (expect-log)")
+            await self._check_logs(server.expect_log)
+
+    async def _check_logs(self, patterns: tuple[str, ...]) -> None:
+        await asyncio.sleep(_IDLE_POLL_S)  # the guard writes the log a moment behind
+        log = "\n".join(process.log.read_text(errors="replace") for process in self._processes)
+        for pattern in patterns:
+            if not re.search(pattern, log, re.MULTILINE):
+                raise self._processes[-1].failure(f"started, but no log has `{pattern}` (expect-log)")
 
     def dry_sizes(self) -> WorkerSizes | None:
         """What the stand-in workers have reported."""
@@ -107,29 +111,26 @@ class Launch:
 
     async def _info(self, name: str, endpoints: dict[str, Endpoint]) -> ServerInfo:
         # A server that we start may have another name for its model (--served-model-name).
-        wanted = None if self.services else self._point.model
+        wanted = None if self.services else self.point.model
         info = await read_server_info(endpoints[name], wanted, self.logs.get(name))
         evidence = backend.evidence if (backend := BACKENDS.get(info.offload or "")) else None
         if evidence and evidence.info_series and not (info.host_kv_tokens or info.simulated):
             await take_first_step(endpoints[name], info.model)
             info = await read_server_info(endpoints[name], wanted, self.logs.get(name))
         info = structs.replace(info, **await self.sidecar_facts(name, endpoints, info.engines or 1))
-        if self._point.dry and (sizes := self.dry_sizes()):
+        if self.point.dry and (sizes := self.dry_sizes()):
             host_tokens = info.host_kv_tokens or sizes.host_tokens or None
             dram_gb = (
-                sizes.host_bytes * self._point.engines / BYTES_PER_GB if sizes.host_bytes else info.dram_gb
+                sizes.host_bytes * self.point.engines / BYTES_PER_GB if sizes.host_bytes else info.dram_gb
             )
             info = structs.replace(info, dry=True, host_kv_tokens=host_tokens, dram_gb=dram_gb)
         return info
 
     async def sidecar_facts(self, worker: str, endpoints: dict[str, Endpoint], engines: int) -> Facts:
-        backend = backend_of(self._point)
-        endpoint, sidecar = endpoints.get(sidecar_name(worker, backend.name)), backend.sidecar
-        return (
-            await sidecar.read_status(endpoint, engines)
-            if endpoint and sidecar and sidecar.read_status
-            else {}
-        )
+        backend = backend_of(self.point)
+        read_status = backend.sidecar.read_status if backend.sidecar else None
+        endpoint = endpoints.get(sidecar_name(worker, backend.name))
+        return await read_status(endpoint, engines) if endpoint and read_status else {}
 
     async def text_pool(self, endpoints: dict[str, Endpoint], model: str) -> tuple[TextPool, bool]:
         """And whether the server's tokenizer sized it. A router may not pass /tokenize on."""
@@ -144,27 +145,23 @@ class Launch:
         """For each worker with a host tier, if it can be asked alone."""
 
         def prober(slot: Slot) -> Prober:
-            own, header = endpoints[slot.name], self._target.session_header
+            own, header = endpoints[slot.name], self.target.session_header
             asked = own if len(self.slots) > 1 else endpoints[self.front]
-            return Prober(
-                asked, slot.point, infos[slot.name], pool, nonce, metrics=own, session_header=header
-            )
+            return Prober(asked, own, slot.point, infos[slot.name], pool, nonce, header)
 
-        answers_alone = not self._point.disaggregated or all(
-            monitor_of(i).prefills_alone for i in infos.values()
-        )
-        if not (self._point.offloads and answers_alone):
-            return {}
-        return {slot.name: prober(slot) for slot in self.slots if slot.role != DECODE}
+        waits = self.point.disaggregated and not all(monitor_of(i).prefills_alone for i in infos.values())
+        tiered = self.slots if self.point.offloads and not waits else ()
+        return {slot.name: prober(slot) for slot in tiered if slot.role != DECODE}
 
-    async def prove(
-        self, probers: dict[str, Prober], proving: CheckOptions, secrets: tuple[str, ...]
-    ) -> OffloadCheck | None:
+    def may_reset(self, proving: CheckOptions) -> bool:
+        return bool(self.services) or proving.reset_attached
+
+    async def prove(self, probers: dict[str, Prober], proving: CheckOptions) -> OffloadCheck | None:
         """Of several workers' proofs, the worst."""
-        may_reset, proofs = bool(self.services) or proving.reset_attached, []
+        may_reset, proofs = self.may_reset(proving), []
         for name, prober in probers.items() if proving.budget_s != 0 else ():
             budget_s = proving.budget_s or (SIMULATED_BUDGET_S if prober.info.simulated else BUDGET_S)
-            proof = await prove(prober, budget_s, may_reset=may_reset, secrets=secrets)
+            proof = await prove(prober, budget_s, may_reset=may_reset, secrets=self.secrets)
             proofs.append(
                 proof if name == ENGINE else structs.replace(proof, detail=f"{name}: {proof.detail}")
             )
@@ -203,13 +200,10 @@ class Launch:
 
     def copy_logs(self, folder: Path) -> None:
         """The live logs are in the first point's folder. Each later one gets them as they then stand."""
-        if folder != self._folder:
-            for name in (
-                *(p.log.name for p in self._processes),
-                *(n for s in self.services for n in s.files),
-            ):
-                with contextlib.suppress(OSError):
-                    shutil.copyfile(self._folder / name, folder / name)
+        names = (*(p.log.name for p in self._processes), *(n for s in self.services for n in s.files))
+        for name in names if folder != self.folder else ():
+            with contextlib.suppress(OSError):
+                shutil.copyfile(self.folder / name, folder / name)
 
 
 async def wait_for_memory(

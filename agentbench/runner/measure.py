@@ -9,8 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentbench.core.endpoint import Endpoint
-from agentbench.core.records import HOST_HIT, Request, Sample, ServerInfo, WindowEvent
-from agentbench.core.scenario import Scenario
+from agentbench.core.records import HOST_HIT, ROUTER, Manifest, Request, Sample, ServerInfo, WindowEvent
 from agentbench.engines import monitor_of
 from agentbench.replay.client import Client
 from agentbench.replay.driver import Abort, Driver
@@ -19,32 +18,29 @@ from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.wire import find_route
 from agentbench.results.folder import Recorder
 from agentbench.results.pool import SamplePool
+from agentbench.runner.launch import Launch
 from agentbench.runner.progress import Progress
 from agentbench.runner.sampler import Sampler
+from agentbench.serving.info import combined
 from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
 
 async def measure(
-    front: Endpoint,
-    sampled: dict[str, Endpoint],
-    recorder: Recorder,
-    progress: Progress,
-    *,
-    info: ServerInfo,
-    workers: list[str],
-    engines: int,
-    session_header: str | None,
+    manifest: Manifest,
+    launch: Launch,
+    endpoints: dict[str, Endpoint],
+    infos: dict[str, ServerInfo],
     traces: list[Trace],
     pool: TextPool,
-    scenario: Scenario,
-    conc: int,
-    seed: int,
-    nonce: str,
-    secrets: tuple[str, ...],
+    recorder: Recorder,
+    progress: Progress,
 ) -> tuple[list[Sample], WindowEvent]:
     """Returns the pooled samples, with only their host hits, and the window."""
-    clock, samples = progress.clock, SamplePool(workers)
+    scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
+    clock, samples, front = progress.clock, SamplePool(infos), endpoints[launch.front]
+    sampled = {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER}
+    engines = manifest.point.engines if launch.services else info.engines or 1
     host_hits: list[Sample] = []
 
     def record(request: Request) -> None:
@@ -55,9 +51,8 @@ async def measure(
         recorder.add(sample)
         if pooled := samples.add(sample):
             progress.see(pooled)
-            host_hits.append(
-                replace(pooled, values={k: n for k, n in pooled.values.items() if HOST_HIT in k})
-            )
+            hits = {key: count for key, count in pooled.values.items() if HOST_HIT in key}
+            host_hits.append(replace(pooled, values=hits))
 
     def phase() -> str:
         if scheduler.window_end_s is None:
@@ -66,7 +61,7 @@ async def measure(
 
     for block_tokens in {trace.block_tokens for trace in traces}:
         pool.blocks(block_tokens)
-    scheduler = Scheduler(traces, scenario, conc, seed)
+    scheduler = Scheduler(traces, scenario, conc, manifest.seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
@@ -77,13 +72,13 @@ async def measure(
         client = Client(
             route=route,
             model=info.model,
-            session_header=session_header,
-            engines=engines,
+            session_header=manifest.session_header,
+            engines=1 if len(infos) > 1 else engines,  # a router chooses among them
             rank_key=monitor_of(info).rank_key,
             pool=pool,
-            seed=seed,
-            nonce=nonce,
-            secrets=secrets,
+            seed=manifest.seed,
+            nonce=manifest.nonce,
+            secrets=launch.secrets,
             clock=clock,
             on_record=record,
         )

@@ -1,4 +1,4 @@
-"""Takes one point through launch, witness and replay, leaving its raw records."""
+"""Takes one point through launch, checks and replay, leaving its raw records."""
 
 import asyncio
 import sys
@@ -13,7 +13,6 @@ from agentbench.core.records import (
     BY_SOURCE,
     ENGINE,
     HOST_HIT,
-    ROUTER,
     AbortEvent,
     AbortReason,
     DegradedEvent,
@@ -35,7 +34,7 @@ from agentbench.runner.measure import measure
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.runner.progress import LiveView, Progress
 from agentbench.runner.sizing import size_point
-from agentbench.serving.combine import combined
+from agentbench.serving.info import combined
 from agentbench.sweep.planned import Planned
 from agentbench.validity.acceptance import check_golden
 from agentbench.validity.offload import is_out_of_sight, served_late
@@ -48,8 +47,7 @@ _WATCH_S = 0.2
 
 class PointRun:
     def __init__(self, job: Job, planned: Planned, launch: Launch, title: str) -> None:
-        self._job, self._point, self._scenario, self._launch = job, planned.point, planned.scenario, launch
-        self._planned = planned
+        self._job, self._planned, self._point, self._launch = job, planned, planned.point, launch
         began_s = time.perf_counter()
         self._progress = Progress(title, lambda: time.perf_counter() - began_s)
         self._manifest = manifest_for(
@@ -99,66 +97,48 @@ class PointRun:
             raise Abort("error", "A server died.")
 
     async def _work(self) -> None:
-        job, point, launch = self._job, self._point, self._launch
+        job, launch, scenario = self._job, self._launch, self._manifest.scenario
         async with open_session() as session:
             if not launch.started:
                 await launch.start(session, self._progress.say)
-            self._progress.say("reading the server")
             endpoints = launch.endpoints(session)
-            infos = await launch.infos(endpoints)
-            self._recorder.add(ServerEvent(self._now_s(), info := combined(infos)))
-            for name in infos if point.workers else ():
-                self._recorder.add(WorkerEvent(self._now_s(), name, infos[name]))
-            known = (*check_workers(point, infos, info), *check_golden(point, info))
-            if any(found.level == "error" for found in known):
-                raise Abort("label", "The point could not be valid, so it was stopped before its window.")
-
-            traces, selection = select_traces(job.traces[self._scenario], self._scenario, info.max_model_len)
+            info = combined(infos := await self._confirm(endpoints))
+            traces, selection = select_traces(job.traces[scenario], scenario, info.max_model_len)
             pool, text_measured = await launch.text_pool(endpoints, info.model)
-            versions = self._manifest.versions | {ENGINE: info.version}
             manifest = replace(
                 self._manifest,
                 traces=selection,
                 text_measured=text_measured,
-                versions=versions,
+                versions=self._manifest.versions | {ENGINE: info.version},
                 host_kv_tokens=self._host_tokens(info),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
             launch.proof = launch.proof or await self._prove(endpoints, infos, pool, "opening")
             if launch.proof:
                 self._recorder.add(OffloadCheckEvent(self._now_s(), launch.proof))
-                if launch.proof.served is False:
-                    raise Abort(
-                        "proof", "Its host tier failed the proof, so it was stopped before its window."
-                    )
-            engines = point.engines if launch.services else info.engines or 1
-            host_hits, window = await measure(
-                endpoints[launch.front],
-                {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER},
-                self._recorder,
-                self._progress,
-                info=info,
-                workers=list(infos),
-                engines=1 if len(infos) > 1 else engines,  # a router chooses among them
-                session_header=job.target.session_header,
-                traces=traces,
-                pool=pool,
-                scenario=self._scenario,
-                conc=point.conc,
-                seed=job.seed,
-                nonce=manifest.nonce,
-                secrets=job.secrets,
+            if launch.proof and launch.proof.served is False:
+                raise Abort("proof", "Its host tier failed the proof, so it was stopped before its window.")
+            hits, window = await measure(
+                manifest, launch, endpoints, infos, traces, pool, self._recorder, self._progress
             )
-            if (
-                is_out_of_sight(manifest, info)
-                and not served_late(host_hits, window)
-                and launch.proof
-                and (launch.proof.served or whole_point(host_hits).of(BY_SOURCE, HOST_HIT))
-            ):
+            had_served = launch.proof and (launch.proof.served or whole_point(hits).of(BY_SOURCE, HOST_HIT))
+            if had_served and is_out_of_sight(manifest, info) and not served_late(hits, window):
                 closing = await self._prove(endpoints, infos, pool, "closing")
                 assert closing
                 self._recorder.add(OffloadCheckEvent(self._now_s(), closing, closing=True))
                 launch.proof = closing if closing.served else None
+
+    async def _confirm(self, endpoints: dict[str, Endpoint]) -> dict[str, ServerInfo]:
+        """Records what each worker says of itself, and stops a point that this contradicts."""
+        self._progress.say("reading the server")
+        point, infos = self._point, await self._launch.infos(endpoints)
+        self._recorder.add(ServerEvent(self._now_s(), info := combined(infos)))
+        for name in infos if point.workers else ():
+            self._recorder.add(WorkerEvent(self._now_s(), name, infos[name]))
+        known = (*check_workers(point, infos, info), *check_golden(point, info))
+        if any(found.level == "error" for found in known):
+            raise Abort("label", "The point could not be valid, so it was stopped before its window.")
+        return infos
 
     def _host_tokens(self, info: ServerInfo) -> int | None:
         """Most backends do not tell, and the model's config.json is at hand only here and now."""
@@ -174,7 +154,7 @@ class PointRun:
         probers = self._launch.probers(endpoints, infos, pool, f"{self._manifest.nonce}-{name}")
         if probers and self._job.proving.budget_s != 0:
             self._progress.say("proving the host tier")
-        return await self._launch.prove(probers, self._job.proving, self._job.secrets)
+        return await self._launch.prove(probers, self._job.proving)
 
     async def _end(self, *, stop: bool) -> None:
         self._progress.say("stopping")

@@ -13,7 +13,7 @@ from agentbench.core.point import Server
 from agentbench.core.records import Manifest
 from agentbench.core.service import Site
 from agentbench.core.text import tell
-from agentbench.results.folder import ATTEMPTS, SUMMARY, read_run, write_json
+from agentbench.results.folder import ATTEMPTS, MANIFEST, SUMMARY, read_manifest, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.machine import PACKAGES
@@ -41,7 +41,7 @@ def _resume(job: Job) -> dict[str, Summary]:
     All of them move now, so that no stale result is left in place should this run be cut short too.
     """
     for one in job.planned:
-        if one.point.dry and _is_real(folder := job.out / one.point.name):
+        if one.point.dry and _may_be_real(folder := job.out / one.point.name):
             raise InputError(f"{folder} is no dry run's, and a dry point never replaces it. Change --out.")
     kept = {}
     for one in job.planned:
@@ -66,11 +66,11 @@ def _resume(job: Job) -> dict[str, Summary]:
     return kept
 
 
-def _is_real(folder: Path) -> bool:
+def _may_be_real(folder: Path) -> bool:
     try:
-        return not read_run(folder).manifest.point.dry
+        return not read_manifest(folder).point.dry
     except InputError:
-        return False
+        return (folder / MANIFEST).exists()
 
 
 def digest(job: Job, planned: Planned) -> str:

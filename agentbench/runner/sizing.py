@@ -1,6 +1,6 @@
 """A point's cache sizes before it runs: stated, taken from a server, or worked out. Never guessed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from agentbench.core.arguments import argument_value
@@ -29,13 +29,7 @@ from agentbench.sweep.planned import Planned
 Found = tuple[int, str]  # tokens, and where the figure is from
 
 _UTILIZATION = "--gpu-memory-utilization"
-_MEMORY_FLAGS = (
-    _UTILIZATION,
-    "--kv-cache-memory-bytes",
-    "--num-gpu-blocks-override",
-    "--kv-cache-dtype",
-    "--dtype",
-)
+_MEMORY_FLAGS = f"{_UTILIZATION} --kv-cache-memory-bytes --num-gpu-blocks-override --kv-cache-dtype --dtype"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +49,13 @@ class KnownServer:
     def has_memory_of(self, point: Point) -> bool:
         theirs, ours = self.point.engine_args, point.engine_args
         return not self.launched or all(
-            argument_value(theirs, f) == argument_value(ours, f) for f in _MEMORY_FLAGS
+            argument_value(theirs, f) == argument_value(ours, f) for f in _MEMORY_FLAGS.split()
         )
+
+    def host_tokens_at(self, point: Point) -> int:
+        """With that point's budget."""
+        budget_gb = point.dram_gb or 0
+        return round((self.host_tokens or 0) * budget_gb / (self.point.dram_gb or budget_gb or 1))
 
     def is_laid_out_as(self, point: Point) -> bool:
         return all(
@@ -92,51 +91,50 @@ def size_point(
     """`profile` only where the user has named it for this model."""
     point, stated = one.point, one.stated
     shape, kv = _model(one, profile, download)
-    known = kv if isinstance(kv, Kv) else None
-    irregular = shape.irregular if shape else named_irregular(point.model, point.model_prefix)
     servers = [server for server in servers if server.has_memory_of(point)]
     alike = [server for server in servers if server.is_laid_out_as(point)]
     same_backend = [server for server in alike if server.point.offload == point.offload]
-
-    block: int | None = usual_block_tokens(point, profile.block_tokens if profile else None)
-    if told := next((w.info for w in alike if w.info.block_tokens), None):
-        block = hit_unit_tokens(point, told) if irregular else (told.block_tokens or 1) * (point.dcp or 1)
-    elif irregular and not point.server.kv_block_tokens:
-        block = None
-
-    gpus: list[tuple[int | None, str]] = [(stated.gpu_tokens, "stated")]
-    gpus += ((server.info.gpu_kv_tokens, server.name) for server in (*same_backend, *alike))
-    hosts: list[tuple[int | None, str]] = [(stated.host_tokens, "stated")]
-    hosts += (
-        (round(w.host_tokens * (point.dram_gb or 0) / (w.point.dram_gb or point.dram_gb or 1)), w.name)
-        for w in same_backend
-        if w.host_tokens
-    )
-    if known:
-        token_bytes = rank_token_bytes(known, point)
-        gpus.insert(1, fixed_gpu_tokens(known, point, block or 1))
-        gpus += (
-            (int(tokens * rank_token_bytes(known, w.point) / token_bytes), f"{w.name}, rescaled")
-            for w in servers
-            if (tokens := w.info.gpu_kv_tokens)
-            and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn)
-        )
-        if profile:
-            unheeded = ", whatever gpu-memory-utilization is" * bool(
-                argument_value(point.engine_args, _UTILIZATION)
-            )
-            gpus.append((int(profile.gpu_kv_bytes(point.gpus or 1) / token_bytes), f"the profile{unheeded}"))
+    block = _block_tokens(point, shape, profile, alike)
+    # Each list has the most trusted source first.
+    gpus = [(stated.gpu_tokens, "stated"), *((w.info.gpu_kv_tokens, w.name) for w in same_backend + alike)]
+    hosts = [(stated.host_tokens, "stated"), *((w.host_tokens_at(point), w.name) for w in same_backend)]
+    if isinstance(kv, Kv):
+        gpus.insert(1, fixed_gpu_tokens(kv, point, block or 1))
+        gpus += _gpu_estimates(kv, point, profile, servers)
         source = "config.json" if shape else "the profile"
-        hosts.append((host_tokens(known, point), f"{known.token_bytes:,.0f} bytes a token, by {source}"))
+        hosts.append((host_tokens(kv, point), f"{kv.token_bytes:,.0f} bytes a token, by {source}"))
     return Sizes(
         gpu=_first(gpus),
         host=_first(hosts) if point.dram_gb else (0, "none"),
         block_tokens=block,
-        chunk_tokens=next((w.info.chunk_tokens for w in same_backend if not point.chunk_tokens), None),
-        kv=known,
-        no_kv_reason="" if known else str(kv),
+        chunk_tokens=same_backend[0].info.chunk_tokens if same_backend and not point.chunk_tokens else None,
+        kv=kv if isinstance(kv, Kv) else None,
+        no_kv_reason=kv if isinstance(kv, str) else "",
         shape=shape,
     )
+
+
+def _block_tokens(
+    point: Point, shape: Shape | None, profile: Profile | None, alike: list[KnownServer]
+) -> int | None:
+    irregular = shape.irregular if shape else named_irregular(point.model, point.model_prefix)
+    if told := next((w.info for w in alike if w.info.block_tokens), None):
+        return hit_unit_tokens(point, told) if irregular else (told.block_tokens or 1) * (point.dcp or 1)
+    usual = usual_block_tokens(point, profile.block_tokens if profile else None)
+    return None if irregular and not point.server.kv_block_tokens else usual
+
+
+def _gpu_estimates(kv: Kv, point: Point, profile: Profile | None, seen: list[KnownServer]) -> Iterator[Found]:
+    token_bytes = rank_token_bytes(kv, point)
+    for w in seen:
+        if w.info.gpu_kv_tokens and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn):
+            yield (
+                int(w.info.gpu_kv_tokens * rank_token_bytes(kv, w.point) / token_bytes),
+                f"{w.name}, rescaled",
+            )
+    if profile:
+        unheeded = f", whatever {_UTILIZATION[2:]} is" * bool(argument_value(point.engine_args, _UTILIZATION))
+        yield int(profile.gpu_kv_bytes(point.gpus or 1) / token_bytes), f"the profile{unheeded}"
 
 
 def _model(one: Planned, profile: Profile | None, download: bool) -> tuple[Shape | None, Kv | str]:

@@ -8,7 +8,7 @@ from agentbench.core.addresses import LOOPBACK
 from agentbench.core.endpoint import key_headers
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
-from agentbench.core.scenario import AGENTIC, Scenario
+from agentbench.core.scenario import AGENTIC
 from agentbench.core.service import Allocation, Site
 from agentbench.core.workers import node_count
 from agentbench.engines import simulator
@@ -28,11 +28,14 @@ from agentbench.serving.processes import resolved
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
-from agentbench.sweep.grid import Grid, launched_points
+from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.grid import launched_points
 from agentbench.sweep.planned import Planned, located
-from agentbench.sweep.speculation import Drafting, for_launch
+from agentbench.sweep.speculation import for_launch
 
-ScenarioFor = Callable[[str], Scenario]  # given the name of the default
+_SPREAD = "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
+_NO_PYTHON = "python3 did not answer where the engine runs, so its versions and memory are unchecked."
+_NO_GPU_TOOL = "nvidia-smi, amd-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,10 +65,14 @@ class Sweep:
     notes: tuple[str, ...] = ()
 
 
-def from_flags(model: str, grid: Grid, asked: Drafting, scenario_for: ScenarioFor) -> list[Planned]:
-    scenario = scenario_for(AGENTIC)
-    points = launched_points(grid, model, scenario, for_launch(asked, model, verified=bool(scenario.isl)))
-    return [Planned(point=point, scenario=scenario) for point in points]
+def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Planned], list[str]]:
+    """The points of a config or, without one, of a model. Also notes on how they were chosen."""
+    if config:
+        return expand_config(config, choices)
+    scenario = choices.load_scenario(AGENTIC)
+    speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
+    points = launched_points(choices.grid, model, scenario, speculation)
+    return [Planned(point=point, scenario=scenario) for point in points], []
 
 
 def launch(
@@ -89,12 +96,18 @@ def launch(
         return Sweep(planned, target, (*shadow_warnings(planned), *said))
     notes += shadow_warnings(planned)
     if is_spread := any(node_count(one.point) > 1 for one in planned):
-        notes.append(
-            "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
-        )
+        notes.append(_SPREAD)
     if submitting:  # each job looks at its own nodes
         return Sweep(planned, Target(host=host, services=services_for), tuple(notes))
     allocation = Allocation(allocated_nodes() if is_spread or container else (), container)
+    target, said = _local_target(planned, host, allocation, resuming)
+    return Sweep(planned, target, (*notes, *said))
+
+
+def _local_target(
+    planned: list[Planned], host: str, allocation: Allocation, resuming: bool
+) -> tuple[Target, list[str]]:
+    """And notes on what could not be checked."""
     site = replace(free_site(host), allocation=allocation)
     machines: dict[str, Machine | None] = {}
 
@@ -113,9 +126,7 @@ def launch(
     for one in planned:
         point = one.point
         with located(one.locate):
-            if (needed := node_count(point)) > max(1, len(allocation.nodes)):
-                have = f"this job has {len(allocation.nodes)}" if allocation.nodes else "this is one machine"
-                raise InputError(f"The row needs {needed} nodes, and {have}. Add --slurm.")
+            _check_nodes(node_count(point), allocation)
             for service in reversed(services_for(point, site)):
                 key_headers(service.point)
                 resolved(service)
@@ -123,16 +134,18 @@ def launch(
             # On resuming, the budget has fitted before, and the engine that was cut off may still hold it.
             if machine and not resuming and (shortage := host_shortage(first_worker(point), machine)):
                 raise Refusal(shortage, "dram-gb")
-    if None in machines.values():
-        notes.append(
-            "python3 did not answer where the engine runs, so its versions and memory are unchecked."
-        )
-    if any(machine and machine.gpus is None for machine in machines.values()):
-        notes.append(
-            "nvidia-smi, amd-smi or rocm-smi failed, so no launch waits for GPU memory unless it recovers."
-        )
+    unchecked = {
+        _NO_PYTHON: None in machines.values(),
+        _NO_GPU_TOOL: any(machine and machine.gpus is None for machine in machines.values()),
+    }
     target = Target(host=host, services=services_for, machine=machine_for, allocation=allocation)
-    return Sweep(planned, target, tuple(notes))
+    return target, [note for note, applies in unchecked.items() if applies]
+
+
+def _check_nodes(needed: int, allocation: Allocation) -> None:
+    if needed > max(1, len(allocation.nodes)):
+        have = f"this job has {len(allocation.nodes)}" if allocation.nodes else "this is one machine"
+        raise InputError(f"The row needs {needed} nodes, and {have}. Add --slurm.")
 
 
 def dry_target(planned: list[Planned]) -> tuple[Target, list[str]]:
@@ -149,13 +162,11 @@ def dry_target(planned: list[Planned]) -> tuple[Target, list[str]]:
     return Target(host=LOOPBACK, services=dry_services, machine=installed), list(dict.fromkeys(notes))
 
 
-def simulate(
-    profile_name: str | None, host: str, grid: Grid, asked: Drafting, scenario_for: ScenarioFor
-) -> Sweep:
-    scenario = scenario_for("demo")
+def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
+    scenario = choices.load_scenario("demo")
     profile_name = profile_name or ("demo" if scenario.shrink_tokens > 1 else "node")
     profile = load_profile(profile_name)
-    points = simulated_points(profile, None, grid, asked, scenario)
+    points = simulated_points(profile, None, choices.grid, choices.drafting, scenario)
     free_site(host)
     target = Target(
         host=host,

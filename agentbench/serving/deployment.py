@@ -20,9 +20,7 @@ from agentbench.engines import LAUNCHERS
 _WORKER_PORTS, _MOST_WORKERS_A_NODE = 100, 32
 # Below the ports that the kernel hands out, one of which could be taken while weights load.
 _BLOCK_STARTS = range(10_000, 29_000, _WORKER_PORTS)
-_SPANNING = dict.fromkeys(
-    ("--nnodes", "--node-rank", "--master-addr", "--master-port"), "Workers are placed by gpus-per-node."
-)
+_SPANNING = {"--nnodes --node-rank --master-addr --master-port": "Workers are placed by gpus-per-node."}
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 
 

@@ -1,17 +1,24 @@
-"""Asks a live server what it is."""
+"""Asks a live server what it is, and makes one answer of several workers'."""
 
 import asyncio
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from agentbench.core.endpoint import Endpoint, Unreachable
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.point import SIMULATOR_OWNER, VLLM, model_name
 from agentbench.core.records import Facts, ServerInfo, told
+from agentbench.core.workers import DECODE
 from agentbench.engines import MONITORS, engine_behind
 from agentbench.serving.scrape import read_values
 
+_DRAFTING = (
+    *("spec_method", "draft_model", "draft_sample_method", "draft_tokens", "varying_drafts"),
+    *("synthetic", "verification", "acceptance_length", "acceptance_rates"),
+)
 _MODELS_TIMEOUT_S = 15.0
 _FIRST_STEP_TIMEOUT_S = 120.0
 _COUNTED_AFTER_S = 0.2  # it updates its metrics just after it hands out the tokens
@@ -52,6 +59,24 @@ async def read_server_info(engine: Endpoint, model: str | None, log: Path | None
         simulated=served.owned_by == SIMULATOR_OWNER,
         max_model_len=served.max_model_len or (served.meta.n_ctx if served.meta else None),
         **facts,
+    )
+
+
+def combined(infos: Mapping[str, ServerInfo]) -> ServerInfo:
+    """Caches are those of the workers that take prompts, and decode decides what is accepted."""
+    every = list(infos.values())
+    if len(every) == 1:
+        return every[0]
+    prompted = [info for name, info in infos.items() if not name.startswith(DECODE)]
+    drafter = next((info for name, info in infos.items() if name.startswith(DECODE)), every[0])
+    return replace(
+        prompted[0],
+        **{name: getattr(drafter, name) for name in _DRAFTING},
+        role=None,
+        simulated=any(info.simulated for info in every),
+        dry=any(info.dry for info in every),
+        engines=sum(info.engines or 1 for info in prompted),
+        max_model_len=min(filter(None, (info.max_model_len for info in every)), default=None),
     )
 
 

@@ -47,19 +47,18 @@ class Prober:
     def __init__(
         self,
         engine: Endpoint,
+        metrics: Endpoint,
         point: Point,
         info: ServerInfo,
         pool: TextPool,
         nonce: str,
-        *,
-        metrics: Endpoint | None = None,
-        session_header: str | None = None,
+        session_header: str | None,
     ) -> None:
         # Every request must reach one cache, whether the server or a router chooses among several.
         rank = 0 if max(point.engines, info.engines or 1) > 1 else None
         pins, self._body_pin = rank_pins(rank, monitor_of(info).rank_key)
         pins |= session_headers(nonce, session_header)
-        self._engine, self._metrics = replace(engine, headers=engine.headers | pins), metrics or engine
+        self._engine, self._metrics = replace(engine, headers=engine.headers | pins), metrics
         self.info, self._pool, self._rng = info, pool, random.Random(f"proof:{nonce}")
         self.lazy = bool(point.lazy_offload or info.lazy_offload)
         self.unit = hit_unit_tokens(point, info)

@@ -6,8 +6,9 @@ from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 from agentbench.offload import simple_cpu
 from agentbench.simulator.profile import Profile
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid, launched_points
-from agentbench.sweep.speculation import Drafting, for_simulator
+from agentbench.sweep.speculation import for_simulator
 
 SIMULATED_MODEL = "simulated"
 

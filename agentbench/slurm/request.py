@@ -32,6 +32,7 @@ def request_for(
 ) -> JobRequest:
     """`measure_s` stands in for the windows, where the points have none."""
     point = planned[0].point
+    is_real = point.engine != SIMULATOR
     with located(planned[0].locate, "runner"):
         settings, nodes = runners.slurm(point.runner), node_count(point)
         node_gpus = runners.gpus_per_node(point.runner)
@@ -43,40 +44,36 @@ def request_for(
     try:
         variables = {"gpus": gpus, "nodes": nodes} | ({"image": point.image} if point.image else {})
         image = fill(settings.container_image, variables, ("container-image",))
-        given = fill(settings.options, variables, ("options",))
-        given = {name.lstrip("-").replace("_", "-"): value for name, value in given.items()}
-        for name in given:
-            if name in _OWNED.split() or not re.fullmatch(r"[a-z][a-z-]+", name):
-                raise InputError(
-                    f"options cannot hold {name}. Use long flags of sbatch, but none of: {_OWNED}."
-                )
-        options = {
+        usual = {
             "partition": settings.partition,
             "account": settings.account,
             "time": _minutes(settings.time_limit, planned, measure_s),
             "nodes": nodes,
             "ntasks-per-node": 1,
-            "gpus-per-node": point.engine != SIMULATOR
-            and ":".join(filter(None, (settings.gpu_type, str(gpus)))),
+            "gpus-per-node": is_real and ":".join(filter(None, (settings.gpu_type, str(gpus)))),
             # A neighbour's load would be inside the latencies, and the host tier takes most of the memory.
             "exclusive": True,
             "mem": "0",
-        } | given
-        kept = {
-            k: v if v is True else as_text(v) for k, v in options.items() if v is not None and v is not False
         }
-        if not all(value is True or value.isprintable() for value in kept.values()):
-            raise InputError("a value holds a line break or another control character. Remove it.")
+        options = _options(usual, fill(settings.options, variables, ("options",)))
     except InputError as error:
         raise InputError(f"{place} {error}") from None
     # By name, so that a node's steps share one container, as a worker and its sidecar must.
     mounts = ",".join((f"{out}:{out}", *settings.container_mounts))
-    container = (
-        f"--container-image={image}",
-        f"--container-name={CONTAINER}",
-        f"--container-mounts={mounts}",
-    )
-    return JobRequest(planned, kept, container if image and point.engine != SIMULATOR else ())
+    container = f"--container-image={image}", f"--container-name={CONTAINER}", f"--container-mounts={mounts}"
+    return JobRequest(planned, options, container if image and is_real else ())
+
+
+def _options(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    given = {name.lstrip("-").replace("_", "-"): value for name, value in given.items()}
+    for name in given:
+        if name in _OWNED.split() or not re.fullmatch(r"[a-z][a-z-]+", name):
+            raise InputError(f"options cannot hold {name}. Use long flags of sbatch, but none of: {_OWNED}.")
+    every = (usual | given).items()
+    kept = {k: v is True or as_text(v) for k, v in every if v is not None and v is not False}
+    if not all(value is True or value.isprintable() for value in kept.values()):
+        raise InputError("a value holds a line break or another control character. Remove it.")
+    return kept
 
 
 def _minutes(typed: str | None, planned: list[Planned], measure_s: float | None) -> int:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from agentbench.core.arguments import json_or_text
 from agentbench.core.errors import Keys, Refusal
 from agentbench.sweep.templates import fill
 
@@ -66,10 +67,7 @@ def _meant(value: Any) -> Any:
     """JSON or a truth value in quotes, as pasted from a script."""
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
-    try:
-        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
-    except (ValueError, RecursionError):
-        return value  # a chat template, say
+    return json_or_text(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:

@@ -18,15 +18,15 @@ from agentbench.core.text import listed
 from agentbench.engines import LAUNCHERS, titles
 from agentbench.offload import offered
 from agentbench.sweep.args import argument_words
-from agentbench.sweep.budget import budget_gb
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.sweep.rows import ConfigRow, read_rows, with_keys
-from agentbench.sweep.runners import Runners
+from agentbench.sweep.runners import Runners, budget_gb
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
 from agentbench.sweep.settings import drafting_for, merge_servers, server_for, variables_of
-from agentbench.sweep.speculation import Drafting, for_launch
+from agentbench.sweep.speculation import for_launch
 from agentbench.sweep.templates import fill
 from agentbench.sweep.workers import with_workers
 
@@ -46,6 +46,10 @@ class Choices:
     duration_s: float | None = None
     verified: bool = False  # for an accuracy run
     reviewing: bool = False  # keep a refused point, so that all that is wrong is told at once
+
+    def load_scenario(self, default: str) -> Scenario:
+        """For points that come from no config."""
+        return load_scenario(self.scenario, default, traces=self.traces, duration_s=self.duration_s)
 
 
 def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
@@ -84,15 +88,8 @@ def _check_use(rows: list[ConfigRow], planned: list[Planned], choices: Choices) 
     """Refuses a flag that reaches no point, and gives notes on a block that reaches none."""
     points, asked = [one.point for one in planned], choices.drafting
     speculating = {point.key for point in points if point.spec_decoding != "none"}
-    drafts = (
-        asked.draft_tokens,
-        asked.method,
-        asked.draft_model,
-        asked.draft_sample_method,
-        asked.acceptance_length,
-    )
     for flag, given, used, lacking in (
-        ("A speculation flag", any(drafts), speculating, "has spec-decoding"),
+        ("A speculation flag", asked.draft_tokens or asked.flags, speculating, "has spec-decoding"),
         ("--dram-gb", choices.grid.dram_gb, any(point.dram_gb for point in points), "offloads"),
         ("--traces", choices.traces, not all(point.isl for point in points), "is agentic"),
     ):

@@ -5,13 +5,17 @@ PREFIX_METHOD[_QUALIFIER...].yaml, as in minimaxm3_eagle3_gqa.yaml.
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.files import shipped, user_path
 from agentbench.core.point import SAMPLE_METHODS
+from agentbench.core.records import ServerInfo
 from agentbench.core.yaml_file import read_yaml
 
 _METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
@@ -41,6 +45,28 @@ class Curve:
         return f"{self.model}, thinking {'on' if thinking else 'off'}, {self.drafting}: {self.path.name}"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drafting:
+    """None: not given."""
+
+    draft_tokens: int | None = None
+    method: str | None = None
+    draft_model: str | None = None
+    draft_sample_method: str | None = None
+    acceptance_length: float | None = None
+    model_prefix: str | None = None
+    thinking: bool | None = None
+    golden: Path | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def flags(self) -> list[str]:
+        """Those given that mean nothing without drafts."""
+        names = ("--spec-method", "--draft-model", "--draft-sample-method", "--acceptance-length")
+        given = (self.method, self.draft_model, self.draft_sample_method, self.acceptance_length)
+        return [name for name, value in zip(names, given, strict=True) if value is not None]
+
+
 @cache
 def load_curves(folder: Path | None) -> list[Curve]:
     folder = user_path(folder) if folder else shipped("golden_al_distribution")
@@ -50,40 +76,27 @@ def load_curves(folder: Path | None) -> list[Curve]:
     return [curve for path in paths for curve in _read(path)]
 
 
-def check_prefix(curves: list[Curve], prefix: str) -> list[Curve]:
-    """The curves that it names."""
-    if named := [curve for curve in curves if prefix.lower() in (curve.prefix, curve.model.lower())]:
+def with_prefix(asked: Drafting) -> list[Curve]:
+    """The curves that --model-prefix names, or all without it."""
+    curves, prefix = load_curves(asked.golden), (asked.model_prefix or "").lower()
+    if named := [curve for curve in curves if prefix in ("", curve.prefix, curve.model.lower())]:
         return named
-    hint = choices_hint(prefix.lower(), {curve.prefix for curve in curves})
-    raise InputError(f"No golden curve has the prefix {prefix}. {hint}")
+    hint = choices_hint(prefix, {curve.prefix for curve in curves})
+    raise InputError(f"No golden curve has the prefix {asked.model_prefix}. {hint}")
 
 
 def prefix_of(path: Path) -> str:
     return next(iter(_words(path.stem)), "")
 
 
-def find_curve(
-    curves: list[Curve],
-    *,
-    model: str,
-    prefix: str | None,
-    method: str | None,
-    draft_model: str | None,
-    draft_sample_method: str | None,
-) -> Curve | None:
+def find_curve(asked: Drafting, model: str) -> Curve | None:
     """The most specific curve that fits. Without a method, that of the model's own curve is taken."""
-    own = [curve for curve in curves if _model_words(curve.model) == _model_words(model)]
-    prefixes = {prefix.lower()} if prefix else {curve.prefix for curve in own}
-    family = [curve for curve in curves if curve.prefix in prefixes or curve.model.lower() in prefixes]
-    own = [curve for curve in own if curve in family]
-    if method is None:
-        methods = {curve.method for curve in own or family}
-        method = methods.pop() if len(methods) == 1 else None
-    drafts = {
-        draft_sample_method or "greedy",
-        *(set(_words((draft_model or "").replace("/", " "))) - set(SAMPLE_METHODS)),
-    }
-    fitting = [c for c in family if c.method in (None, *_words(method or "mtp")) and c.qualifiers <= drafts]
+    own, family = _of_model(asked, model)
+    methods = {curve.method for curve in own or family}
+    method = asked.method or (methods.pop() if len(methods) == 1 else None) or "mtp"
+    named = set(_words((asked.draft_model or "").replace("/", " "))) - set(SAMPLE_METHODS)
+    drafts = {asked.draft_sample_method or "greedy", *named}
+    fitting = [c for c in family if c.method in (None, *_words(method)) and c.qualifiers <= drafts]
 
     def rank(curve: Curve) -> tuple[bool, bool, int]:
         return curve in own, curve.method is not None, len(curve.qualifiers)
@@ -95,39 +108,40 @@ def find_curve(
     return best[0] if best else None
 
 
-def open_curves(
-    curves: list[Curve],
-    *,
-    models: list[str],
-    prefix: str | None,
-    method: str | None,
-    draft_model: str | None,
-    draft_sample_method: str | None,
-) -> list[Curve]:
-    """Each curve that would be chosen for some value of the settings that are None.
+def _of_model(asked: Drafting, model: str) -> tuple[list[Curve], list[Curve]]:
+    """Its own curves, and all those of its family."""
+    curves = load_curves(asked.golden)
+    own = [curve for curve in curves if _model_words(curve.model) == _model_words(model)]
+    prefixes = {asked.model_prefix.lower()} if asked.model_prefix else {curve.prefix for curve in own}
+    family = [curve for curve in curves if curve.prefix in prefixes or curve.model.lower() in prefixes]
+    return [curve for curve in own if curve in family], family
 
-    The first of the names that a curve knows goes before `prefix`, so that one prefix can serve a review
-    of several models.
+
+def open_curves(info: ServerInfo, asked: Drafting) -> list[Curve]:
+    """Each curve that would be chosen for some value of the settings that the server leaves open.
+
+    A name that a curve knows goes before --model-prefix, which can so serve a review of several models.
     """
-    known = [name for name in models if any(_model_words(c.model) == _model_words(name) for c in curves)]
-    all_methods = sorted({curve.method or "mtp" for curve in curves})
-    # A draft model's name tells its method and its kind, unless it is only some folder's.
-    named = [word for word in _words(draft_model or "") if word in all_methods]
-    kinds = sorted({" ".join(sorted(curve.qualifiers - set(SAMPLE_METHODS))) for curve in curves})
+    unprefixed = Drafting(golden=asked.golden)
+    known = next((n for n in (info.weights_name, info.model) if n and _of_model(unprefixed, n)[0]), "")
+    base = unprefixed if known else replace(unprefixed, model_prefix=asked.model_prefix)
     found = (
-        find_curve(
-            curves,
-            model=known[0] if known else "",
-            prefix=None if known else prefix,
-            method=one_method,
-            draft_model=f"{draft_model or ''} {kind}",
-            draft_sample_method=sampling,
-        )
-        for one_method in ([method] if method else named or all_methods)
-        for kind in ([""] if named else kinds)
-        for sampling in ([draft_sample_method] if draft_sample_method else sorted(set(SAMPLE_METHODS)))
+        find_curve(replace(base, method=method, draft_model=draft, draft_sample_method=sampling), known)
+        for method, draft, sampling in _open_settings(info, load_curves(asked.golden))
     )
     return list({(curve.path, curve.model): curve for curve in found if curve}.values())
+
+
+def _open_settings(info: ServerInfo, curves: list[Curve]) -> Iterator[tuple[str, str, str]]:
+    methods = sorted({curve.method or "mtp" for curve in curves})
+    # A draft model's name tells its method and its kind, unless it is only some folder's.
+    named = [word for word in _words(info.draft_model or "") if word in methods]
+    kinds = sorted({" ".join(sorted(curve.qualifiers - set(SAMPLE_METHODS))) for curve in curves})
+    return product(
+        [info.spec_method] if info.spec_method else named or methods,
+        [f"{info.draft_model or ''} {kind}" for kind in ([""] if named else kinds)],
+        [info.draft_sample_method] if info.draft_sample_method else SAMPLE_METHODS,
+    )
 
 
 def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:

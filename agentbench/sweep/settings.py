@@ -12,11 +12,14 @@ import msgspec
 from agentbench.core.errors import Refusal, choice
 from agentbench.core.point import SAMPLE_METHODS, Point, Server
 from agentbench.sweep.args import as_text, merge
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
-from agentbench.sweep.speculation import Drafting
 from agentbench.sweep.templates import fill
 
+Levels = Iterable[dict[str, Any] | None]
+
 _OUR_SPECULATIVE = [field.encode_name for field in msgspec.structs.fields(SpeculativeKeys)]
+_THINKS = {"on": True, "off": False, "true": True, "false": False}
 _SLIPS = {
     "draft-model": "model",
     "spec-method": "method",
@@ -71,10 +74,8 @@ def server_for(keys: ServerKeys, variables: dict[str, Any]) -> Server:
     )
 
 
-def drafting_for(
-    levels: Iterable[dict[str, Any] | None], variables: dict[str, Any], flags: Drafting
-) -> Drafting:
-    """The command line's flags go over the config's keys."""
+def _speculative_keys(levels: Levels, variables: dict[str, Any]) -> tuple[SpeculativeKeys, dict[str, Any]]:
+    """Ours, and the engine's."""
     ours: dict[str, Any] = {}
     extras: dict[str, Any] = {}
     for level in filter(None, levels):
@@ -90,29 +91,26 @@ def drafting_for(
                 )
             else:
                 extras[key] = value
+    ours, extras = ({k: v for k, v in keys.items() if v is not None} for keys in (ours, extras))
     try:
-        keys = msgspec.convert(
-            {k: v for k, v in ours.items() if v is not None}, SpeculativeKeys, strict=False
-        )
+        return msgspec.convert(ours, SpeculativeKeys, strict=False), extras
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
         raise Refusal(f"{where[:-1]}: {problem}.", "speculative", where[:-1]) from None
-    sampling = keys.draft_sample_method and choice(
-        keys.draft_sample_method, SAMPLE_METHODS, "speculative", "draft-sample-method"
-    )
-    thinks = choice(keys.thinking, ("on", "off", "true", "false"), "speculative", "thinking") in (
-        "on",
-        "true",
-    )
-    return replace(
-        flags,
-        draft_tokens=keys.draft_tokens if flags.draft_tokens is None else flags.draft_tokens,
-        method=flags.method or (keys.method and keys.method.lower()),
-        draft_model=flags.draft_model or keys.model,
-        draft_sample_method=flags.draft_sample_method or sampling,
-        acceptance_length=keys.acceptance_length
-        if flags.acceptance_length is None
-        else flags.acceptance_length,
-        thinking=thinks if flags.thinking is None else flags.thinking,
-        extras={key: value for key, value in extras.items() if value is not None},
-    )
+
+
+def drafting_for(levels: Levels, variables: dict[str, Any], flags: Drafting) -> Drafting:
+    """The command line's flags go over the config's keys."""
+    keys, extras = _speculative_keys(levels, variables)
+    typed = keys.draft_sample_method
+    sampling = typed and choice(typed, SAMPLE_METHODS, "speculative", "draft-sample-method")
+    stated = {
+        "draft_tokens": keys.draft_tokens,
+        "method": keys.method and keys.method.lower(),
+        "draft_model": keys.model,
+        "draft_sample_method": sampling,
+        "acceptance_length": keys.acceptance_length,
+        "thinking": _THINKS[choice(keys.thinking, _THINKS, "speculative", "thinking")],
+    }
+    unset: dict[str, Any] = {name: value for name, value in stated.items() if getattr(flags, name) is None}
+    return replace(flags, **unset, extras=extras)

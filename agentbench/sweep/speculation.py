@@ -1,34 +1,17 @@
 """From what the user asks of speculation, and the golden curves, to a point's `Speculation`."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from msgspec import structs
 
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import Speculation, same_length
 from agentbench.core.records import ServerInfo
-from agentbench.sweep.golden import Curve, find_curve, golden_length, load_curves
+from agentbench.sweep.golden import Drafting, find_curve, golden_length, load_curves
 
 # Whose curve the simulator follows when it is told of no model.
 _SIMULATOR_PREFIX = "dsv4"
 _NEED_DRAFT_MODEL = ("eagle", "eagle3", "draft_model")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Drafting:
-    """None: not given."""
-
-    draft_tokens: int | None = None
-    method: str | None = None
-    draft_model: str | None = None
-    draft_sample_method: str | None = None
-    acceptance_length: float | None = None
-    model_prefix: str | None = None
-    thinking: bool | None = None
-    golden: Path | None = None
-    extras: dict[str, Any] = field(default_factory=dict)
 
 
 class OffCurve(Refusal):
@@ -45,12 +28,13 @@ def for_launch(
     """`verified`: with real verification, as InferenceX requires outside agentic runs."""
     if verified and asked.acceptance_length:
         raise InputError("Fixed-length runs verify their drafts, and take no acceptance-length.")
+    asked = replace(asked, model_prefix=asked.model_prefix or prefix)
     speculation: Speculation | None
     if verified and asked.draft_tokens:
-        curve = _curve(replace(asked, model_prefix=asked.model_prefix or prefix), model)
-        speculation = _unpinned(asked, asked.method or (curve and curve.method) or "mtp")
+        curve = find_curve(asked, model)
+        speculation = unpinned(asked, asked.method or (curve and curve.method) or "mtp")
     else:
-        speculation = _pinned(replace(asked, model_prefix=asked.model_prefix or prefix), model)
+        speculation = _pinned(asked, model)
     if speculation and speculation.method in _NEED_DRAFT_MODEL and not speculation.draft_model:
         raise InputError(
             f"The method {speculation.method} needs a draft model. Give --draft-model, or speculative.model."
@@ -86,11 +70,11 @@ def for_attached(claimed: Drafting, info: ServerInfo, *, verified: bool) -> Spec
         return None
     if verified:
         length = claimed.acceptance_length or info.acceptance_length
-        return structs.replace(_unpinned(merged, merged.method), acceptance_length=length)
+        return structs.replace(unpinned(merged, merged.method), acceptance_length=length)
     is_claim = bool(claimed.draft_tokens or claimed.model_prefix)
     # It may serve the weights under an alias.
     weights = info.weights_name
-    model = weights if weights and _curve(merged, weights) else info.model
+    model = weights if weights and find_curve(merged, weights) else info.model
     speculation = _looked_up(merged, model, needs_cell=is_claim)
     if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
         return structs.replace(speculation, acceptance_length=info.acceptance_length)
@@ -114,7 +98,7 @@ def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
         raise InputError(
             f"--acceptance-length must be from 1 to {draft_tokens + 1}, the draft tokens plus 1."
         )
-    curve = _curve(asked, model)
+    curve = find_curve(asked, model)
     if not curve and asked.model_prefix and not asked.acceptance_length:
         raise InputError(_no_curve(asked, model))
     golden = None
@@ -124,25 +108,14 @@ def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
         if needs_cell:
             raise
     return structs.replace(
-        _unpinned(asked, asked.method or (curve.method if curve else None)),
+        unpinned(asked, asked.method or (curve.method if curve else None)),
         acceptance_length=asked.acceptance_length or golden,
         golden_length=golden,
         golden_curve=curve.path.name if curve and golden else None,
     )
 
 
-def _curve(asked: Drafting, model: str) -> Curve | None:
-    return find_curve(
-        load_curves(asked.golden),
-        model=model,
-        prefix=asked.model_prefix,
-        method=asked.method,
-        draft_model=asked.draft_model,
-        draft_sample_method=asked.draft_sample_method,
-    )
-
-
-def _unpinned(asked: Drafting, method: str | None) -> Speculation:
+def unpinned(asked: Drafting, method: str | None) -> Speculation:
     return Speculation(
         method=method,
         draft_tokens=asked.draft_tokens or 0,
@@ -167,12 +140,5 @@ def _no_curve(asked: Drafting, model: str) -> str:
 
 def _refuse_stray_flags(asked: Drafting) -> None:
     """Else a run that was meant to speculate would quietly not."""
-    given = {
-        "--spec-method": asked.method,
-        "--draft-model": asked.draft_model,
-        "--draft-sample-method": asked.draft_sample_method,
-        "--acceptance-length": asked.acceptance_length,
-    }
-    for flag, value in given.items():
-        if value is not None:
-            raise InputError(f"{flag} needs --draft-tokens, above 0.")
+    for flag in asked.flags:
+        raise InputError(f"{flag} needs --draft-tokens, above 0.")

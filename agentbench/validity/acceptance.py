@@ -44,7 +44,7 @@ def is_stepped(rates: Sequence[float] | None) -> bool:
 
 
 def observed_info(run: Run) -> ServerInfo | None:
-    """The server's account. Its counters stand in where it does not tell how it accepts drafts."""
+    """What the server says. Its counters stand in where it does not tell how it accepts drafts."""
     info, speculation = run.server, run.manifest.point.speculation
     if not (info and speculation) or info.synthetic is not None:
         return info

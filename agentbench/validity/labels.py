@@ -1,4 +1,4 @@
-"""The server is the witness: compares a point's labels with what it says of itself."""
+"""Compares a point's labels with what the server says of itself."""
 
 import math
 import re

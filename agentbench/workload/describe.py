@@ -13,6 +13,7 @@ from agentbench.workload.trace import Trace
 def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | None) -> dict[str, Any]:
     calls = [call for trace in traces for call in trace.calls()]
     streams = [stream for trace in traces for stream in trace.streams if stream.calls]
+    inputs, outputs = [call.input_tokens for call in calls], [call.output_tokens for call in calls]
     subagents = [s for s in streams if s.name.startswith("sa:") and ":fa:" not in s.name]
     blocks = sum(count_blocks(call.listed_blocks or call.blocks) for call in calls)
     return {
@@ -22,23 +23,25 @@ def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | N
         "open_loop": traces[0].open_loop,
         "traces_left_out": selection.left_out,
         "traces_stopped": selection.stopped,
-        "traces_with_subagents": sum(
-            any(s.calls and s.name.startswith("sa:") for s in trace.streams) for trace in traces
-        ),
+        "traces_with_subagents": sum(map(_has_subagents, traces)),
         "subagents": len(subagents),
         "side_chains": 0 if traces[0].open_loop else len(streams) - len(traces) - len(subagents),
         "requests": len(calls),
         "orphaned_requests": sum(trace.orphaned_calls for trace in traces),
-        "input_tokens": sum(call.input_tokens for call in calls),
-        "output_tokens": sum(call.output_tokens for call in calls),
+        "input_tokens": sum(inputs),
+        "output_tokens": sum(outputs),
         "blocks": blocks,
         "reused_blocks": round((ideal_hit_rate or 0) * blocks),
         "ideal_hit_rate": ideal_hit_rate,
-        "request_input_tokens": _spread([call.input_tokens for call in calls]),
-        "request_output_tokens": _spread([call.output_tokens for call in calls]),
+        "request_input_tokens": _spread(inputs),
+        "request_output_tokens": _spread(outputs),
         "pause_s": _spread([s.pause_s(turn) for s in streams for turn in range(1, len(s.calls))]),
         "trace_requests": _spread([len(trace.order) for trace in traces]),
     }
+
+
+def _has_subagents(trace: Trace) -> bool:
+    return any(stream.calls and stream.name.startswith("sa:") for stream in trace.streams)
 
 
 def _spread(values: Sequence[float]) -> dict[str, float | None]:

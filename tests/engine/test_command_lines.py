@@ -6,13 +6,14 @@ import pytest
 from huggingface_hub import snapshot_download
 from support import ROOT, offloading, plan, workers, write_config
 
-from agentbench.core.arguments import check_arguments
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
 from agentbench.core.service import Site
+from agentbench.engines.vllm.rules import _check_arguments
 from agentbench.serving.deployment import services_for
+from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid, launched_points
-from agentbench.sweep.speculation import Drafting, for_launch
+from agentbench.sweep.speculation import for_launch
 
 pytestmark = pytest.mark.engine
 
@@ -116,7 +117,7 @@ def test_the_parsers_refuse_broken_commands(verdicts):
 def test_no_flag_of_vllm_s_is_mistaken_for_the_beginning_of_one_that_we_own(verdicts):
     def refused(flag):
         try:
-            check_arguments([flag, "{}"])
+            _check_arguments([flag, "{}"])
         except InputError:
             return True
         return False

@@ -67,7 +67,7 @@ def test_the_geometry_must_be_the_server_s(expect, point, server, findings):
         (LMCACHE | {"chunk_tokens": 256}, LMCACHE | {"chunk_tokens": 256}, None),
         (LMCACHE | {"chunk_tokens": 256}, LMCACHE | {"chunk_tokens": 512}, differs("chunk size 256", 512)),
         (LMCACHE | {"chunk_tokens": 256}, LMCACHE, None),
-        (SIMPLE | {"chunk_tokens": 256}, SIMPLE | {"chunk_tokens": 512}, None),
+        (SIMPLE, SIMPLE | {"chunk_tokens": 512}, None),
         (SIMPLE, SIMPLE | {"prefix_caching": False}, differs("prefix caching on", "off")),
         (SIMPLE, SIMPLE | {"prefix_caching": None}, untold("prefix caching")),
     ],

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from agentbench.core.arguments import spells
+from agentbench.core.arguments import json_or_text, spells
 from agentbench.core.records import ServerInfo
 from agentbench.engines import common
 from agentbench.engines.engine import Reader, Reading, Unworkable
@@ -61,10 +61,10 @@ def _speculative_config(command: EngineCommand) -> dict[str, Any] | None:
         if key and spells(flag, "--speculative-config"):
             value = known(value, key)
             dotted[key.rstrip("+").replace("-", "_")] = (
-                value.split(",") if key.endswith("+") else common.json_or_text(value)
+                value.split(",") if key.endswith("+") else json_or_text(value)
             )
     whole = None if dotted else command.value("--speculative-config")
-    config = dotted or (None if whole in (None, "None", "") else common.json_or_text(whole or ""))
+    config = dotted or (None if whole in (None, "None", "") else json_or_text(whole or ""))
     if not isinstance(config, dict | None):
         raise Unworkable("--speculative-config is not a JSON object")
     config = config and {key.replace("-", "_"): value for key, value in config.items()}

@@ -1,6 +1,5 @@
 """What vLLM would refuse, or run as something else, found before any weights load."""
 
-import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec import structs
 from agentbench.core.arguments import (
     SPECULATIVE,
     flags_in,
+    json_or_text,
     refuse_owned,
     spells,
     split_argument,
@@ -33,17 +33,14 @@ _OWNED = {
     "--pipeline-parallel-size": "Use a config, and a row's pp.",
     "--prefill-context-parallel-size": "Use a config, and a row's pcp-size.",
     "--data-parallel-size": "Use a config, and a row's tp and dp-attn.",
-    "--enable-expert-parallel": "Use a config, and a row's ep.",
-    "--no-enable-expert-parallel": "Use a config, and a row's ep.",
-    "--kv-transfer-config": _BACKEND,
-    "--kv-offloading-size": _BACKEND,
-    "--kv-offloading-backend": _BACKEND,
+    "--enable-expert-parallel --no-enable-expert-parallel": "Use a config, and a row's ep.",
+    "--kv-transfer-config --kv-offloading-size --kv-offloading-backend": _BACKEND,
     "--disable-log-stats": "Cache shares and acceptance come from the counters that it turns off.",
     "--spec-method": "Give --spec-method before the `--`.",
     "--spec-model": "Use --draft-model.",
     "--spec-tokens": "Use --draft-tokens.",
     "--config": "A file could set anything: give its settings as arguments.",
-    **dict.fromkeys(("--port", "--uds", "--headless", "--grpc", "--ssl-certfile"), _ADDRESS),
+    "--port --uds --headless --grpc --ssl-certfile": _ADDRESS,
 }
 _OWNED_SPECULATIVE = {
     "method": "Use --spec-method, or speculative.method.",
@@ -103,10 +100,7 @@ def _check_speculative_keys(keys: dict[str, Any], *, verified: bool) -> None:
 
 
 def _speculative_keys(key: str, value: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(value)
-    except (ValueError, RecursionError):
-        parsed = value
+    parsed = json_or_text(value)
     keys = {key.replace("-", "_"): parsed} if key else parsed
     if not isinstance(keys, dict) or "." in key or not value:
         raise InputError(f"{SPECULATIVE} takes one JSON object, such as '{{\"prompt_lookup_max\": 3}}'.")

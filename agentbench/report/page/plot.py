@@ -11,14 +11,8 @@ from agentbench.inputs.result import Result
 Figure = dict[str, Any]
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = BLUE, ORANGE, GREEN, PINK, SKY, RUST = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-)
+BLUE, ORANGE, GREEN, SKY = "#0072b2", "#e69f00", "#009e73", "#56b4e9"
+COLOURS = BLUE, ORANGE, GREEN, "#cc79a7", SKY, "#d55e00"
 INK, GREY, GRID, RED = "#1c2430", "#7a8494", "#e8ebf0", "#c4162a"
 _LABEL_CHARACTERS = 34
 

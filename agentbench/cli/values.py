@@ -1,0 +1,149 @@
+"""Reads the flags' values as people type them."""
+
+import re
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from agentbench.cli.options import Given
+from agentbench.core.errors import InputError, choice
+from agentbench.core.files import user_path
+from agentbench.core.point import DRAM_RANGE_GB, MAX_CONC, MAX_RANKS, SAMPLE_METHODS
+
+if TYPE_CHECKING:
+    from agentbench.runner.dry import DryOptions
+    from agentbench.runner.prepare import CheckOptions
+    from agentbench.sweep.config import Choices
+
+_MAX_PROOF_S = 86_400
+# The ways of getting a server in which a flag does something.
+ONLY_WITH: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("key", "runners", "slurm", "verification"), ("CONFIG",)),
+    **dict.fromkeys(("url", "metrics_url", "session_header", "reset_cache"), ("--url",)),
+    "model": ("--url", "--model"),
+    **dict.fromkeys(("chunk_size", "kv_block_size"), ("--model",)),
+    "lazy_offload": ("--url", "--model", "the simulator"),
+    "profile": ("the simulator",),
+    "dry": ("CONFIG", "--model"),
+    **dict.fromkeys(("host", "fresh_server"), ("CONFIG", "--model", "the simulator")),
+}
+
+T = TypeVar("T")
+
+
+def read_choices(given: Given) -> "Choices":
+    """From a command's parameters, by name. One that the command lacks counts as not given."""
+    from agentbench.sweep.config import Choices
+    from agentbench.sweep.golden import Drafting
+    from agentbench.sweep.grid import Grid
+
+    get = given.get
+    # An unset shell variable must not turn a real run into a simulated one, or pick a default.
+    for name, value in given.items():
+        if isinstance(value, str) and not value.strip():
+            raise InputError(f"{'CONFIG' if name == 'config' else '--' + name.replace('_', '-')} is empty.")
+    dram_gb, (low_gb, high_gb) = get("dram_gb"), DRAM_RANGE_GB
+    if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
+        raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
+    grid = Grid(
+        conc=_list("--conc", get("conc"), lambda text: _count("--conc", text, MAX_CONC)),
+        tp=get("tp"),
+        dcp=_list("--dcp", get("dcp"), lambda text: _count("--dcp", text, MAX_RANKS)),
+        offload=_list("--offload", get("offload"), lambda text: text.lower().replace("_", "-")),
+        dram_gb=dram_gb,
+        lazy_offload=bool(get("lazy_offload")),
+        chunk_tokens=get("chunk_size"),
+        kv_block_tokens=get("kv_block_size"),
+    )
+    method, sampling, thinking = get("spec_method"), get("draft_sample_method"), get("thinking")
+    drafting = Drafting(
+        draft_tokens=get("draft_tokens"),
+        method=method and method.strip().lower(),
+        draft_model=get("draft_model"),
+        draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
+        acceptance_length=get("acceptance_length"),
+        model_prefix=get("model_prefix"),
+        thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",
+        golden=get("golden"),
+    )
+    return Choices(
+        keys=_list("--key", ",".join(get("key") or ()) or None, str),
+        grid=grid,
+        drafting=drafting,
+        runners=get("runners"),
+        scenario=get("scenario"),
+        traces=get("traces"),
+        duration_s=get("duration"),
+    )
+
+
+def refuse_strays(given: Given, only_with: dict[str, tuple[str, ...]], way: str) -> None:
+    """Flags that would do nothing in this way of getting a server."""
+    for name, ways in only_with.items():
+        if given.get(name) and way not in ways:
+            raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
+    if given["engine_args"] and way not in ("CONFIG", "--model", "--dry"):
+        raise InputError(
+            "Arguments after `--` are for an engine that agentbench launches from a CONFIG or --model."
+        )
+
+
+def read_dry(given: Given, *only_dry: str) -> "DryOptions | None":
+    """`only_dry` names the command's further flags that mean nothing without --dry."""
+    from agentbench.runner.dry import DryOptions
+
+    if given["dry"]:
+        return DryOptions(gpu=given["gpu"], model_config=given["model_config"], profile=given.get("profile"))
+    for name in filter(given.get, ("gpu", *only_dry)):
+        raise InputError(f"--{name.replace('_', '-')} goes only with --dry. Add that, or leave it out.")
+    return None
+
+
+def read_proving(given: Given) -> "CheckOptions":
+    from agentbench.runner.prepare import CheckOptions
+
+    if given["proof_budget"] is not None and not 0 <= given["proof_budget"] <= _MAX_PROOF_S:
+        raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
+    return CheckOptions(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
+
+
+def out_folder(typed: str | None) -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    folders = (Path("results", f"{stamp}-{number}" if number > 1 else stamp) for number in count(1))
+    return user_path(typed) if typed else next(folder for folder in folders if not folder.exists())
+
+
+def token_counts(flag: str, typed: str) -> tuple[int, ...]:
+    def read(text: str) -> int:
+        # No leading zero, which would read 3,000,000 as three values.
+        found = re.fullmatch(
+            r"((?:[1-9][0-9_]{0,11}|0(?=\.))(?:\.[0-9]{1,9})?(?:e[0-9])?)([km]?)", text.lower()
+        )
+        tokens = found and float(found[1].replace("_", "")) * {"": 1, "k": 1e3, "m": 1e6}[found[2]]
+        if not tokens or not 1 <= tokens <= 1e12 or abs(tokens - round(tokens)) > 1e-3:
+            raise InputError(f"{flag} takes numbers of tokens, such as 3000000 or 3M; {text} is not one.")
+        return round(tokens)
+
+    if re.search(r"(^|[, ])[0-9]{1,2},[0-9]{3}(,|$)", typed.strip()):
+        raise InputError(f"{flag} has commas between sizes, so {typed} is unclear. Write 2500000 or 2.5M.")
+    return _list(flag, typed, read)
+
+
+def _list(flag: str, typed: str | None, read: Callable[[str], T]) -> tuple[T, ...]:
+    if typed is None:
+        return ()
+    values = tuple(map(read, typed.replace(",", " ").split()))
+    if not values:
+        raise InputError(f"{flag} is empty. Give values with commas between them.")
+    if len(set(values)) < len(values):
+        raise InputError(f"{flag} has a value twice. Give each once.")
+    return values
+
+
+def _count(flag: str, text: str, limit: int) -> int:
+    # No leading zero, which would read the thousands in 1,024 as the values 1 and 24.
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text) or int(text) > limit:
+        raise InputError(f"{flag} takes whole numbers from 1 to {limit}, such as 1,8; {text} is not one.")
+    return int(text)
