@@ -106,6 +106,8 @@ def test_a_dry_point_never_replaces_another_kind(tmp_path, engines, model):
     del manifest["point"]["dry"]
     file.write_text(json.dumps(manifest))
     assert "never replaces it" in refusal(*flags, env=env)
+    file.with_name("events.jsonl").write_text("damaged\n")
+    assert "never replaces it" in refusal(*flags, env=env)
     assert json.loads(file.read_text()) == manifest
 
 

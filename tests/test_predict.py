@@ -125,6 +125,13 @@ def test_a_checkpoint_that_quantizes_its_kv_must_have_the_dtype_stated(tmp_path)
     assert "checkpoint chooses the KV dtype" in refusal("predict", config, "--gpu-kv-tokens", 5000)
 
 
+def test_how_drafts_are_drawn_chooses_the_curve(tmp_path):
+    config = config_of(tmp_path, MLA, {"spec-decoding": "mtp"}, **{"gpu-kv-tokens": 100_000})
+    flags = "--model-prefix", "kimik3", "--draft-tokens", 3, "--seeds", 1, *flags_for(tmp_path)
+    found = [predict(config, *flags, "--draft-sample-method", how) for how in ("greedy", "probabilistic")]
+    assert [one["point"]["acceptance_length"] for (one,) in found] == [2.87, 3.0]
+
+
 def test_an_unknown_or_ambiguous_gpu_size_is_asked_for(tmp_path):
     config = config_of(tmp_path, GQA, SIMPLE, {"tp": 2, **SIMPLE})
     assert "holds 10,000 tokens, but the size of the GPU's cache is unknown" in refusal("predict", config)

@@ -1,19 +1,22 @@
-"""What holds for every engine and backend, also for one that is added later."""
+"""What holds for every engine, backend and metric, also for one that is added later."""
 
 import dataclasses
 import json
 
 import pytest
 from scripted import Scripted
-from support import check
+from support import check, compare
+from synthetic import QUIET, make_requests, write_point
 
 from agentbench import offload
+from agentbench.compare.ratios import Ratio
 from agentbench.core.errors import Refusal
 from agentbench.core.point import Point, Speculation
 from agentbench.core.service import Site
 from agentbench.engines import LAUNCHERS, READERS, engine_words
 from agentbench.engines.engine import Engine, Launcher, Monitor, Reader
 from agentbench.offload.backend import Backend, Evidence, Offload, Sidecar, Storage
+from agentbench.results.metrics import PERCENTILES, Metric
 from agentbench.serving.deployment import check_deployment, services_for
 from agentbench.shell.command import parse_launch
 
@@ -91,3 +94,17 @@ def test_a_connector_has_one_name_in_a_command_and_on_a_live_server(connector, n
     with Scripted(pages={"/server_info": page}) as server:
         _, found, said = check("--url", server.url, "--offload", "lmcache")
     assert ("label-contradicted" in found) == (f"runs with {name}." in said) == (name != "lmcache")
+
+
+def test_a_slower_arm_is_worse_in_every_latency_of_the_table(tmp_path):
+    write_point(tmp_path, requests=make_requests(0, noise=QUIET))
+    write_point(tmp_path, "lmcache", requests=make_requests(1, noise=QUIET, ttft=1.3, tpot=1.3))
+    found = compare(tmp_path)
+    assert [found.row(metric.name)["verdict"] for metric in PERCENTILES] == ["worse"] * len(PERCENTILES)
+
+
+def test_a_new_metric_is_ranked_by_its_row_and_cannot_lack_a_direction():
+    with pytest.raises(TypeError, match="better"):
+        Metric("queue_s", "queueing", "ms")
+    doubled = [Ratio(Metric("queue_s", "queueing", "ms", way), 1, 2, 1.1, 2) for way in ("lower", "higher")]
+    assert [ratio.verdict for ratio in doubled] == ["worse", "better"]

@@ -13,15 +13,7 @@ from agentbench.core.errors import Incomplete
 from agentbench.core.point import Point, Speculation
 from agentbench.core.prometheus import Values, series
 from agentbench.core.records import Facts
-from agentbench.core.service import (
-    NO_TELEMETRY,
-    Service,
-    Site,
-    as_flags,
-    interfaces,
-    weights,
-    with_variables,
-)
+from agentbench.core.service import NO_TELEMETRY, Service, Site, as_flags, interfaces, weights, with_variables
 from agentbench.core.workers import ROLES
 from agentbench.engines import common
 from agentbench.engines.engine import Engine, Launcher, Monitor, Reader, Reading, Unworkable

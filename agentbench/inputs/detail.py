@@ -5,16 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agentbench.core.records import (
-    BY_SOURCE,
-    COMPLETED,
-    HOST_HIT,
-    KV_USAGE,
-    RUNNING,
-    WAITING,
-    Request,
-    Sample,
-)
+from agentbench.core import records
 from agentbench.results.columns import Columns, Floats, Ids, floats
 from agentbench.results.counters import Growth, levels, window_samples
 from agentbench.results.figures import window_s
@@ -40,7 +31,7 @@ class Detail:
     lanes: list[int]
     lane_states: NDArray[np.uint8]  # a row for each of those lanes, over the window
     prompts: dict[str, PromptBin]  # reused and recomputed, where the server told which
-    slowest: list[Request]
+    slowest: list[records.Request]
 
 
 def read_detail(run: Run) -> Detail | None:
@@ -60,14 +51,16 @@ def read_detail(run: Run) -> Detail | None:
     )
 
 
-def _timeline(samples: list[Sample], window: tuple[float, float]) -> tuple[Floats, dict[str, Floats]]:
+def _timeline(samples: list[records.Sample], window: tuple[float, float]) -> tuple[Floats, dict[str, Floats]]:
     samples = [sample for sample in samples if sample.t_s <= window[1]]
     # A rate over the moment between the opening mark and the next reading would be a spike.
     samples = samples[len(samples) > 1 and samples[1].t_s - samples[0].t_s < 0.5 :]
     if len(samples) < 2:
         return floats(()), {}
     time_s = floats(sample.t_s - window[0] for sample in samples)
-    host_tokens = floats(Growth({}, sample.values).of(BY_SOURCE, HOST_HIT) for sample in samples)
+    host_tokens = floats(
+        Growth({}, sample.values).of(records.BY_SOURCE, records.HOST_HIT) for sample in samples
+    )
     edges = np.unique(np.linspace(0, len(samples) - 1, _MOST_STEPS + 1).round().astype(int))
 
     def gauge(name: str, *, summed: bool) -> Floats:
@@ -77,9 +70,9 @@ def _timeline(samples: list[Sample], window: tuple[float, float]) -> tuple[Float
 
     served = np.diff(host_tokens[edges])
     return time_s[edges[1:]], {
-        "kv_share": gauge(KV_USAGE, summed=False),
-        "running": gauge(RUNNING, summed=True),
-        "waiting": gauge(WAITING, summed=True),
+        "kv_share": gauge(records.KV_USAGE, summed=False),
+        "running": gauge(records.RUNNING, summed=True),
+        "waiting": gauge(records.WAITING, summed=True),
         "host_tps": np.where(served < 0, np.nan, served) / np.maximum(np.diff(time_s[edges]), 1e-3),
     }
 
@@ -87,7 +80,7 @@ def _timeline(samples: list[Sample], window: tuple[float, float]) -> tuple[Float
 def _lane_states(sent: Columns, lanes: list[int], window: tuple[float, float]) -> NDArray[np.uint8]:
     """Each lane's state at evenly spaced instants, so that the areas are true however short the requests."""
     shown = sent.where(np.isin(sent.lane, lanes))
-    row, lost = np.searchsorted(lanes, shown.lane), ~shown.having(*COMPLETED)
+    row, lost = np.searchsorted(lanes, shown.lane), ~shown.having(*records.COMPLETED)
 
     def instant(times_s: Floats) -> Ids:
         places = (times_s - window[0]) / (window[1] - window[0]) * _INSTANTS

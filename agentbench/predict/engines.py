@@ -15,6 +15,7 @@ from agentbench.simulator.engine import EngineModel, Generation, Setup
 _TICK_S = 1e-7  # so that rounding cannot stop the clock
 
 T = TypeVar("T")
+Step = tuple[float, list[Generation]]  # its time, and the jobs that end
 
 
 class Engines(Protocol):
@@ -23,10 +24,8 @@ class Engines(Protocol):
 
     def submit(self, job: Generation, engine: int, arrival_s: float) -> None: ...
 
-    def advance(
-        self, now_s: float, due_s: float | None, end_s: float
-    ) -> tuple[float, list[Generation]] | None:
-        """To the next event, or `due_s`: its time, and the jobs that end. None if there is no event."""
+    def advance(self, now_s: float, due_s: float | None, end_s: float) -> Step | None:
+        """To the next event, or `due_s`. None if there is no event."""
 
     def cut(self) -> dict[Generation, int]:
         """Ends the trial, and gives the tokens of each job that has not ended."""
@@ -46,9 +45,7 @@ class ModelEngines:
         self._homes[job] = self._engines[engine]
         heappush(self._arriving, (arrival_s, next(self._numbers), job))
 
-    def advance(
-        self, now_s: float, due_s: float | None, end_s: float
-    ) -> tuple[float, list[Generation]] | None:
+    def advance(self, now_s: float, due_s: float | None, end_s: float) -> Step | None:
         while self._arriving and self._arriving[0][0] <= now_s:
             job = heappop(self._arriving)[2]
             self._homes[job].submit(job)
@@ -83,9 +80,7 @@ class DryEngines:
             VirtualRequest(number, engine, arrival_s, job.blocks, job.prompt_tokens, job.output_tokens)
         )
 
-    def advance(
-        self, now_s: float, due_s: float | None, end_s: float
-    ) -> tuple[float, list[Generation]] | None:
+    def advance(self, now_s: float, due_s: float | None, end_s: float) -> Step | None:
         if due_s is None and not self._jobs:
             return None
         until_s = end_s if due_s is None else min(max(due_s, now_s + _TICK_S), end_s)

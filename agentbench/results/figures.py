@@ -6,16 +6,8 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import asdict
 
+from agentbench.core import records
 from agentbench.core.point import Point
-from agentbench.core.records import (
-    GENERATED_TOKENS,
-    PROMPT_TOKENS,
-    SOURCES,
-    ClientEvent,
-    ServerInfo,
-    Status,
-    WindowEvent,
-)
 from agentbench.results import summary
 from agentbench.results.columns import Columns, Floats, floats
 from agentbench.results.counters import UNKNOWN, Growth, window_growth
@@ -38,7 +30,7 @@ def figures(run: Run) -> Figures:
     throughput = rates(run, *arrivals(run, window[1])[1:], window[1] - window[0]) if window else Throughput()
     token_s = spread(INTERACTIVITY.seconds(done))
     return Figures(
-        requests={status: int(sent.having(status).sum()) for status in get_args(Status)},
+        requests={status: int(sent.having(status).sum()) for status in get_args(records.Status)},
         **{latency.name: spread(latency.seconds(done)) for latency in DURATIONS},
         interactivity_tps=summary.Interactivity(*(1 / s if s else None for s in (token_s.p50, token_s.p90))),
         throughput=throughput,
@@ -48,13 +40,13 @@ def figures(run: Run) -> Figures:
             configured=configured_length(point, run.server),
             measured=growth.acceptance_length(),
         ),
-        client=_client(run.events_of(ClientEvent)),
+        client=_client(run.events_of(records.ClientEvent)),
         window_s=round(window[1] - window[0], 6) if window else None,
         tokens=summary.TokenTotals(
             input=_total(sent.input_tokens),
             output=_total(sent.output_tokens),
-            server_input=_total(floats([whole.of(PROMPT_TOKENS)])),
-            server_output=_total(floats([whole.of(GENERATED_TOKENS)])),
+            server_input=_total(floats([whole.of(records.PROMPT_TOKENS)])),
+            server_output=_total(floats([whole.of(records.GENERATED_TOKENS)])),
             input_drift=_drift(done),
         ),
         transfer=transfer_of(growth) if point.disaggregated else UNSET,
@@ -64,18 +56,23 @@ def figures(run: Run) -> Figures:
 
 def transfer_of(growth: Growth) -> summary.DecodeTokens:
     """Where decode's prompt tokens came from."""
-    return summary.DecodeTokens(*(_total(floats([growth.of(AT_DECODE, source)])) for source in SOURCES))
+    return summary.DecodeTokens(
+        *(_total(floats([growth.of(AT_DECODE, source)])) for source in records.SOURCES)
+    )
 
 
 def own_growth(run: Run) -> Growth:
     """The window's counters, unless they describe other people's requests too."""
-    growth, names = window_growth(run.pooled), {"input": PROMPT_TOKENS, "output": GENERATED_TOKENS}
+    growth, names = (
+        window_growth(run.pooled),
+        {"input": records.PROMPT_TOKENS, "output": records.GENERATED_TOKENS},
+    )
     most = {names[kind]: high for kind, (_, high) in token_bounds(run).items()}
     shared = any((growth.of(name) or 0) > (1 + _FOREIGN_SHARE) * high for name, high in most.items())
     return UNKNOWN if shared else growth
 
 
-def configured_length(point: Point, info: ServerInfo | None) -> float | None:
+def configured_length(point: Point, info: records.ServerInfo | None) -> float | None:
     """The server's word where it gives one."""
     if info and (info.synthetic is not None or info.draft_tokens == 0):
         return info.acceptance_length
@@ -108,9 +105,11 @@ def spread(values: Floats) -> Spread:
 
 def window_s(run: Run) -> tuple[float, float] | None:
     """Where a point stopped early, its window ends with the last thing recorded."""
-    for window in run.events_of(WindowEvent):
+    for window in run.events_of(records.WindowEvent):
         last_request_s = float(run.measured_columns.end_s.max(initial=window.t_s))
-        end_s = min(window.end_s, max([last_request_s, *(event.t_s for event in run.events_of(ClientEvent))]))
+        end_s = min(
+            window.end_s, max([last_request_s, *(event.t_s for event in run.events_of(records.ClientEvent))])
+        )
         if end_s > window.t_s:
             return window.t_s, end_s
     return None
@@ -140,7 +139,7 @@ def _drift(done: Columns) -> float | None:
     return float(np.nansum(done.input_tokens) / planned_tokens - 1) if planned_tokens else None
 
 
-def _client(events: list[ClientEvent]) -> summary.ClientLoad:
+def _client(events: list[records.ClientEvent]) -> summary.ClientLoad:
     elapsed_s = sum(event.elapsed_s for event in events)
     lags_s = floats(lag_us for event in events for lag_us in event.lags_us) / 1e6
     lag_p99_s = None

@@ -6,24 +6,10 @@ import time
 
 from msgspec.structs import replace
 
+from agentbench.core import records
 from agentbench.core.endpoint import Endpoint, open_session
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.point import VLLM
-from agentbench.core.records import (
-    BY_SOURCE,
-    ENGINE,
-    HOST_HIT,
-    AbortEvent,
-    AbortReason,
-    DegradedEvent,
-    EndEvent,
-    ExitEvent,
-    OffloadCheck,
-    OffloadCheckEvent,
-    ServerEvent,
-    ServerInfo,
-    WorkerEvent,
-)
 from agentbench.core.secrets import mask
 from agentbench.offload import backend_of
 from agentbench.replay.driver import Abort
@@ -79,7 +65,7 @@ class PointRun:
                 finished = not work.cancelled() and not work.exception()
                 await self._end(stop=not keep_server or interrupted.is_set())
                 if finished:
-                    self._recorder.add(EndEvent(self._now_s()))
+                    self._recorder.add(records.EndEvent(self._now_s()))
                 self._close()
         return failure
 
@@ -109,38 +95,40 @@ class PointRun:
                 self._manifest,
                 traces=selection,
                 text_measured=text_measured,
-                versions=self._manifest.versions | {ENGINE: info.version},
+                versions=self._manifest.versions | {records.ENGINE: info.version},
                 host_kv_tokens=self._host_tokens(info),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
             launch.proof = launch.proof or await self._prove(endpoints, infos, pool, "opening")
             if launch.proof:
-                self._recorder.add(OffloadCheckEvent(self._now_s(), launch.proof))
+                self._recorder.add(records.OffloadCheckEvent(self._now_s(), launch.proof))
             if launch.proof and launch.proof.served is False:
                 raise Abort("proof", "Its host tier failed the proof, so it was stopped before its window.")
             hits, window = await measure(
                 manifest, launch, endpoints, infos, traces, pool, self._recorder, self._progress
             )
-            had_served = launch.proof and (launch.proof.served or whole_point(hits).of(BY_SOURCE, HOST_HIT))
+            had_served = launch.proof and (
+                launch.proof.served or whole_point(hits).of(records.BY_SOURCE, records.HOST_HIT)
+            )
             if had_served and is_out_of_sight(manifest, info) and not served_late(hits, window):
                 closing = await self._prove(endpoints, infos, pool, "closing")
                 assert closing
-                self._recorder.add(OffloadCheckEvent(self._now_s(), closing, closing=True))
+                self._recorder.add(records.OffloadCheckEvent(self._now_s(), closing, closing=True))
                 launch.proof = closing if closing.served else None
 
-    async def _confirm(self, endpoints: dict[str, Endpoint]) -> dict[str, ServerInfo]:
+    async def _confirm(self, endpoints: dict[str, Endpoint]) -> dict[str, records.ServerInfo]:
         """Records what each worker says of itself, and stops a point that this contradicts."""
         self._progress.say("reading the server")
         point, infos = self._point, await self._launch.infos(endpoints)
-        self._recorder.add(ServerEvent(self._now_s(), info := combined(infos)))
+        self._recorder.add(records.ServerEvent(self._now_s(), info := combined(infos)))
         for name in infos if point.workers else ():
-            self._recorder.add(WorkerEvent(self._now_s(), name, infos[name]))
+            self._recorder.add(records.WorkerEvent(self._now_s(), name, infos[name]))
         known = (*check_workers(point, infos, info), *check_golden(point, info))
         if any(found.level == "error" for found in known):
             raise Abort("label", "The point could not be valid, so it was stopped before its window.")
         return infos
 
-    def _host_tokens(self, info: ServerInfo) -> int | None:
+    def _host_tokens(self, info: records.ServerInfo) -> int | None:
         """Most backends do not tell, and the model's config.json is at hand only here and now."""
         is_ours = self._launch.services and self._point.engine == VLLM and not self._point.workers
         if info.simulated or info.dry or info.host_kv_tokens or not (is_ours and self._point.dram_gb):
@@ -149,8 +137,8 @@ class PointRun:
         return found[0] if found else None
 
     async def _prove(
-        self, endpoints: dict[str, Endpoint], infos: dict[str, ServerInfo], pool: TextPool, name: str
-    ) -> OffloadCheck | None:
+        self, endpoints: dict[str, Endpoint], infos: dict[str, records.ServerInfo], pool: TextPool, name: str
+    ) -> records.OffloadCheck | None:
         probers = self._launch.probers(endpoints, infos, pool, f"{self._manifest.nonce}-{name}")
         if probers and self._job.proving.budget_s != 0:
             self._progress.say("proving the host tier")
@@ -162,11 +150,11 @@ class PointRun:
         for log, from_byte in self._log_bytes.items():
             times, still = losses(log, from_byte) if losses and self._launch.started else (0, False)
             if times:
-                self._recorder.add(DegradedEvent(self._now_s(), recovered=not still))
+                self._recorder.add(records.DegradedEvent(self._now_s(), recovered=not still))
         statuses = await self._launch.stop() if stop or self._launch.deaths() else {}
         deaths = self._launch.deaths()
         for name, status in (statuses | deaths).items():
-            self._recorder.add(ExitEvent(self._now_s(), name, status, expected=name not in deaths))
+            self._recorder.add(records.ExitEvent(self._now_s(), name, status, expected=name not in deaths))
         self._launch.copy_logs(self._recorder.folder)
 
     def _close(self) -> None:
@@ -174,9 +162,9 @@ class PointRun:
         if error := self._recorder.error:
             raise OSError(error.errno, error.strerror, str(self._recorder.folder))
 
-    def _abort(self, reason: AbortReason, message: str) -> str:
+    def _abort(self, reason: records.AbortReason, message: str) -> str:
         message = mask(message, self._job.secrets)
-        self._recorder.add(AbortEvent(self._now_s(), reason, message))
+        self._recorder.add(records.AbortEvent(self._now_s(), reason, message))
         return message
 
     def _now_s(self) -> float:

@@ -25,10 +25,7 @@ def load_scenario(
     if duration_s is not None and not 0 < duration_s <= MAX_SECONDS:
         raise InputError(f"--duration must be above 0 and at most {MAX_SECONDS:,} seconds.")
     return replace(
-        scenario,
-        name=scenario.name or path.stem,
-        traces=traces,
-        duration_s=duration_s or scenario.duration_s,
+        scenario, name=scenario.name or path.stem, traces=traces, duration_s=duration_s or scenario.duration_s
     )
 
 

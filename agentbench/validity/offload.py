@@ -2,23 +2,9 @@
 
 from collections.abc import Iterator
 
+from agentbench.core import records
 from agentbench.core.blocks import count_blocks, shared_blocks
 from agentbench.core.findings import Finding, finding
-from agentbench.core.records import (
-    BY_SOURCE,
-    COMPLETED,
-    COMPUTED,
-    GENERATED_TOKENS,
-    HOST_HIT,
-    DegradedEvent,
-    Manifest,
-    OffloadCheck,
-    OffloadCheckEvent,
-    Sample,
-    ServerInfo,
-    WindowEvent,
-    hit_unit_tokens,
-)
 from agentbench.offload import BACKENDS, backend_of
 from agentbench.results.counters import Growth, whole_point, window_samples
 from agentbench.results.expected import recorded_host_tokens
@@ -40,7 +26,7 @@ _LOST_UNITS = 1.5
 
 def host_proven(run: Run, figures: Figures) -> bool | None:
     """Whether the host tier serves, by the proof or by hits in the window. None: no evidence."""
-    if any(event.proof.served is False for event in run.events_of(OffloadCheckEvent)):
+    if any(event.proof.served is False for event in run.events_of(records.OffloadCheckEvent)):
         return False
     proof = _proof(run, closing=False)
     return True if figures.cache.host_share or (proof and proof.served) else None
@@ -72,31 +58,35 @@ def check_offload(run: Run, figures: Figures) -> Iterator[Finding]:
         yield _why_idle(run, figures, bool(proven))
 
 
-def _proof(run: Run, *, closing: bool) -> OffloadCheck | None:
-    return next((event.proof for event in run.events_of(OffloadCheckEvent) if event.closing == closing), None)
+def _proof(run: Run, *, closing: bool) -> records.OffloadCheck | None:
+    return next(
+        (event.proof for event in run.events_of(records.OffloadCheckEvent) if event.closing == closing), None
+    )
 
 
 def _may_have_died(run: Run) -> bool:
     assert run.server
-    (window,) = run.events_of(WindowEvent)
+    (window,) = run.events_of(records.WindowEvent)
     return is_out_of_sight(run.manifest, run.server) and not served_late(run.pooled, window)
 
 
-def is_out_of_sight(manifest: Manifest, info: ServerInfo) -> bool:
+def is_out_of_sight(manifest: records.Manifest, info: records.ServerInfo) -> bool:
     """vLLM serves on without a dead sidecar, and we do not see that of an attached server die."""
     in_process = (backend := BACKENDS.get(manifest.point.offload or "")) and not backend.sidecar
     return not (manifest.commands or info.simulated or in_process)
 
 
-def served_late(pooled: list[Sample], window: WindowEvent) -> bool:
+def served_late(pooled: list[records.Sample], window: records.WindowEvent) -> bool:
     late_s = window.end_s - _LATE_SHARE * (window.end_s - window.t_s)
     samples = window_samples(pooled)
     earlier = [sample for sample in samples if sample.t_s < late_s]
-    return bool(earlier and Growth(earlier[-1].values, samples[-1].values).of(BY_SOURCE, HOST_HIT))
+    return bool(
+        earlier and Growth(earlier[-1].values, samples[-1].values).of(records.BY_SOURCE, records.HOST_HIT)
+    )
 
 
-def _losses(run: Run, closing: OffloadCheck | None) -> Iterator[Finding]:
-    for event in run.events_of(DegradedEvent):
+def _losses(run: Run, closing: records.OffloadCheck | None) -> Iterator[Finding]:
+    for event in run.events_of(records.DegradedEvent):
         ending = "and found it again" if event.recovered else "for good"
         seen = f"vLLM's log says that it lost its sidecar {ending}, and served on without it."
         yield finding("offload-lost", "warning" if event.recovered else "error", seen)
@@ -113,13 +103,15 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     cache, info = figures.cache, run.server
     served_share = (cache.gpu_share or 0) + (cache.host_share or 0)
     seen = f"{cache.host_share:.1%} of the prompt tokens came from the host"
-    unit = hit_unit_tokens(run.manifest.point, info)
+    unit = records.hit_unit_tokens(run.manifest.point, info)
     reusable = sum(max(0.0, request.ideal_tokens - _LOST_UNITS * unit) for request in run.completed)
     counted = figures.tokens.server_input or sum(r.planned_input_tokens for r in run.completed)
     missed_share = reusable / counted - served_share
     # An LRU evicts this point's blocks only once the point has itself brought in more than it holds.
     engine = whole_point(run.pooled)
-    new_tokens = (engine.of(BY_SOURCE, COMPUTED) or 0) + (engine.of(GENERATED_TOKENS) or 0)
+    new_tokens = (engine.of(records.BY_SOURCE, records.COMPUTED) or 0) + (
+        engine.of(records.GENERATED_TOKENS) or 0
+    )
     if missed_share < _NEEDED_SHARE or new_tokens < (info.gpu_kv_tokens or 0):
         remedy = "This point says nothing of the backend's hits." if run.manifest.open_loop else None
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
@@ -142,7 +134,9 @@ def _why_missed(run: Run, seen: str, proven: bool, due_share: float, counted: fl
     habits = tiers_of(point, 0, 0, 1)  # LMCache evicts well before it is full
     kept_share = 1.0 if info.simulated else habits.watermark * (1 - habits.evicted_share)
     capacity = _SURE_SHARE * kept_share * (host_tokens or 0) * run.engines
-    within_reach = capacity and _reusable_within(run, capacity, _LOST_UNITS * hit_unit_tokens(point, info))
+    within_reach = capacity and _reusable_within(
+        run, capacity, _LOST_UNITS * records.hit_unit_tokens(point, info)
+    )
     if never_evicted or within_reach / counted >= due_share:
         return finding("offload-broken", "warning", f"{seen}, though the host tier had room for them.")
     if host_tokens:
@@ -156,7 +150,7 @@ def _why_missed(run: Run, seen: str, proven: bool, due_share: float, counted: fl
 
 def _reusable_within(run: Run, capacity_tokens: float, lost_tokens: float) -> float:
     """What an LRU of that size would have served in the window. A prompt computed again takes no room."""
-    requests = sorted((r for r in run.requests if r.status in COMPLETED), key=lambda r: r.start_s)
+    requests = sorted((r for r in run.requests if r.status in records.COMPLETED), key=lambda r: r.start_s)
     blocks = sum(count_blocks(request.blocks) for request in requests)
     block_tokens = sum(request.planned_input_tokens for request in requests) / max(1, blocks)
     held, served = Lru(), 0.0

@@ -14,11 +14,7 @@ from agentbench.engines.vllm.config import read_config
 from agentbench.offload import lmcache, simple_cpu, vllm_native
 from agentbench.shell.command import EngineCommand, Unreadable, known
 
-_SHORTCUTS = {
-    "--spec-method": "method",
-    "--spec-model": "model",
-    "--spec-tokens": "num_speculative_tokens",
-}
+_SHORTCUTS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": "num_speculative_tokens"}
 _PINS = ("synthetic_acceptance_length", "synthetic_acceptance_rates")
 
 
