@@ -14,6 +14,7 @@ TESTS = {
     "scheduler": ["test_scheduler"],
     "verdict": ["rules/test_figures", "rules/test_completion", "rules/test_workers"],
     "columns": ["rules/test_figures"],
+    "figures": ["rules/test_figures", "rules/test_measurement"],
     "metrics": ["rules/test_figures"],
     "counters": ["rules/test_figures", "rules/test_completion", "rules/test_acceptance"],
 }

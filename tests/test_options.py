@@ -55,10 +55,7 @@ def test_plan_takes_a_model_as_run_does():
     flags = "--model", "deepseek-ai/DeepSeek-V4-Pro", "--tp", 8, "--draft-tokens", 3, "--dram-gb", 100
     plain, lazy = plan(*flags, "--offload", "none,vllm-simple", "--lazy-offload")
     assert [item["point"]["lazy_offload"] for item in (plain, lazy)] == [False, True]
-    assert (lazy["point"]["acceptance_length"], flag(lazy["commands"][-1], "--tensor-parallel-size")) == (
-        2.49,
-        "8",
-    )
+    assert (lazy["point"]["acceptance_length"], lazy["point"]["tp"]) == (2.49, 8)
     assert " --seed 7\n" in cli("plan", "--model", "m", "--", "--seed", 7).stdout
     assert "Give a CONFIG, or the --model" in refusal("plan")
     assert "--model does not go with CONFIG" in refusal("plan", "one-gpu", "--model", "m")
