@@ -14,6 +14,7 @@ SGLANG = (
     f"python3 -m sglang.launch_server --model-path {DSV4} --speculative-algo EAGLE --speculative-num-steps 3"
 )
 SIMULATE = "SGLANG_SIMULATE_ACC_TOKEN_MODE=real-draft-token SGLANG_SIMULATE_ACC_LEN"
+UNSETS = "f() {\n unset SGLANG_SIMULATE_ACC_LEN\n}"
 FORCE = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
 TRT = f"trtllm-serve {DSV4} --config /work/extra.yml"
 TRT_YAML = "speculative_config:\n  decoding_type: MTP\n  max_draft_len: 3\n"
@@ -70,6 +71,8 @@ SPELLINGS = {
         f"L={n}\nvllm serve {DSV4} -sc {json.dumps(drafts(0.125)).replace('0.125', '${L}')}"
     ),
     "nested": lambda n: f"srun --mpi=pmix bash -c {shlex.quote('cd /x && ' + vllm(n))}",
+    "written": lambda n: f"cat > job.sh <<'E'\n{vllm(n)}\nE",
+    "placeholder": lambda n: vllm(n).replace(" --", " --port <port> --"),
     "docker": lambda n: vllm(n).replace("vllm serve", "docker run -it vllm/vllm-openai:v0.33.0 --model"),
     "comment": lambda n: f"# {vllm(1.1)}\n{vllm(n)}  # don't",
     "rates": lambda n: vllm(None, synthetic_acceptance_rates=[1, round(n - 2, 2), 0]),
@@ -175,7 +178,7 @@ def test_what_the_text_leaves_open_is_unknown_and_never_a_pass(tmp_path):
         "a guard": f"[ -z $EVAL ] && export {SIMULATE}=2.49\n{SGLANG}",
         "not exported": f"#!/bin/bash\n{SIMULATE}=2.49\n{SGLANG}",
         "not passed in": f"export {SIMULATE}=2.49\ndocker run image {SGLANG}",
-        "a function": f"export {SIMULATE}=2.49\nf() {{\n unset SGLANG_SIMULATE_ACC_LEN\n}}\n{SGLANG}",
+        "a function": f"export {SIMULATE}=2.49\n{UNSETS}\nis_eval && f\n{SGLANG}",
         "a command's status": f"export {SIMULATE}=2.49\nis_eval && unset SGLANG_SIMULATE_ACC_LEN\n{SGLANG}",
         "a workflow's variable": f"env:\n  SGLANG_SIMULATE_ACC_LEN: 2.49\n{SGLANG}",
         "misread": f"vllm serve {DSV4} --stop <|end|> (x) --speculative-config {drafts()}",
@@ -194,6 +197,97 @@ def test_what_the_text_leaves_open_is_unknown_and_never_a_pass(tmp_path):
     }
     said = check_each(tmp_path, texts)
     assert {name: s for name, s in said.items() if [x.split()[0] for x in s] != ["unknown"]} == {}
+
+
+def levels(said):
+    return {name: " ".join(line.split()[0] for line in lines) for name, lines in said.items()}
+
+
+def test_a_function_counts_only_where_it_is_called(tmp_path):
+    texts = {call: f"export {SIMULATE}=2.49\n{UNSETS}\n{call}\n{SGLANG}" for call in ("", "f")}
+    assert levels(check_each(tmp_path, texts)) == {"": "ok", "f": "error"}
+
+
+# What may stand between L=2.49 and a launch with $L.
+SETS_ANOTHER = (
+    "read L <<< 3",
+    "IFS=, read -r x L <<< a,3",
+    "builtin read L <<< 3",
+    "! read L <<< 3",
+    "C=read\n$C L <<< 3",
+    "printf -v L %s 3",
+    "N=L; printf -v$N 3",
+    "eval export L=3",
+    "for L in 3; do :; done",
+    "mapfile -t X < f; let L=3",
+    "((L = 3))",
+    "echo $[L = 3]",
+    "unset L; : ${L:=3}",
+    "f() { L=3; }\nX=1 f",
+    'case "a b" in *) L=3 ;; esac',
+)
+MAY_SET_ANOTHER = (
+    "read L < file",
+    "read $NAME <<< 3",
+    "while read L; do :; done < file",
+    "eval `probe`",
+    "for L in $(probe); do :; done",
+    "select L in 3; do break; done",
+    "declare -n R=L; R=3",
+    "declare -n R=L\nL=2.49\nR=3",
+    "declare -i L\nL=2.49",
+    "mapfile -t L < file",
+    "getopts a L",
+    "source env",
+    "{ . ./site.sh; }",
+    "export $(cat .env)",
+    "unset $NAME",
+    "trap L=3 ERR; L=2.49; false",
+    "wait -n -p L",
+    "exec {L}> file",
+    "$PROGRAM L",
+)
+SETS_NOTHING = ("(L=3)", "echo 3 | read L", "read M <<< 3", "f() { L=3; }", "trap L=3 EXIT", "declare -i M=3")
+
+
+@pytest.mark.parametrize("start", ["#!/bin/bash\nL=2.49\n", "L=2.49; ", "Job 1 (of 2) starts\nL=2.49\n"])
+def test_a_variable_that_is_set_again_never_passes_on_its_old_value(tmp_path, start):
+    launch = SPELLINGS["variables"](2.49).partition("\n")[2]
+    expected = dict.fromkeys(SETS_ANOTHER, "error") | dict.fromkeys(MAY_SET_ANOTHER, "unknown")
+    expected |= dict.fromkeys(SETS_NOTHING, "ok")
+    said = check_each(tmp_path, {lines: f"{start}{lines}\n{launch}" for lines in expected})
+    assert levels(said) == expected
+    assert all("acceptance length 3.00" in said[lines][0] for lines in SETS_ANOTHER)
+
+
+def test_what_cannot_be_followed_does_not_hide_a_launch_that_is_spelt_out(tmp_path):
+    others = (
+        "declare -n A=B",
+        "shopt -s expand_aliases",
+        "case $X in a) echo a ;& b) echo b ;; esac",
+        "if probe; then f() { a; }; else f() { b; }; fi",
+        "exec {lock}> file",
+        "local rank 0 is ready",
+        "not (quite) shell",
+    )
+    texts = {
+        (start, other, launch): f"{start}{other}\n{launch}\n{other}\n"
+        for start in ("", "#!/bin/bash\n")
+        for other in others
+        for launch in (vllm(), f"export {SIMULATE}=2.49\n{SGLANG}")
+    }
+    assert levels(check_each(tmp_path, texts)) == dict.fromkeys(texts, "ok")
+
+
+def test_a_second_launch_is_not_lost(tmp_path):
+    expected = {
+        f"exec {vllm()}\n{vllm(2.27)}": "error ok",
+        f"{vllm()}\nexit code 1\n{vllm(2.27)}": "error ok",
+        f"{vllm()}\nssh node <<E\n{vllm(2.27)}\nE": "error ok",
+        f"{vllm()}\ncat > job <<E\n{vllm(2.27)}\nE\nsbatch job": "error ok",
+        f"{vllm()}\nf() {{\n{vllm(2.27)}\n}}\ndeclare -n A=B\nf": "unknown ok",
+    }
+    assert levels(check_each(tmp_path, {text: text for text in expected})) == expected
 
 
 @pytest.mark.parametrize(("length", "curve"), [(2.87, "kimik3_dspark.yaml"), (3.0, "dspark probabilistic")])

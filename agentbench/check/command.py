@@ -19,15 +19,15 @@ from agentbench.core.yaml_file import MAX_BYTES
 from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settings_name, titles
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
-from agentbench.shell.flow import Leave
-from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
-from agentbench.shell.logs import pieces, undecorated
-from agentbench.shell.syntax import parse
+from agentbench.shell.interpreter import MENTIONERS, STARTERS, Interpreter, World
+from agentbench.shell.logs import Log, as_script, mentions, undecorated
+from agentbench.shell.syntax import assigned_in, parse
 from agentbench.shell.tree import Stuck, Unparsed
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
 from agentbench.validity.labels import DRAFT_MODEL, METHOD, agree
 
 MAX_LAUNCHES = 1000
+_MOST_RESTARTS = 3  # each brings a new allowance of steps. After more, only launches are read
 
 _SPECULATIVE = re.compile(r"'speculative_config': (\{(?:[^{}]|\{[^{}]*+\}){0,9999}+\})?")
 _SPECULATIVE_FLAG = re.compile(r"(?m)^(?![ \t]*+#).*?(?:--spec(?:ulative|[-_])|--num.speculative|\s-sc[ .=])")
@@ -37,6 +37,7 @@ _PLAIN = re.compile(r"'(model|spec_(?:method|model|tokens))': '?([^',}]*)")
 _LOOKS_LAUNCHED = re.compile(rf"(?m)^(?![ \t]*+#).*?(?:{PROGRAM.pattern})(?: +\S+)?[\s\\]+(?:--?[a-z]|\"?\$)")
 # After a sourced file that is not seen, any other plain name may be a function of that file's.
 _NO_FUNCTION = re.compile(r".*\W.*|(python|pip|uv|hf|curl|wget|git|docker|srun|env|cp|mv|rm|ls|touch|date)3?")
+_RUN_SCRIPTS = {*STARTERS, "ssh", "sbatch"}  # from a file or from their input
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,22 +55,57 @@ class _Text(World):
         self.commands: list[Command] = []
         self._text = text
         self._has_unseen_code = self._has_unseen_variables = False
+        self._shell = self._new_shell()
 
-    def evaluate(self) -> None:
+    def _new_shell(self) -> Interpreter:
         shell = Interpreter({}, self, set())
         shell.state.variables["@"] = (UNKNOWN_WORDS,)
-        for line, piece in pieces(self._text, PROGRAM, VARIABLES):
-            body, names = parse(piece, "", line).body, re.findall(r"[A-Za-z_]\w*", piece)
-            shell.inherit((*VARIABLES, *names))
-            if line is None or not isinstance(body, Unparsed):
-                with contextlib.suppress(Leave):
-                    shell.within("shell", partial(shell.run, body))
-            elif _LOOKS_LAUNCHED.search(piece):
-                self.add(Command(line, (), {}, "it is cut off, or its syntax is wrong"))
-            else:
-                shell.forget(names)
+        shell.inherit(VARIABLES)
+        return shell
+
+    def run(self, line: int | None, piece: str) -> Stuck | None:
+        """With no line it is the whole text. Only a script ends at `exit`: pasted commands go on."""
+        shell, body, names = self._shell, parse(piece, "", line).body, re.findall(r"[A-Za-z_]\w*", piece)
+        shell.inherit(names)
+        if not isinstance(body, Unparsed):
+            run = partial(shell.run, body)
+            return shell.attempt(partial(shell.within, "shell", run) if piece.startswith("#!") else run)
+        if _LOOKS_LAUNCHED.search(piece):
+            self.commands.append(Command(line or 1, (), {}, "it is cut off, or its syntax is wrong"))
+        shell.forget(names)
+        return None
+
+    def run_pieces(self) -> None:
+        restarts, may_launch = 0, False  # such as by a function that an earlier piece defines
+        for line, piece in Log(self._text, PROGRAM, VARIABLES).pieces():
+            if (count := len(self.commands)) > MAX_LAUNCHES:
+                return
+            if restarts > _MOST_RESTARTS and not mentions(piece, PROGRAM):
+                self._shell.forget(VARIABLES)
+                continue
+            stuck = self.run(line, piece)
+            may_launch |= bool((stuck or len(self.commands) == count) and _LOOKS_LAUNCHED.search(piece))
+            if stuck and may_launch:
+                self.commands.append(Command(line, (), {}, str(stuck)))
+                return
+            if stuck:
+                restarts += 1
+                self._restart(piece)
+
+    def _restart(self, stuck_at: str) -> None:
+        """What that piece did may last, as `declare -n` does. So only what is spelt out counts from here."""
+        self._shell = self._new_shell()
+        self._shell.forget(name for name in VARIABLES if self._has_unseen_code or name in self._text)
+        self._shell.distrust(re.findall(r"\$\{?(\w+)", self._text) + re.findall(r"\w+", stuck_at))
+        self._has_unseen_code = True
+
+    def finish(self) -> list[Command]:
+        for path, text in self._shell.state.files.copy().items():  # it may only write its script
+            if not self.commands and (path.endswith(".sh") or text.startswith("#!")):
+                self._shell.attempt(partial(self._shell.start_text, text, [], []))
         if self._text.endswith("\\\n\n"):
             self._doubt_last("it is cut off after a `\\`")
+        return self.commands
 
     def included_unseen(self, shell: Interpreter, why: str) -> None:
         self._has_unseen_code = True
@@ -79,23 +115,23 @@ class _Text(World):
         self._has_unseen_variables |= any(word.startswith(("--env-file", UNKNOWN_WORDS)) for word in words)
 
     def called(self, shell: Interpreter, words: list[str]) -> None:
+        name, texts = words[0].rpartition("/")[2], words
+        if name in _RUN_SCRIPTS:
+            texts = [*words, shell.stdin(), *map(shell.read, words[1:])]
         if is_flag(words[0]):
             self._doubt_last("flags follow it, after a blank line or a missing `\\`")
-        elif words[0].rpartition("/")[2] in MENTIONERS:
+        elif name in MENTIONERS:
             return
         elif found := engine_words(words):
             self.entered(shell, words[: found[1]])
             doubt = shell.condition and "it runs under a condition"
-            self.add(Command(shell.place[1], tuple(words), self._variables(shell, words), doubt))
-        elif inner := next(filter(PROGRAM.search, words), None):  # as with ssh or tmux
-            shell.start_text(inner, words[: words.index(inner)], [])
+            self.commands.append(Command(shell.place[1], tuple(words), self._variables(shell, words), doubt))
+        elif inner := next(filter(PROGRAM.search, texts), None):  # as with ssh or tmux
+            shell.start_text(inner, words[: texts.index(inner)], [])
         elif self._has_unseen_code and not _NO_FUNCTION.fullmatch(words[0]):
             shell.forget()
-
-    def add(self, command: Command) -> None:
-        self.commands.append(command)
-        if len(self.commands) > MAX_LAUNCHES:
-            raise InputError(f"holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+        elif first_mark(name):  # it may be `read`, or any of the functions
+            shell.forget([*words, *assigned_in("\n".join(one.source for one in shell.functions.values()))])
 
     def _doubt_last(self, why: str) -> None:
         self.commands[-1:] = [replace(last, doubt=why) for last in self.commands[-1:]]
@@ -126,19 +162,24 @@ def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked
 
 
 def _commands(text: str) -> list[Command]:
-    found = _Text(text)
-    try:
-        found.evaluate()
-    except (Stuck, RecursionError) as error:
-        why, place = (str(error), error.place) if isinstance(error, Stuck) else ("it nests too deeply", None)
-        if not PROGRAM.search(text):
-            raise InputError(f"holds no launch command, and {why}.") from None
-        found.add(Command(place[1] if place else 1, (), {}, why))
-    for command in _from_vllm_log(text):
-        found.add(command)
-    if not found.commands and (unrun := _LOOKS_LAUNCHED.search(text)):
-        found.add(Command(text.count("\n", 0, unrun.start()) + 1, (), {}, "the text is not seen to run it"))
-    return found.commands
+    commands = [*_from_shell(text), *_from_vllm_log(text)]
+    if len(commands) > MAX_LAUNCHES:
+        raise InputError(f"holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+    if not commands and (unrun := _LOOKS_LAUNCHED.search(text)):
+        return [Command(text.count("\n", 0, unrun.start()) + 1, (), {}, "the text is not seen to run it")]
+    return commands
+
+
+def _from_shell(text: str) -> list[Command]:
+    """As one script if that can be followed, or else piece by piece."""
+    found, script = _Text(text), as_script(text)
+    stuck = found.run(None, script) if script else None
+    if stuck and not mentions(text, PROGRAM):
+        raise InputError(f"holds no launch command, and {stuck}.")
+    if (stuck or not script) and mentions(text, PROGRAM):
+        found = _Text(text)
+        found.run_pieces()
+    return found.finish()
 
 
 def _verdicts(commands: list[Command], text: str, folder: Path, rules: Rules) -> dict[Verdict, int]:

@@ -1,5 +1,6 @@
 """Follows a job from its runner's script to the servers that it would start."""
 
+import contextlib
 import re
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -16,7 +17,6 @@ from agentbench.offload import SIDECARS, sidecar_words
 from agentbench.shell import tree
 from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
 from agentbench.shell.filters import sed, sed_arguments
-from agentbench.shell.flow import Leave
 from agentbench.shell.interpreter import MENTIONERS, ROOT, Interpreter, World
 from agentbench.shell.syntax import Script
 from agentbench.shell.tree import OutOfSteps, Stuck
@@ -54,23 +54,12 @@ class _Done(Exception):
 
 
 def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outcome:
-    """With no script, the recipe is submitted as the runners commonly do it."""
     job = _Job(checkout)
     shell, outcome = Interpreter(env, job, checkout.endless), job.outcome
-    try:
-        if script:
-            shell.start(script, [], env)
-        else:
-            twin = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
-            chosen = twin or env.get("CONFIG_FILE", "")
-            job.inject(shell, chosen, env)
-            job.submit(shell, chosen)
-    except (_Done, Leave):
-        pass
-    except (Stuck, RecursionError) as error:
-        why = str(error) if isinstance(error, Stuck) else "it nests too deeply"
-        outcome.doubt = why, getattr(error, "place", None) or (shell.place if shell.place[0] else None)
-        outcome.ran_out_of_steps = isinstance(error, OutOfSteps)
+    with contextlib.suppress(_Done):
+        if stuck := shell.attempt(lambda: shell.start(script, [], env) if script else job.usual(shell, env)):
+            outcome.doubt = str(stuck), stuck.place or (shell.place if shell.place[0] else None)
+            outcome.ran_out_of_steps = isinstance(stuck, OutOfSteps)
     if not (outcome.started or outcome.doubt):
         _explain_nothing(shell, job)
     any_conc = as_kind(ANY_CONC, Kind.VALUE)
@@ -174,6 +163,10 @@ class _Job(World):
         if INJECTOR + path in shell.state.files:
             shell.state.files[INJECTOR + path] = shell.unknown()
 
+    def unset_unseen(self, shell: Interpreter, cause: str) -> None:
+        """Scripts clear Slurm's variables so. It could as well be one that pins acceptance."""
+        shell.state.variables |= {name: cause for name in shell.state.exported if "_ACC" in name}
+
     def ended(self, depth: int) -> None:
         if self._launched_in and depth <= self._depth:
             raise _Done
@@ -266,6 +259,12 @@ class _Job(World):
         if not self._launched_in:
             self._launched_in, self.exits = next(reversed(shell.scripts), RECIPES), len(shell.exits)
             self._depth = next((n for n, x in enumerate(shell.scripts) if x in self.outcome.own_files), 0)
+
+    def usual(self, shell: Interpreter, env: dict[str, str]) -> None:
+        """With no script, the recipe is submitted as the runners commonly do it."""
+        twin = env.get("EVAL_CONFIG_FILE") if env["EVAL_ONLY"] == "true" else None
+        self.inject(shell, chosen := twin or env.get("CONFIG_FILE", ""), env)
+        self.submit(shell, chosen)
 
     def inject(self, shell: Interpreter, recipe: str, env: dict[str, str]) -> None:
         """Kept as a file, so that it is merged like one where a condition is open."""

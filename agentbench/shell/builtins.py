@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from agentbench.shell.filters import printf
 from agentbench.shell.state import Value
+from agentbench.shell.syntax import assigned_in
 from agentbench.shell.tree import Assignment, Status, Stuck, Word
 from agentbench.shell.unknown import Kind, as_kind, derived
 
@@ -62,22 +63,25 @@ def declare(shell: "Interpreter", builtin: str, words: Sequence[Word | Assignmen
         for item in shell.fields([word]) if isinstance(word, Word) else [word]:
             if isinstance(item, str) and item.startswith("-"):
                 flags += item
-            else:
+            elif isinstance(item, Assignment) or _SETTING.match(item):
                 names.append(_declare_one(shell, builtin, flags, item))
+            elif derived(item):
+                shell.world.included_unseen(shell, f"{builtin} is given a name that is unknown")
     if builtin == "export" or "x" in flags:
         exported = shell.state.exported
         shell.state.exported = exported.difference(names) if "n" in flags else exported.union(names)
     if builtin == "readonly" or ("r" in flags and not shell.locals):
-        shell.state.variables |= {f"-r {name}": "on" for name in names}
+        shell.distrust(names, Kind.WORDS)
     return shell.unknown() if re.search("[fFp]", flags) else 0
 
 
 def _declare_one(shell: "Interpreter", builtin: str, flags: str, item: Assignment | str) -> str:
-    if isinstance(item, str) and not _SETTING.match(item):
-        raise Stuck(f"{builtin} is given a name that is unknown", shell.place)
-    if builtin != "export" and re.search("[nilu]", flags):
+    if builtin != "export" and "n" in flags:
         raise Stuck(f"{builtin} {flags} is too unusual to follow", shell.place)
     name, equals, value = item.partition("=") if isinstance(item, str) else (item.name, "", "")
+    if re.search("[ilu]", flags):  # each value is converted
+        shell.forget([name])
+        shell.distrust([name])
     is_local = builtin in ("local", "declare", "typeset") and shell.locals and not re.search("[gfFp]", flags)
     if is_local and name not in shell.locals:
         shell.locals[name] = shell.state.variables.get(name)
@@ -91,9 +95,8 @@ def _declare_one(shell: "Interpreter", builtin: str, flags: str, item: Assignmen
 
 
 def _unset(shell: "Interpreter", arguments: list[str]) -> Status:
-    # Scripts clear Slurm's variables so. It could as well be one that pins acceptance.
     if open_one := derived(*arguments):
-        shell.state.variables |= {name: open_one for name in shell.state.exported if "_ACC" in name}
+        shell.world.unset_unseen(shell, open_one)
     for name in arguments:
         if "-f" in arguments:
             shell.functions.pop(name, None)
@@ -127,6 +130,21 @@ def _option(shell: "Interpreter", arguments: list[str]) -> Status:
     return 0
 
 
+def _trap(shell: "Interpreter", arguments: list[str]) -> Status:
+    if {*arguments[1:]} - {"EXIT", "0"}:  # the handler may run at any time
+        function = shell.functions.get(arguments[0])
+        handler = function.source if function else arguments[0]
+        names = () if re.search(r"\bexit\b", handler) else assigned_in(handler)
+        shell.forget(names)
+        shell.distrust(names)
+    return _option(shell, arguments)
+
+
+def _wait(shell: "Interpreter", arguments: list[str]) -> Status:
+    shell.forget(name for flag, name in pairwise(arguments) if re.fullmatch(r"-\w*p", flag))
+    return 0
+
+
 def _shift(shell: "Interpreter", arguments: list[str]) -> Status:
     given, count = _items(shell.state.variables.get("@")), shell.calculate(arguments[0] if arguments else "1")
     shell.state.variables["@"] = (
@@ -135,13 +153,15 @@ def _shift(shell: "Interpreter", arguments: list[str]) -> Status:
     return 0
 
 
+def _names_to_read(arguments: list[str]) -> list[str]:
+    """Neither an option's value, such as a prompt, nor the option itself."""
+    words = [w for before, w in pairwise(["", *arguments]) if not re.fullmatch(r"-\w*[dinNptu]", before)]
+    return [re.sub("^-r?a", "", word) for word in words if re.match("[^-]|-r?a[^r]", word)] or ["REPLY"]
+
+
 def _read(shell: "Interpreter", arguments: list[str]) -> Status:
     """Only a whole input of one line is followed."""
-    # Neither an option's value, such as a prompt, nor the option itself.
-    words = [
-        word for before, word in pairwise(["", *arguments]) if not re.fullmatch(r"-\w*[dinNptu]", before)
-    ]
-    names = [re.sub("^-r?a", "", word) for word in words if re.match("[^-]|-r?a[^r]", word)] or ["REPLY"]
+    names = _names_to_read(arguments)
     line, separators = shell.stdin().removesuffix("\n"), shell.state.variables.get("IFS", " ")
     flags = "".join(word for word in arguments if word.startswith("-"))
     in_loop = any(scope.kind == "loop" for scope in shell.scopes[-1:])
@@ -187,5 +207,5 @@ def print_to_variable(shell: "Interpreter", arguments: list[str]) -> Status:
 
 
 BUILTINS = {"unset": _unset, "set": _set, "shift": _shift, "read": _read, "let": _let, "getopts": _getopts}
-BUILTINS |= {"mapfile": _mapfile, "readarray": _mapfile, "shopt": _option, "trap": _option}
+BUILTINS |= {"mapfile": _mapfile, "readarray": _mapfile, "shopt": _option, "trap": _trap, "wait": _wait}
 BUILTINS |= dict.fromkeys(("cd", "pushd", "popd"), _cd)

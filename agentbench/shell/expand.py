@@ -90,11 +90,17 @@ class Expander(ABC):
         variables, (name, bracket, _) = self.state.variables, name.partition("[")
         if first_mark(name):
             raise Stuck("it sets a variable whose name is unknown", self.place)
-        if bracket or (f"-r {name}" in variables and value != variables.get(name)):  # one item, or read-only
+        if bracket:  # one item
             value = self.unknown(Kind.WORDS)
+        elif value != variables.get(name):
+            value = variables.get(f"-r {name}", value)
         variables[name] = value
         if variables.get("-a"):
             self.state.exported |= {name}
+
+    def distrust(self, names: Iterable[str], kind: Kind = Kind.VALUE) -> None:
+        """From here on, what is assigned to these is not what they are sure to hold."""
+        self.state.variables |= {f"-r {name}": self.unknown(kind) for name in names}
 
     def _split(self, word: Word) -> list[str]:
         fields, is_open = [""], False  # whether the last has begun

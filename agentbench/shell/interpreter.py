@@ -1,5 +1,6 @@
 """Commands, functions, files and child scripts. Every other program is only reported, never run."""
 
+import contextlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable
@@ -14,18 +15,18 @@ from agentbench.shell.scanner import DECLARERS
 from agentbench.shell.state import State, Value
 from agentbench.shell.syntax import Script, parse
 from agentbench.shell.tree import Node, Status, Stuck, Word
-from agentbench.shell.unknown import Kind, Place, derived, mark, marks
+from agentbench.shell.unknown import UNKNOWN, Kind, Place, derived, mark, marks
 
 ROOT = "/workspace"  # where the scripts take the checkout to be
 
 # Nothing that they are given bears on a launch, so it need not even be expanded.
-_IDLE = {"mkdir", "sleep", "wait", "ulimit", "umask", "chmod", "scancel"}
+_IDLE = {"mkdir", "sleep", "ulimit", "umask", "chmod", "scancel"}
 STARTERS = {"srun", "mpirun", "docker", "podman", "bash", "sh", "env", "sudo", "nohup", "setsid", "timeout"}
 STARTERS |= {"time", "numactl", "stdbuf", "taskset", "nice"}
 # They may name a command, and do not run it.
 MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
 _WRAPPERS = ("exec", "command", "builtin", "time")  # the command runs in this very shell
-_SETS = re.compile(r"\$\{\w+:?=|\$\(\(")  # expansions that may assign
+_SETS = re.compile(r"\$\{\w+:?=|\$\(\(|\$\[")  # expansions that may assign
 _HOLDS_FLAGS = re.compile(r"ARG|OPT|FLAG|EXTRA|SPEC")  # in a variable's name
 _ACTIVATOR = re.compile(r"/bin/(activate|env)$")  # of Python environments and installers: they set PATH
 _SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -55,6 +56,10 @@ class World:
     def included_unseen(self, shell: "Interpreter", why: str) -> None:
         """`source` or `eval` has run code that may have set anything."""
         raise Stuck(why, shell.place)
+
+    def unset_unseen(self, shell: "Interpreter", cause: str) -> None:
+        """`unset` was given a name that is unknown."""
+        shell.forget(name for name, value in shell.state.variables.copy().items() if value != UNKNOWN)
 
     def called(self, shell: "Interpreter", words: list[str]) -> None: ...
 
@@ -90,6 +95,17 @@ class Interpreter(Flow):
         for name in {*self.state.variables, *self._inherited} if names is None else names:
             if name.isidentifier() and name not in ("IFS", "PWD"):
                 self.state.variables[name] = _anything(name, self.place)
+
+    def attempt(self, body: Callable[[], object]) -> Stuck | None:
+        """What kept it from being followed to its end, if anything did."""
+        try:
+            with contextlib.suppress(Leave):
+                body()
+        except Stuck as stuck:
+            return stuck
+        except RecursionError:
+            return Stuck("it nests too deeply")
+        return None
 
     def path(self, name: str) -> str:
         return self.world.resolve(posixpath.normpath(posixpath.join(self.scalar("PWD"), name)))
@@ -227,8 +243,8 @@ class Interpreter(Flow):
 
     def _wrapped(self, name: str, arguments: list[str]) -> Status:
         words = arguments[arguments[:1] in (["-p"], ["--"]) :]
-        if not words or words[0].startswith("-") or "=" in words[0]:
-            self.forget(word.partition("=")[0] for word in words if "=" in word)  # time A=1
+        if not words or words[0].startswith(("-", "{")) or "=" in words[0]:
+            self.forget(re.findall(r"(?<![^ {])\w+(?=[=}])", " ".join(words)))  # time A=1, exec {A}> file
             return self._program(name, arguments) if words else 0
         status = self._command(words)
         return self.leave(("shell",), status) if name == "exec" else status

@@ -29,15 +29,22 @@ _APOSTROPHE = re.compile(r"'(?<=\w')(?=[a-z][^'\n]*+\n)")
 _BARE_JSON = re.compile(
     r'( -[\w.-]++[= ])(?=\{\s*+")(' + r"\{(?:[^{}]++|" * 5 + r"\0" + r"){0,999}+\}" * 5 + ")"
 )
+_PLACEHOLDER = re.compile(r"(?<=[ =])<[\w-]+>(?=\s)")  # --port <port>
 _LINE = re.compile(r"(?:[^\n]*+(?:(?<=\\)|(?<=&&)|(?<=\|\|))\n)*+[^\n]*+\n")
 _OPENS = re.compile(
     r"\s*(?:(?:if|for|while|until) [^\n]*?[;\n]\s*+(?:then|do)\s|case \S+ in\s|function [\w-]+\s*[({]"
     r"|[\w-]+ ?\(\)\s*[({]|\(\n|[^\n]*(?:&&|\|\|)\s*[({]\n)"
 )
 _MAY_CLOSE = re.compile(r"""(?:\b(?:fi|done|esac)\b|['")}])(?:[^\n]*+(?<=\\)\n)*+[^\n]*+\n""")
-_SETTERS = "|".join((*BUILTINS, *DECLARERS, "printf"))
-_SETS = re.compile(rf"(?:^|[;&|{{])\s*(?:\w+(?:\[\w+\])?\+?=|(?:{_SETTERS}) |\(\()|\$\{{\w+:?=|\$\(\(")
-_INCLUDES = re.compile(r"(?:^|[;&|])\s*(?:(?:source|\.) +\S*[/.$]|eval +[\"'$]|eval \w+=)")
+_QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+_AT_COMMAND = r"(?m)(?:^|[;&|{()!]|(?:then|do|else|if|while|until|builtin|command|time) )[ \t]*+"
+_ASSIGNS = re.compile(
+    rf"{_AT_COMMAND}(?:\w+(?:\[\w+\])?\+?=|for |select |coproc )|\{{\w+(?::?=|\}}[<>])|\(\(|\$\["
+)
+# These may set a variable that they do not name. So may a command that is itself a variable.
+_SETTERS = "|".join((*BUILTINS, *DECLARERS, "printf(?= -v)", "eval", "source", r"\."))
+_MAY_SET = re.compile(rf"""{_AT_COMMAND}(?:\w++=\S*+ ++)*+["'\\]?(?:(?:{_SETTERS})["']? |\$\{{?[A-Za-z_])""")
+_FUNCTION = re.compile(r"(?<=function )[\w-]+|(?<![\w-])[\w-]++(?= ?\(\))")
 _FLAG_NEXT = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n){0,50}+[ \t]*--?[a-z].*\n")
 
 
@@ -47,36 +54,50 @@ def undecorated(text: str) -> str:
     return "".join(line.rstrip() + "\n" for line in text.replace("\xa0", " ").rstrip().split("\n")) + "\n"
 
 
+def mentions(text: str, program: re.Pattern[str]) -> bool:
+    return bool(program.search(text.replace("\\\n", " ")))
+
+
 def _is_shell(text: str) -> bool:
     return not isinstance(parse(text, "").body, Unparsed)
 
 
-def pieces(text: str, program: re.Pattern[str], wanted: tuple[str, ...]) -> Iterator[tuple[int | None, str]]:
-    """All that may bear on `program` or on the `wanted` variables, each with its line unless it is the whole.
+def _may_go_on(line: str) -> bool:
+    """Whether it leaves a quote or a bracket open."""
+    bare = _QUOTED.sub("", line)
+    return any(bare.count(opener) > bare.count(closer) for opener, closer in ("()", "{}", "'\0", '"\0'))
 
-    `text` is undecorated. Outside a script or a trace, NAME=value is from a listing of the environment.
-    """
-    if text.startswith("#!") and len(text) <= MAX_CHARS:
-        return iter([(None, text)])
+
+def _as_typed(text: str) -> str:
     text = _APOSTROPHE.sub(r"\\'", _PROMPT.sub("\n", "\n" + text)[1:])
-    text = _BARE_JSON.sub(lambda found: found[1] + shlex.quote(found[2]), text)
-    if len(text) <= _PIECE_CHARS and not any(map(_TRACE.match, text.split("\n"))) and _is_shell(text):
-        return iter([(None, f"set -a; {text}")])
-    return _Log(text, program, wanted).pieces()
+    return _BARE_JSON.sub(lambda found: found[1] + shlex.quote(found[2]), _PLACEHOLDER.sub("$_", text))
 
 
-class _Log:
+def as_script(text: str) -> str | None:
+    """The undecorated text, if all of it is shell. Outside a script, NAME=value lists the environment."""
+    if text.startswith("#!"):
+        return text if len(text) <= MAX_CHARS and _is_shell(text) else None
+    if len(text) > _PIECE_CHARS or any(map(_TRACE.match, (text := _as_typed(text)).split("\n"))):
+        return None
+    return f"set -a; {text}" if _is_shell(text) else None
+
+
+class Log:
+    """All in an undecorated text that may bear on `program` or on the `wanted` variables."""
+
     def __init__(self, text: str, program: re.Pattern[str], wanted: tuple[str, ...]) -> None:
-        self._text, self._program, self._wanted = text, program, wanted
+        self._text, self._program, self._wanted = _as_typed(text), program, wanted
         self._used = {*wanted, *re.findall(r"\$\{?[#!]?(\w+)", text)}
+        self._exports = "" if text.startswith("#!") else "set -a; "
         self._functions: set[str] = set()
         self._own_variables = ""  # a trace shows those of a command before it
         self._guard, self._tried_chars = "", 0
 
     def pieces(self) -> Iterator[tuple[int, str]]:
+        """Each with its line."""
         start, number = 0, 1
         while line := _LINE.match(self._text, start):
-            trace, launches = _TRACE.match(line[0]), bool(self._program.search(line[0].replace("\\\n", " ")))
+            trace, launches = _TRACE.match(line[0]), mentions(line[0], self._program)
             read = self._traced if trace else self._typed
             piece, end = read(start + (trace.end() if trace else 0), line.end(), launches)
             if piece:
@@ -88,10 +109,12 @@ class _Log:
         line, before = self._text[start:end], self._own_variables
         is_assignment = re.match(r"\w+\+?=", line)
         self._own_variables = before if is_assignment else ""
-        is_wanted = any(name in line for name in self._wanted) and _SETS.match(line)
+        is_wanted = any(name in line for name in self._wanted) and (
+            _ASSIGNS.match(line) or _MAY_SET.match(line)
+        )
         if not (launches or is_wanted) or line.startswith(("[[ ", "for ", "case ")):
             return "", end
-        end = self._end(start, end) or end
+        end = (_may_go_on(line) and self._end(start, end)) or end
         self._own_variables += f"{line.strip()} " if is_assignment and is_wanted and not launches else ""
         return f"set +a; {'' if is_assignment or not launches else before}{self._text[start:end]}", end
 
@@ -101,20 +124,19 @@ class _Log:
             return "", end
         if not (opens or _is_shell(line)) and (program := self._program.search(line)):
             start += max(line.rfind(mark, 0, program.start()) for mark in (") ", ": ")) + 1  # past prose
-        whole = self._end(start, end)
+        whole = self._end(start, end) if opens or _may_go_on(line) else end
         if opens and not whole:  # where that block ends cannot be told
             self._guard = "(( RANDOM )) && "
         flags = _FLAG_NEXT.match(self._text, whole or end) if launches else None
         piece = self._text[start : flags.end() if flags else whole or end]
-        self._functions.update(re.findall(r"(?<=function )[\w-]+|(?<![\w-])[\w-]++(?= ?\(\))", piece))
-        return f"set -a; {self._guard}{{ {piece}\n}}", whole or end
+        self._functions.update(_FUNCTION.findall(piece))
+        matters = mentions(piece, self._program) or self._acts(piece)
+        return f"{self._exports}{self._guard}{{ {piece}\n}}" if matters else "", whole or end
 
-    def _acts(self, line: str) -> bool:
-        if _SETS.search(line):
-            return not self._used.isdisjoint(re.findall(r"\w+", line))
-        return bool(
-            _INCLUDES.search(line) or (self._functions and self._functions.intersection(line.split()))
-        )
+    def _acts(self, text: str) -> bool:
+        assigns = _ASSIGNS.search(text) and not self._used.isdisjoint(re.findall(r"\w+", text))
+        calls = self._functions and not self._functions.isdisjoint(re.findall(r"[\w-]+", text))
+        return bool(assigns or calls or _MAY_SET.search(text))
 
     def _end(self, start: int, end: int) -> int | None:
         """Of the first line at which the parser finds the text complete."""

@@ -130,6 +130,9 @@ class Scanner:
             expression = self.word(")", quoted=True, nests="()")
             if self._take("))"):
                 return Arithmetic(expression)
+        if self._take("$") and (expression_in_brackets := self._index()):
+            return Arithmetic(expression_in_brackets)
+        self._at = start
         if text.startswith(("$(", "`"), start):
             body, self._at = self._substitute(start)
             return Substitution(body, quoted)

@@ -41,7 +41,7 @@ class Script:
         data = text.encode("latin-1", "replace")
         self._text, self._path, self._line = data.decode("latin-1"), path, line
         self._root = _parse(data)
-        self.assigned = frozenset(a or b for a, b in _SET_SOMEWHERE.findall(self._text))
+        self.assigned = assigned_in(self._text)
         # After a syntax error tree-sitter's reading is a guess, and bash's is not.
         flaw = _first_flaw(self._root)
         self.body = tree.Unparsed(self._place(flaw)) if flaw else self._block(self._root, self._root.children)
@@ -223,6 +223,10 @@ _ALL_ARGUMENTS = Word((tree.Parameter("@", True),), None)
 def parse(text: str, path: str, line: int | None = None) -> Script:
     """`line` is where text that is no file's, such as that of `bash -c`, counts as standing."""
     return Script(text, path, line)
+
+
+def assigned_in(text: str) -> frozenset[str]:
+    return frozenset(a or b for a, b in _SET_SOMEWHERE.findall(text))
 
 
 def _parse(data: bytes) -> Syntax:
