@@ -1,5 +1,6 @@
 """agentbench check on a checkout of InferenceX."""
 
+import contextlib
 import json
 import shutil
 
@@ -19,6 +20,11 @@ from checkouts import (
     write,
 )
 from support import cli, offloading, refusal
+
+from agentbench.engines import READERS
+from agentbench.inferencex.outcome import READ_BY_RULES
+from agentbench.offload import BACKENDS
+from agentbench.shell.command import EngineCommand, Unreadable, parse_launch
 
 ROWS = (
     row(),
@@ -137,6 +143,47 @@ def test_a_wrong_length_is_annotated_where_it_is_set(tmp_path):
 def test_what_cannot_be_known_is_unknown_and_names_its_line(tmp_path, line):
     status, findings, _ = review(make_checkout(tmp_path, files={SCRIPT: VLLM.replace("# before", line)}))
     assert (status, {(f["level"], f["path"], f["line"]) for f in findings}) == (3, {("unknown", SCRIPT, 23)})
+
+
+def test_thinking_that_may_be_off_is_unknown_and_any_other_open_setting_is_not(tmp_path):
+    flag = "--default-chat-template-kwargs"
+    doubtful = {
+        "flag": f"""probe && SPEC+=({flag} '{{"thinking": false}}')""",
+        "value": rf'T=true; probe && T=false; SPEC+=({flag} "{{\"enable_thinking\": $T}}")',
+        "dotted": f"T=true; probe && T=false; SPEC+=({flag}.thinking $T)",
+        "json": f"""K={{}}; probe && K='{{"thinking": false}}'; SPEC+=({flag}="$K")""",
+        "file": f'SPEC+=({flag}="$(cat /etc/site.json)")',
+        "exported": "probe && export SGLANG_DEFAULT_THINKING=0",
+        "variable": "export SGLANG_DEFAULT_THINKING=1; probe && SGLANG_DEFAULT_THINKING=0",
+    }
+    innocent = {
+        "other-flag": "probe && SPEC+=(--enable-log-requests)",
+        "other-key": rf'E=1; probe && E=2; SPEC+=({flag} "{{\"thinking\": true, \"effort\": $E}}")',
+        "other-variable": "probe && export VLLM_LOGGING_LEVEL=0",
+        "decided": f"""[ "$TP" = 4 ] && SPEC+=({flag} '{{"thinking": false}}')""",
+    }
+    lines = doubtful | innocent
+    files = {SCRIPT.replace("vllm", name): VLLM.replace("# before", line) for name, line in lines.items()}
+    root = make_checkout(tmp_path, {name: entry(framework=name) for name in lines}, files)
+    assert {(f["key"], f["level"]) for f in review(root)[1]} == {(name, "unknown") for name in doubtful}
+    assert review(root, "--thinking", "on", "--key", "value")[:2] == (0, [])
+
+
+def test_nothing_that_a_reader_asks_of_a_launch_is_taken_for_harmless(monkeypatch):
+    asked = {name for r in READERS.values() for name in (*r.dcp_flags, *r.settings_flags, *r.variables)}
+    for method in ("given", "has", "variable", "transfer_values"):
+        real = getattr(EngineCommand, method)
+        monkeypatch.setattr(
+            EngineCommand, method, lambda c, name, real=real: asked.add(name) or real(c, name)
+        )
+    for engine, reader in READERS.items():
+        launch = parse_launch(engine, ["--method", "mtp", "--speculative-algorithm", "EAGLE"], {})
+        reader.speculation(launch, None)
+        reader.tiers(launch)
+        for backend in BACKENDS.values():
+            with contextlib.suppress(Unreadable):
+                backend.read_budget(launch, 8)
+    assert {name for name in asked if not READ_BY_RULES.search(name)} == set()
 
 
 @pytest.mark.parametrize(("framework", "script"), [("sglang", SGLANG), ("trt", TRT), ("atom", ATOM)])

@@ -23,6 +23,8 @@ from agentbench.shell.unknown import (
     Place,
     as_kind,
     first_mark,
+    is_harmless,
+    marks,
     place_of,
     without_marks,
 )
@@ -33,7 +35,8 @@ from agentbench.sweep.schema import Geometry
 
 _ACCEPTANCE = r"(?i)accept|SIMULATE_ACC_LEN|speculative.config|max_draft_len|speculative.algo|--method"
 _PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
-_THINKING_OFF = re.compile(r"""(?i)thinking(?:.mode)?["':= ]+(?:disabled|false|off|0)\b""")
+_THINKING = r"""(?i)thinking(?:.mode)?["':= ]+"""
+_THINKING_OFF = re.compile(rf"{_THINKING}(?:disabled|false|off|0)\b")
 _TIER = r"kv_connector|kv.offloading|hierarchical|host_cache_size"
 _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
 # Overrides that leave each token's computation as it is.
@@ -152,19 +155,33 @@ def _speculation(subject: Subject, started: Started, launch: EngineCommand) -> I
     info = structs.replace(info, model=row.entry.model, weights_name=None)
     verified = ACCURACY_RUN if subject.accuracy else None if row.kind == AGENTIC else FIXED_RUN
     if info.synthetic and not verified and subject.asked.thinking is None:
-        told = (*started.words, *(f"{name}={value}" for name, value in started.env.items()))
-        if _THINKING_OFF.search(" ".join(told)):
-            seen = "The server's default is thinking off, and its acceptance is held against thinking on."
-            remedy = "See what the client asks for, and give --thinking on or off."
-            yield Found(
-                finding("acceptance-unknown", "unknown", seen, remedy), started.locate("(?i)thinking")
-            )
+        yield from _thinking(started, launch)
     asked = replace(subject.asked, model_prefix=row.entry.model_prefix)
     for found in judge(
         replace(reading, info=info), Rules(asked=asked, verified=verified, kind_is_known=True)
     ).findings:
         length = None if found.code == "acceptance-not-real" else info.acceptance_length
         yield Found(found, _length_place(subject, started, length))
+
+
+def _thinking(started: Started, launch: EngineCommand) -> Iterator[Found]:
+    variables = [f"{name}={value}" for name, value in started.env.items()]
+    if _THINKING_OFF.search(" ".join((*started.words, *variables))):
+        seen = "The server's default is thinking off, and its acceptance is held against thinking on."
+    elif any(map(_leaves_thinking_open, (*variables, *(f"{f}.{k}={v}" for f, k, v in launch.options)))):
+        seen = "The server's default may be thinking off, and its acceptance is held against thinking on."
+    else:
+        return
+    remedy = "See what the client asks for, and give --thinking on or off."
+    place = started.locate("(?i)thinking|template.kwargs")
+    yield Found(finding("acceptance-unknown", "unknown", seen, remedy), place)
+
+
+def _leaves_thinking_open(setting: str) -> bool:
+    """`false` is harmless as a text, but not as the value of this key."""
+    if first_mark("".join(re.findall(f"{_THINKING}(.)", setting))):
+        return True
+    return bool(re.search("(?i)template.kwargs", setting)) and not all(map(is_harmless, marks(setting)))
 
 
 def _length_place(subject: Subject, started: Started, length: float | None) -> Place:
