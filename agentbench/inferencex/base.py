@@ -1,5 +1,6 @@
 """The checkout as it was before a change. Only git's plumbing is used, which runs no hook or filter."""
 
+import io
 import os
 import subprocess
 from pathlib import Path
@@ -24,12 +25,8 @@ def export_base(head: Checkout, ref: str, folder: Path) -> tuple[Checkout, set[s
         if kind == "blob" and int(digits) <= _MAX_FILE_BYTES and ".." not in name.split("/"):
             entries.append((name, mode, blob, int(digits)))
     blobs = _git(head.root, "cat-file", "--batch=", given="".join(f"{blob}\n" for _, _, blob, _ in entries))
-    before, position = {}, 0
-    for name, mode, _, size in entries:
-        before[name], position = (
-            (mode == _LINK_MODE, blobs[position + 1 : position + 1 + size]),
-            position + size + 2,
-        )
+    stream = io.BytesIO(blobs)  # each blob stands between two newlines
+    before = {name: (mode == _LINK_MODE, stream.read(size + 2)[1:-1]) for name, mode, _, size in entries}
     # Links come last, so that no file is written through one.
     for name, (is_link, data) in sorted(before.items(), key=lambda item: item[1][0]):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,12 +42,7 @@ def export_base(head: Checkout, ref: str, folder: Path) -> tuple[Checkout, set[s
 def _now(head: Checkout, name: str) -> tuple[bool, bytes] | None:
     if (head.root / name).is_symlink():
         return True, os.fsencode((head.root / name).readlink())
-    path = head.find(name)
-    return (
-        (False, path.read_bytes())
-        if path and path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
-        else None
-    )
+    return None if (data := head.data(name, _MAX_FILE_BYTES)) is None else (False, data)
 
 
 def _git(root: Path, *words: str, given: str = "") -> bytes:
@@ -60,10 +52,7 @@ def _git(root: Path, *words: str, given: str = "") -> bytes:
     except FileNotFoundError:
         raise InputError("--base needs git. Install it.") from None
     if done.returncode:
-        said = (
-            done.stderr.decode(errors="replace").strip().partition("\n")[0] or "no commit in common with HEAD"
-        )
-        raise InputError(
-            f"--base: {said}. Fetch that ref with its history (fetch-depth: 0 in GitHub Actions)."
-        )
+        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        remedy = "Fetch that ref with its history (fetch-depth: 0 in GitHub Actions)."
+        raise InputError(f"--base: {said or 'no commit in common with HEAD'}. {remedy}")
     return done.stdout

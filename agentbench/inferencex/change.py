@@ -18,7 +18,7 @@ from agentbench.inferencex.policy import WAIVERS
 from agentbench.inferencex.workflow import budget, launchers, settings
 from agentbench.shell.unknown import without_marks
 from agentbench.sweep.golden import prefix_of
-from agentbench.sweep.rows import ConfigRow
+from agentbench.sweep.rows import ConfigRow, is_chosen
 from agentbench.sweep.schema import Geometry
 
 # altered: its row or what it starts differs. edited: its own script or recipe does, with the same launch.
@@ -63,6 +63,7 @@ class Change:
     base: Checkout
     head: Checkout
     files: set[str]
+    keys: tuple[str, ...]  # the patterns of those under review
 
     @cached_property
     def before(self) -> dict[tuple[PointSeries, int], list[ConfigRow]]:
@@ -72,62 +73,60 @@ class Change:
     def scripts(self) -> set[str]:
         return {name for name in self.files if name != CHANGELOG and not name.startswith("configs/")}
 
+    @cached_property
+    def removed(self) -> list[tuple[PointSeries, int]]:
+        now = points_of(self.head)
+        return [point for point in self.before if point not in now and is_chosen(point[0].key, self.keys)]
+
     def effects(self, row: ConfigRow) -> tuple[dict[int, Effect], set[str]]:
         """At each concurrency that has one, and the changed files that this row's jobs read."""
         curve, facts = curve_of(row), _facts(self.head, row)
         effects: dict[int, Effect] = {}
-        same: dict[int, ConfigRow] = {}
+        twins: dict[int, ConfigRow] = {}
         for conc in row.concs:
             earlier = self.before.get((curve, conc), [])
             if twin := next((other for other in earlier if _facts(self.base, other) == facts), None):
-                same[conc] = twin
+                twins[conc] = twin
             else:
                 effects[conc] = "altered" if earlier else "added"
         jobs = _jobs(self.head, row, None) if self.scripts else []
         read = {name for job in jobs for name in self._read_by(job)}
-        own = read & {
-            name for job in jobs for name in (*job.own_files, *(patch.place[0] for patch in job.patches))
-        }
-        one_by_one = bool(own) or any(job.may_stop or job.varies for job in jobs)
-        is_unseen = any(job.doubt for job in jobs) and not all(map(self.only_comments, read))
-        differs_for_all: bool | None = None
-        for conc, twin in same.items():
-            if read and one_by_one:
-                differs = _launches(_jobs(self.head, row, conc)) != _launches(_jobs(self.base, twin, conc))
-            else:
-                if differs_for_all is None:
-                    differs_for_all = bool(read) and _launches(jobs) != _launches(
-                        _jobs(self.base, twin, None)
-                    )
-                differs = differs_for_all
-            if differs or own or self._is_touched(row, jobs, read):
-                effects[conc] = "altered" if differs else "edited" if own else "touched"
-            elif is_unseen:
-                effects[conc] = "unseen"
+        is_edited = any(read & {*job.own_files, *(patch.place[0] for patch in job.patches)} for job in jobs)
+        if effect := "edited" if is_edited else self._indirect_effect(row, jobs, read):
+            effects |= dict.fromkeys(twins, effect)
+        if read and twins:
+            effects |= dict.fromkeys(self._launched_otherwise(row, twins, jobs, is_edited), "altered")
         return effects, read
 
+    def _launched_otherwise(
+        self, row: ConfigRow, twins: dict[int, ConfigRow], jobs: list[Outcome], is_edited: bool
+    ) -> list[int]:
+        if is_edited or any(job.may_stop or job.varies for job in jobs):
+            now = {conc: _launches(_jobs(self.head, row, conc)) for conc in twins}
+            return [conc for conc in twins if now[conc] != _launches(_jobs(self.base, twins[conc], conc))]
+        before = _jobs(self.base, next(iter(twins.values())), None)
+        return list(twins) if _launches(jobs) != _launches(before) else []
+
     def only_comments(self, name: str) -> bool:
-        before, now = (
-            re.sub(r"(?m)^\s*+(#.*)?\n", "", side.text(name) or "") for side in (self.base, self.head)
-        )
+        texts = (side.text(name) or "" for side in (self.base, self.head))
+        before, now = (re.sub(r"(?m)^\s*+(#.*)?\n", "", text) for text in texts)
         return before == now
 
     def _read_by(self, job: Outcome) -> set[str]:
         """A job that cannot be followed may read whatever lies beside the script that hands it on."""
         beside = f"{job.doubt[1][0].rpartition('/')[0]}/" if job.doubt and job.doubt[1] else None
-        is_shared = beside in (None, "runners/") or job.started
-        return {
-            name
-            for name in self.scripts
-            if name in job.files or (not is_shared and name.startswith(beside or ""))
-        }
+        if beside in (None, "runners/") or job.started:
+            return self.scripts & job.files
+        return {name for name in self.scripts if name in job.files or name.startswith(beside or "")}
 
-    def _is_touched(self, row: ConfigRow, jobs: list[Outcome], read: set[str]) -> bool:
+    def _indirect_effect(self, row: ConfigRow, jobs: list[Outcome], read: set[str]) -> Effect | None:
         prefixes = {prefix_of(Path(name)) for name in self.files if name.startswith(GOLDEN)}
         speculates = row.kind == AGENTIC and row.spec_decoding != "none"
         waived = any(name.startswith(WAIVERS) for name in self.files) and any(job.patches for job in jobs)
         injects = read.intersection(self.head.injectors)
-        return bool(waived or injects or (speculates and (row.entry.model_prefix or "").lower() in prefixes))
+        if waived or injects or (speculates and (row.entry.model_prefix or "").lower() in prefixes):
+            return "touched"
+        return "unseen" if any(job.doubt for job in jobs) and not all(map(self.only_comments, read)) else None
 
 
 def _jobs(checkout: Checkout, row: ConfigRow, conc: int | None) -> list[Outcome]:
@@ -147,18 +146,10 @@ def _facts(checkout: Checkout, row: ConfigRow) -> Any:
 
 def _launches(jobs: list[Outcome]) -> str:
     """Without line numbers, which any edit moves."""
-    facts = [
-        (
-            [
-                (s.engine, s.role, s.words, sorted(s.env.items()), s.settings.text, s.store, s.sidecars)
-                for s in job.started
-            ],
-            [patch.what for patch in job.patches],
-            [(install.package, install.version) for install in job.installs],
-            job.recipe,
-            job.commands,
-            [image for image, _ in job.images],
-        )
-        for job in jobs
-    ]
+    facts: list[object] = []
+    for job in jobs:
+        for s in job.started:
+            facts += (s.engine, s.role, s.words, sorted(s.env.items()), s.settings.text, s.store, s.sidecars)
+        facts += ([patch.what for patch in job.patches], [(one.package, one.version) for one in job.installs])
+        facts += (job.recipe, job.commands, [image for image, _ in job.images])
     return without_marks(msgspec.json.encode(facts).decode())

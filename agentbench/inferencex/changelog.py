@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,9 +12,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.errors import InputError, choices_hint
-from agentbench.core.findings import Finding, finding
+from agentbench.core.errors import InputError
 from agentbench.core.yaml_file import YamlFile
+from agentbench.inferencex.rules import Found, found_at
 
 CHANGELOG = "perf-changelog.yaml"
 MAX_BYTES = 16 * 2**20
@@ -22,8 +23,8 @@ _PULLS = "https://github.com/SemiAnalysisAI/InferenceX/pull/"
 _PLACEHOLDERS = ("XXX", f"{_PULLS}XXX")
 _LINK_LINE = re.compile(r"(?m)^ *pr-link: *(.*)$")
 
-Line = tuple[Finding, int]
 _Texts = Annotated[list[str], Meta(min_length=1)]
+_Scenarios = Annotated[list[Literal["fixed-seq-len", "agentic-coding"]], Meta(min_length=1)]
 
 
 class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -34,9 +35,7 @@ class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="keb
     all_evals: bool = False
     append_only: bool = False
     eval_min_prefill_ep: Annotated[int, Meta(ge=1)] | None = None
-    scenario_type: Annotated[list[Literal["fixed-seq-len", "agentic-coding"]], Meta(min_length=1)] | None = (
-        None
-    )
+    scenario_type: _Scenarios | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +44,8 @@ class NewEntry:
     line: int
 
     def covers(self, key: str, scenario: str) -> bool:
-        kinds = self.keys.scenario_type
-        return (not kinds or scenario in kinds) and any(
-            fits(pattern, key) for pattern in self.keys.config_keys
-        )
+        is_named = any(fits(pattern, key) for pattern in self.keys.config_keys)
+        return is_named and (not self.keys.scenario_type or scenario in self.keys.scenario_type)
 
 
 def fits(pattern: str, key: str) -> bool:
@@ -58,16 +55,14 @@ def fits(pattern: str, key: str) -> bool:
 
 def read_changelog(
     before: bytes, now: bytes, known: set[str], pr: int | None
-) -> tuple[list[NewEntry], list[Line]]:
+) -> tuple[list[NewEntry], list[Found]]:
     """The new entries, and what is wrong with the file."""
     old, new = (data.decode(errors="replace") for data in (before, now))
-    found: list[Line] = []
+    found: list[Found] = []
     if now.startswith(before):
         added = _blocks(new[len(old) :], old.count("\n") + 1)
         if added and not added[0][1].startswith("-") and old.strip():
-            found.append(
-                (finding("changelog-history", "error", "Text was added to its last entry."), added.pop(0)[0])
-            )
+            found.append(_flaw("Text was added to its last entry.", added.pop(0)[0], "changelog-history"))
         start = "-" if old.endswith("\n\n") or not old else "\n-"
         if added and not found and not new[len(old) :].startswith(start):
             found.append(_flaw("Put exactly one blank line before the first new entry.", added[0][0]))
@@ -102,17 +97,13 @@ def _blocks(text: str, line: int) -> list[tuple[int, str]]:
     return blocks
 
 
-def _rewritten(old: str, new: str) -> tuple[list[tuple[int, str]], list[Line]]:
+def _rewritten(old: str, new: str) -> tuple[list[tuple[int, str]], list[Found]]:
     old_lines, new_lines = old.split("\n"), new.split("\n")
     differing = [n for n, (a, b) in enumerate(zip(old_lines, new_lines, strict=False)) if a != b]
     links = [_LINK_LINE.fullmatch(new_lines[n]) for n in differing if _LINK_LINE.fullmatch(old_lines[n])]
     # An old entry's link may be corrected, in a change that adds nothing.
-    is_link = re.compile(rf"""["']?{re.escape(_PULLS)}[0-9]+["']?""").fullmatch
-    if (
-        len(old_lines) == len(new_lines)
-        and len(links) == len(differing)
-        and all(x and is_link(x[1]) for x in links)
-    ):
+    are_links = all(x and re.fullmatch(rf"""["']?{re.escape(_PULLS)}[0-9]+["']?""", x[1]) for x in links)
+    if len(old_lines) == len(new_lines) and len(links) == len(differing) and are_links:
         return [], []
     old_texts, blocks = Counter(text.strip() for _, text in _blocks(old, 1)), _blocks(new, 1)
     gone = old_texts - Counter(text.replace("\r", "").strip() for _, text in blocks)
@@ -127,14 +118,14 @@ def _rewritten(old: str, new: str) -> tuple[list[tuple[int, str]], list[Line]]:
         seen, line = "A new entry stands before old ones.", added[0][0]
     else:
         seen = "The blanks, comments or order of old entries changed."
-    return added, [(finding("changelog-history", "error", seen), line)]
+    return added, [_flaw(seen, line, "changelog-history")]
 
 
-def _flaw(seen: str, line: int) -> Line:
-    return finding("changelog-entry", "error", seen), line
+def _flaw(seen: str, line: int, code: str = "changelog-entry") -> Found:
+    return found_at((CHANGELOG, line), code, "error", seen)
 
 
-def _layout(text: str, line: int, *, is_last: bool) -> Iterator[Line]:
+def _layout(text: str, line: int, *, is_last: bool) -> Iterator[Found]:
     if not text.startswith("- config-keys:"):
         yield _flaw("An entry begins with `- config-keys:`. Put that key first.", line)
     if re.search("[\t\r\0\ufffd]", text):
@@ -143,23 +134,19 @@ def _layout(text: str, line: int, *, is_last: bool) -> Iterator[Line]:
         yield _flaw("Put exactly one blank line after this entry.", line)
 
 
-def _content(keys: Keys, text: str, line: int, known: set[str], pr: int | None) -> Iterator[Line]:
+def _content(keys: Keys, text: str, line: int, known: set[str], pr: int | None) -> Iterator[Found]:
     def line_of(words: str) -> int:
         return line + text.count("\n", 0, max(0, text.find(words)))
 
     for pattern in keys.config_keys:
         if not any(fits(pattern, key) for key in known):
-            hint = choices_hint(pattern, known).partition("Choose")[0] or "Name a key of the master configs."
+            nearest = get_close_matches(pattern, sorted(known), n=1)
+            hint = f"Did you mean {nearest[0]}?" if nearest else "Name a key of the master configs."
             yield _flaw(f"No key is called {pattern}. {hint}", line_of(pattern))
     link = re.fullmatch(rf"{re.escape(_PULLS)}([0-9]{{1,9}})", keys.pr_link)
     if keys.pr_link not in _PLACEHOLDERS and not (link and pr in (None, int(link[1]))):
-        seen = (
-            f"pr-link names pull request {link[1]}, not {pr}."
-            if link
-            else "pr-link is no link to a pull request."
-        )
-        yield _flaw(f"{seen} Write {_PULLS}{pr or 'NUMBER'}, or XXX.", line_of("pr-link:"))
+        fault = f"names pull request {link[1]}, not {pr}" if link else "is no link to a pull request"
+        yield _flaw(f"pr-link {fault}. Write {_PULLS}{pr or 'NUMBER'}, or XXX.", line_of("pr-link:"))
     if keys.append_only and (keys.evals_only or keys.all_evals or keys.eval_min_prefill_ep):
-        yield _flaw(
-            "append-only does not go with the keys that choose evals. Remove one.", line_of("append-only:")
-        )
+        seen = "append-only does not go with the keys that choose evals. Remove one."
+        yield _flaw(seen, line_of("append-only:"))

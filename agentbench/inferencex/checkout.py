@@ -1,7 +1,7 @@
 """A checkout's files. Nothing outside it is read, wherever a link or a script points."""
 
 import contextlib
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -31,48 +31,34 @@ class Checkout:
     def __init__(self, root: Path) -> None:
         self.root, self._real_root = root, root.resolve()
         self.endless: set[Place] = set()
-        self._data: dict[str, bytes | None] = {}
-        self._found: dict[str, Path | None] = {}
-        self._scripts: dict[str, Script | None] = {}
+        # Thousands of jobs read the same few files.
+        self.find, self.data, self.script = cache(self._find), cache(self._data), cache(self._script)
 
-    def find(self, name: str) -> Path | None:
+    def _find(self, name: str) -> Path | None:
         """Its real path, if it exists and lies within."""
-        if name not in self._found:
-            self._found[name] = None
-            with contextlib.suppress(OSError, ValueError, RuntimeError):
-                real = (self._real_root / name).resolve()
-                if (
-                    real.is_relative_to(self._real_root)
-                    and ".git" not in real.relative_to(self._real_root).parts
-                ):
-                    self._found[name] = real if real.exists() else None
-        return self._found[name]
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            real = (self._real_root / name).resolve()
+            if ".git" not in real.relative_to(self._real_root).parts and real.exists():
+                return real
+        return None
 
     def real_name(self, name: str) -> str:
         return real.relative_to(self._real_root).as_posix() if (real := self.find(name)) else name
 
-    def data(self, name: str, limit_bytes: int = MAX_BYTES) -> bytes | None:
-        if name not in self._data:
-            self._data[name] = None
-            with contextlib.suppress(OSError):
-                if (path := self.find(name)) and path.is_file() and path.stat().st_size <= limit_bytes:
-                    self._data[name] = path.read_bytes()
-        return self._data[name]
+    def _data(self, name: str, limit_bytes: int = MAX_BYTES) -> bytes | None:
+        with contextlib.suppress(OSError):
+            if (path := self.find(name)) and path.is_file() and path.stat().st_size <= limit_bytes:
+                return path.read_bytes()
+        return None
 
     def text(self, name: str) -> str | None:
         """As Latin-1, like the scripts that read it."""
-        data = self.data(name)
-        return (
-            None
-            if data is None
-            else data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").decode("latin-1")
-        )
+        if (data := self.data(name)) is None:
+            return None
+        return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").decode("latin-1")
 
-    def script(self, name: str) -> Script | None:
-        if name not in self._scripts:
-            text = self.text(name)
-            self._scripts[name] = None if text is None else parse(text, self.real_name(name))
-        return self._scripts[name]
+    def _script(self, name: str) -> Script | None:
+        return None if (text := self.text(name)) is None else parse(text, self.real_name(name))
 
     def names(self, pattern: str) -> list[str]:
         return sorted(path.relative_to(self.root).as_posix() for path in self.root.glob(pattern))
@@ -89,9 +75,8 @@ class Checkout:
         homes: dict[str, Path] = {}
         for row in rows:
             if homes.setdefault(row.key, row.file.path) != row.file.path:
-                raise InputError(
-                    f"{row.file.find((row.key,))[0]}: {row.key} is in {homes[row.key]} too. Rename one."
-                )
+                place = row.file.find((row.key,))[0]
+                raise InputError(f"{place}: {row.key} is in {homes[row.key]} too. Rename one.")
         return rows
 
     @cached_property

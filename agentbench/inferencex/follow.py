@@ -12,7 +12,7 @@ from agentbench.inferencex import patches
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.outcome import READ_BY_RULES, Install, Outcome, Patch, Started
 from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
-from agentbench.inferencex.workflow import ANY_CONC
+from agentbench.inferencex.workflow import is_conc
 from agentbench.offload import SIDECARS, sidecar_words
 from agentbench.shell import tree
 from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
@@ -20,7 +20,7 @@ from agentbench.shell.filters import sed, sed_arguments
 from agentbench.shell.interpreter import MENTIONERS, ROOT, Interpreter, World
 from agentbench.shell.syntax import Script
 from agentbench.shell.tree import OutOfSteps, Stuck
-from agentbench.shell.unknown import Kind, Place, as_kind, first_mark, kind_of, place_of
+from agentbench.shell.unknown import Place, first_mark, is_several, place_of
 
 RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
 INJECTOR = "inject_synthetic"
@@ -33,20 +33,7 @@ _KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
 _RECIPE_KEY = re.compile(r"(?i)backend|decode|aggregated|environment|container|mount|setup|parallel")
 _EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
 _SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
-_READERS = {
-    "grep",
-    "awk",
-    "head",
-    "tail",
-    "ls",
-    "wc",
-    "diff",
-    "cmp",
-    "sha256sum",
-    "sha1sum",
-    "stat",
-    "srtctl",
-}
+_ONLY_READ = re.compile(r"grep|awk|head|tail|ls|wc|diff|cmp|sha(1|256)sum|stat|srtctl")
 
 
 class _Done(Exception):
@@ -62,11 +49,8 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
             outcome.ran_out_of_steps = isinstance(stuck, OutOfSteps)
     if not (outcome.started or outcome.doubt):
         _explain_nothing(shell, job)
-    any_conc = as_kind(ANY_CONC, Kind.VALUE)
-    outcome.varies = any_conc in shell.forked_on
-    outcome.may_stop = any(
-        cause and as_kind(cause, Kind.VALUE) == any_conc for _, cause in shell.exits[: job.exits]
-    )
+    outcome.varies = any(map(is_conc, shell.forked_on))
+    outcome.may_stop = any(is_conc(cause) for _, cause in shell.exits[: job.exits])
     return outcome
 
 
@@ -205,7 +189,7 @@ class _Job(World):
     def _other(self, shell: Interpreter, name: str, words: list[str]) -> None:
         self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
         self.outcome.installs += (Install(*backend, shell.blame()) for backend in patches.backends_in(words))
-        if name in _READERS:
+        if _ONLY_READ.fullmatch(name):
             return
         for word in words[-1:] if name in ("cp", "mv") else words[1:]:
             # Whatever is given a settings file may change it.
@@ -317,7 +301,7 @@ class _Job(World):
 def _check_starter(words: list[str]) -> None:
     """The likes of `env` and `docker run` may be given variables for the engine."""
     for word in words:
-        if len(word) == 1 and first_mark(word) and kind_of(word) == Kind.WORDS:
+        if is_several(word):
             raise Stuck("the command that starts it has arguments that are not settled", place_of(word))
 
 

@@ -54,8 +54,8 @@ def _news(accuracy: list[Found], throughput: list[Found]) -> Iterator[Found]:
     return (one for one in accuracy if _gist(one) not in told)
 
 
-def _gist(one: Found) -> tuple[str, str]:
-    message = one.finding.message.replace("its accuracy run", "its launch").replace(
-        " in the accuracy run", ""
+def _gist(one: Found) -> object:
+    code = one.finding.code
+    return (
+        code if code in ("acceptance-not-real", "launch-missing") else (code, one.gist or one.finding.message)
     )
-    return one.finding.code, "" if one.finding.code in ("acceptance-not-real", "launch-missing") else message

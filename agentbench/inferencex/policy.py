@@ -3,17 +3,18 @@
 import datetime
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from agentbench.core.errors import InputError
 from agentbench.core.files import shipped, user_path
-from agentbench.core.findings import Level, finding
+from agentbench.core.findings import Level
 from agentbench.core.yaml_file import YamlFile
 from agentbench.engines import READERS
 from agentbench.inferencex.outcome import Outcome
-from agentbench.inferencex.rules import Found, Subject
+from agentbench.inferencex.rules import Found, Subject, found_at, image_name
 
 WAIVERS = "docs/waiver"
 
@@ -45,22 +46,17 @@ def check_entry(subject: Subject, deprecations: list[Deprecation]) -> Iterator[F
         names = [name.strip().lower() for name in (item.model_prefix, item.precision, item.scenario) if name]
         if has.issuperset(names):
             seen = f"{' with '.join(names)} is deprecated{f' since {item.since}' if item.since else ''}."
-            yield Found(
-                finding("deprecated", "error", seen),
-                subject.checkout.place(row, "isl" if item.scenario and lengths else "model"),
-            )
+            place = subject.checkout.place(row, "isl" if item.scenario and lengths else "model")
+            yield found_at(place, "deprecated", "error", seen)
             break
-    framework, image = entry.framework.lower(), (entry.image or "").replace("#", "/").lower()
+    framework = entry.framework.lower()
     for engine, reader in READERS.items():
-        if (
-            (owner := reader.image_owner)
-            and engine in framework
-            and not re.match(rf"((registry-1\.)?docker\.io/)?{owner}/", image)
-        ):
+        owner = reader.image_owner
+        if owner and engine in framework and not image_name(entry.image).startswith(f"{owner}/"):
             seen = f"The image {entry.image} is not one of {owner}'s on Docker Hub."
             # The checklist's hard rule names the two engines, and not what is built around them.
             level: Level = "error" if framework == engine else "warning"
-            yield Found(finding("image-not-upstream", level, seen), subject.checkout.place(row, "image"))
+            yield found_at(subject.checkout.place(row, "image"), "image-not-upstream", level, seen)
 
 
 def check_patches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
@@ -69,31 +65,22 @@ def check_patches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     patches = [patch for patch in outcome.patches if patch.is_sure] + doubted
     first = {patch.place[0]: patch for patch in reversed(patches)}
     for name, patch in first.items():
-        waiver = _waiver(subject, name)
         seen = f"Before the engine starts, this script {patch.what}"
-        if waiver:
-            yield Found(
-                finding("engine-patched", "warning", f"{seen}.", f"Check that {waiver} covers it."),
-                patch.place,
-            )
+        tell = partial(found_at, patch.place, "engine-patched")
+        if waiver := _waiver(subject, name):
+            yield tell("warning", f"{seen}.", f"Check that {waiver} covers it.")
         elif not patch.is_sure:
-            yield Found(
-                finding("engine-patched", "unknown", f"{seen}.", "See whether that patches the engine."),
-                patch.place,
-            )
+            yield tell("unknown", f"{seen}.", "See whether that patches the engine.")
         else:
-            yield Found(finding("engine-patched", "error", f"{seen}, and no waiver names it."), patch.place)
+            yield tell("error", f"{seen}, and no waiver names it.")
     if outcome.unseen_setup:
         name, place = outcome.unseen_setup
         seen = f"The setup script {name} runs in the engine's container, and is not in this checkout."
-        yield Found(finding("engine-patched", "warning", seen, "Read it in srt-slurm."), place)
+        yield found_at(place, "engine-patched", "warning", seen, "Read it in srt-slurm.")
 
 
 def _waiver(subject: Subject, script: str) -> str | None:
     names = "|".join(map(re.escape, (subject.row.key, script.rpartition("/")[2])))
     pattern = re.compile(rf"(?<![\w.-])({names})(?![\w-]|\.\w)")
-    checkout = subject.checkout
-    return next(
-        (name for name in checkout.names(f"{WAIVERS}/*.md") if pattern.search(checkout.text(name) or "")),
-        None,
-    )
+    waivers = subject.checkout.names(f"{WAIVERS}/*.md")
+    return next((name for name in waivers if pattern.search(subject.checkout.text(name) or "")), None)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +21,7 @@ from agentbench.sweep.args import merge
 
 _ENGINES = {reader.recipe_key: name for name, reader in READERS.items() if reader.recipe_key}
 _ROLES = ("prefill", "decode", "aggregated")
+_ROLES_ON = {"agg_nodes": ("aggregated",), "prefill_nodes": ("prefill", "decode")}
 
 
 @lru_cache(maxsize=1024)
@@ -28,7 +29,7 @@ def read_recipe(name: str, text: str, selector: str) -> tuple[list[Started], dic
     """Its workers, and its keys. `selector` is what follows `:` in CONFIG_FILE."""
     try:
         recipe = _selected(_parsed(text), selector)
-        return list(_workers(recipe, _locator(name, text, selector))), recipe
+        return list(_workers(recipe, partial(_locate, name, text, selector))), recipe
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise Stuck("its recipe is not valid YAML", (name, mark.line + 1 if mark else 1)) from None
@@ -62,25 +63,18 @@ def _workers(recipe: dict[str, Any], locate: Callable[[str, str], Place]) -> Ite
     ((engine, roles),) = ((engine, backend[key]) for key, engine in _ENGINES.items() if backend.get(key))
     resources = recipe.get("resources") or {}
     # A recipe may keep the settings of roles for which it has no worker.
-    used = (
-        ("aggregated",)
-        if resources.get("agg_nodes")
-        else ("prefill", "decode")
-        if resources.get("prefill_nodes")
-        else _ROLES
-    )
+    used = next((used for nodes, used in _ROLES_ON.items() if resources.get(nodes)), _ROLES)
     for role in (role for role in used if roles.get(role) is not None):
         env = (recipe.get("environment") or {}) | (backend.get(f"{role}_environment") or {})
         in_file = READERS[engine].settings_flags
+        settings = json.dumps(roles[role], indent=0, default=str) if in_file else ""
         yield Started(
             engine=engine,
             words=(in_file[0], "recipe") if in_file else tuple(_words(roles[role])),
             env={str(name): str(value) for name, value in env.items() if value is not None},
-            locate=lambda pattern, role=role: locate(pattern, role),  # type: ignore[misc]
+            locate=partial(locate, role),
             role=role,
-            settings=SettingsFile(
-                json.dumps(roles[role], indent=0, default=str) if in_file else "", is_whole=True
-            ),
+            settings=SettingsFile(settings, is_whole=True),
             store=json.dumps(backend.get("mooncake_kv_store") or {}, default=str),
         )
 
@@ -103,20 +97,16 @@ def with_config_file(words: tuple[str, ...], read: Callable[[str], str]) -> tupl
     return words
 
 
-def _locator(name: str, text: str, selector: str) -> Callable[[str, str], Place]:
-    def locate(pattern: str, role: str) -> Place:
-        """The last line that has it, within that role's settings and this override if possible."""
-        best, within, section, chosen = (False, 1), "", "", selector.partition("[")[0]
-        for number, line in enumerate(text.split("\n"), 1):
-            if heading := re.match(r"\s*(prefill|decode|aggregated)(_environment)?:", line):
-                within = heading[1]
-            section = top[0] if (top := re.match(r"\w+", line)) else section
-            if not line.lstrip().startswith("#") and ("override" not in section or section == chosen):
-                hit = re.search(pattern, line) if pattern else None
-                best = max(best, (within == role, number)) if hit else best
-        return name, best[1]
-
-    return locate
+def _locate(name: str, text: str, selector: str, role: str, pattern: str) -> Place:
+    """The last line that has it, within that role's settings and this override if possible."""
+    best, within, section, chosen = (False, 1), "", "", selector.partition("[")[0]
+    for number, line in enumerate(text.split("\n") if pattern else (), 1):
+        if heading := re.match(r"\s*(prefill|decode|aggregated)(_environment)?:", line):
+            within = heading[1]
+        section = top[0] if (top := re.match(r"\w+", line)) else section
+        if not line.lstrip().startswith("#") and ("override" not in section or section == chosen):
+            best = max(best, (within == role, number)) if re.search(pattern, line) else best
+    return name, best[1]
 
 
 def injected(worker: Started, length: str) -> Started:

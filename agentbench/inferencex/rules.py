@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -15,19 +16,10 @@ from agentbench.engines import READERS
 from agentbench.engines.engine import Unworkable
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.outcome import Outcome, Started
-from agentbench.inferencex.workflow import ANY_CONC, budget, settings
+from agentbench.inferencex.workflow import budget, is_conc, settings
 from agentbench.offload import BACKENDS
 from agentbench.shell.command import EngineCommand, Unreadable, parse_launch
-from agentbench.shell.unknown import (
-    Kind,
-    Place,
-    as_kind,
-    first_mark,
-    is_harmless,
-    marks,
-    place_of,
-    without_marks,
-)
+from agentbench.shell.unknown import Place, first_mark, is_harmless, marks, place_of, without_marks
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.runners import budget_gb, limit_gb
@@ -46,11 +38,28 @@ _KEEPS_FLOPS = re.compile(
 _ROUNDING, _SMALL_SHARE = 1 + DRAM_TOLERANCE, 0.5
 
 
+class Topic(NamedTuple):
+    words: str
+    unknown_code: str = "launch-unknown"
+
+
+ACCEPTANCE, _HOST_MEMORY = Topic("acceptance", "acceptance-unknown"), Topic("host memory", "dram-unknown")
+
+
 @dataclass(frozen=True, slots=True)
 class Found:
     finding: Finding
     place: Place
     by_conc: bool = False  # whether knowing the concurrency could settle it
+    topic: Topic | None = None
+    gist: tuple[str, ...] | None = None  # what it is about, if the two kinds of run word it differently
+
+
+_Rule = Callable[[EngineCommand], Iterator[Found]]
+
+
+def found_at(place: Place, code: str, level: Level, seen: str, remedy: str | None = None) -> Found:
+    return Found(finding(code, level, seen, remedy), place)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,47 +76,50 @@ class Subject:
 def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     if outcome.failure:
         why, place = outcome.failure
-        yield Found(
-            finding("launch-missing", "error", f"This point would not run: {why}."), subject.at(place)
-        )
+        yield found_at(subject.at(place), "launch-missing", "error", f"This point would not run: {why}.")
     if outcome.doubt:
         why, place = outcome.doubt
         seen = f"Its acceptance and its other settings are unknown: {why}."
-        entry = subject.checkout.place(subject.row, "model")
-        yield Found(
-            finding("launch-unknown", "unknown", seen), place or entry, outcome.varies and "steps" not in why
+        place = place or subject.checkout.place(subject.row, "model")
+        by_conc = outcome.varies and not outcome.ran_out_of_steps
+        yield Found(finding("launch-unknown", "unknown", seen), place, by_conc)
+    yield from _images(subject, outcome)
+    for one in outcome.started if outcome.evaluates and not subject.accuracy else ():
+        found = _guarded(
+            subject, one, ACCEPTANCE, partial(_speculation, replace(subject, accuracy=True), one)
         )
-    label = _image_name(subject.row.entry.image or "")
-    for image, place in outcome.images:
-        # An alias, or a file that the runner made, stands for the row's image.
-        if (
-            re.fullmatch(r"\w[\w.-]*[/#].*[:@].*", image)
-            and not first_mark(image)
-            and _image_name(image) != label
-        ):
-            yield _contradiction(subject, f"the image {subject.row.entry.image}", f"has {image[:200]}", place)
-    if outcome.evaluates and not subject.accuracy:
-        for one in outcome.started:
-            found = _guarded(
-                subject, one, "acceptance", partial(_speculation, replace(subject, accuracy=True), one)
-            )
-            yield from (replace(f, place=outcome.evaluates) for f in found if "not-real" in f.finding.code)
+        not_real = (f for f in found if f.finding.code == "acceptance-not-real")
+        yield from (replace(f, place=subject.at(outcome.evaluates)) for f in not_real)
+    yield from _launches(subject, outcome)
+
+
+def _launches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     deciding = [one for one in outcome.started if one.role != "prefill"] or outcome.started
     for one in outcome.started:
-        for rule, topic in ((_speculation, "acceptance"), (_dcp, "DCP"), (_overrides, "model overrides")):
-            if one in deciding or rule is not _speculation:
-                yield from _guarded(subject, one, topic, partial(rule, subject, one))
+        if one in deciding:
+            yield from _guarded(subject, one, ACCEPTANCE, partial(_speculation, subject, one))
+        yield from _guarded(subject, one, Topic("DCP"), partial(_dcp, subject, one))
+        yield from _guarded(subject, one, Topic("model overrides"), partial(_overrides, one))
     if subject.row.kind == AGENTIC and outcome.started:
-        yield from _guarded(subject, outcome.started[0], "offload", lambda _: _offload(subject, outcome))
+        yield from _guarded(
+            subject, outcome.started[0], Topic("offload"), lambda _: _offload(subject, outcome)
+        )
 
 
-def _image_name(image: str) -> str:
-    return re.sub(r"^(registry-1\.)?docker\.io/|@.*", "", image.replace("#", "/").lower())
+def _images(subject: Subject, outcome: Outcome) -> Iterator[Found]:
+    label = subject.row.entry.image
+    for image, place in outcome.images:
+        # An alias, or a file that the runner made, stands for the row's image.
+        is_named = re.fullmatch(r"\w[\w.-]*[/#].*[:@].*", image) and not first_mark(image)
+        if is_named and image_name(image) != image_name(label):
+            yield _contradiction(subject, f"the image {label}", f"has {image[:200]}", place)
 
 
-def _guarded(
-    subject: Subject, started: Started, topic: str, rule: Callable[[EngineCommand], Iterator[Found]]
-) -> Iterator[Found]:
+def image_name(image: str | None) -> str:
+    return re.sub(r"^(registry-1\.)?docker\.io/|@.*", "", (image or "").replace("#", "/").lower())
+
+
+def _guarded(subject: Subject, started: Started, topic: Topic, rule: _Rule) -> Iterator[Found]:
     """A rule that lacks its evidence is unknown. So is an error in a launch that may never happen."""
     try:
         found = list(rule(_launch(started)))
@@ -118,9 +130,8 @@ def _guarded(
     for one in found:
         if started.condition and one.finding.level == "error":
             maybe = f"a launch that depends on this line has {one.finding.code}"
-            yield _unknown(subject, topic, maybe, started.condition, one.place)
-        else:
-            yield one
+            one = _unknown(subject, topic, maybe, started.condition, one.place)
+        yield replace(one, topic=topic)
 
 
 def _launch(started: Started) -> EngineCommand:
@@ -130,18 +141,18 @@ def _launch(started: Started) -> EngineCommand:
     return replace(launch, settings=started.settings, sidecars=started.sidecars, store=started.store)
 
 
-def _unknown(subject: Subject, topic: str, why: str, cause: str | None, otherwise: Place) -> Found:
-    code = {"acceptance": "acceptance-unknown", "host memory": "dram-unknown"}.get(topic, "launch-unknown")
-    seen = f"Its {topic} cannot be worked out{' in the accuracy run' * subject.accuracy}: {why}."
-    by_conc = bool(cause) and as_kind(cause or "", Kind.NUMBER) == ANY_CONC
+def _unknown(subject: Subject, topic: Topic, why: str, cause: str | None, otherwise: Place) -> Found:
+    seen = f"Its {topic.words} cannot be worked out{' in the accuracy run' * subject.accuracy}: {why}."
     place = subject.at(place_of(cause) or otherwise) if cause else otherwise
-    return Found(finding(code, "unknown", seen, "Read that line, or check the run's log."), place, by_conc)
+    unknown = finding(topic.unknown_code, "unknown", seen, "Read that line, or check the run's log.")
+    return Found(unknown, place, is_conc(cause), gist=(topic.words, why))
 
 
 def _contradiction(subject: Subject, label: str, fact: str, place: Place) -> Found:
     run = "its accuracy run" if subject.accuracy else "its launch"
     seen = f"The row has {label}, but {run} {fact}."
-    return Found(finding("label-contradicted", "error", seen, "Correct the row, or the launch."), place)
+    remedy = "Correct the row, or the launch."
+    return Found(finding("label-contradicted", "error", seen, remedy), place, gist=(label, fact))
 
 
 def _speculation(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
@@ -157,24 +168,22 @@ def _speculation(subject: Subject, started: Started, launch: EngineCommand) -> I
     if info.synthetic and not verified and subject.asked.thinking is None:
         yield from _thinking(started, launch)
     asked = replace(subject.asked, model_prefix=row.entry.model_prefix)
-    for found in judge(
-        replace(reading, info=info), Rules(asked=asked, verified=verified, kind_is_known=True)
-    ).findings:
+    rules = Rules(asked=asked, verified=verified, kind_is_known=True)
+    for found in judge(replace(reading, info=info), rules).findings:
         length = None if found.code == "acceptance-not-real" else info.acceptance_length
         yield Found(found, _length_place(subject, started, length))
 
 
 def _thinking(started: Started, launch: EngineCommand) -> Iterator[Found]:
     variables = [f"{name}={value}" for name, value in started.env.items()]
-    if _THINKING_OFF.search(" ".join((*started.words, *variables))):
-        seen = "The server's default is thinking off, and its acceptance is held against thinking on."
-    elif any(map(_leaves_thinking_open, (*variables, *(f"{f}.{k}={v}" for f, k, v in launch.options)))):
-        seen = "The server's default may be thinking off, and its acceptance is held against thinking on."
-    else:
+    settings = (*variables, *(f"{flag}.{key}={value}" for flag, key, value in launch.options))
+    is_off = _THINKING_OFF.search(" ".join((*started.words, *variables)))
+    if not (is_off or any(map(_leaves_thinking_open, settings))):
         return
+    seen = f"The server's default {'is' if is_off else 'may be'} thinking off"
+    seen += ", and its acceptance is held against thinking on."
     remedy = "See what the client asks for, and give --thinking on or off."
-    place = started.locate("(?i)thinking|template.kwargs")
-    yield Found(finding("acceptance-unknown", "unknown", seen, remedy), place)
+    yield found_at(started.locate("(?i)thinking|template.k"), "acceptance-unknown", "unknown", seen, remedy)
 
 
 def _leaves_thinking_open(setting: str) -> bool:
@@ -207,16 +216,14 @@ def _dcp(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[
         yield _contradiction(subject, f"DCP {label}", f"has DCP {given[:20]}", place)
 
 
-def _overrides(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
+def _overrides(started: Started, launch: EngineCommand) -> Iterator[Found]:
     for flag, key, value in launch.options:
         if len(flag) > len("--hf-") and any(name.startswith(flag) for name in _OVERRIDES):
             keys = key.split(".") if key else re.findall(r'"([^"]{1,80})"\s*:', value)
             doubtful = [without_marks(name) for name in keys if not _KEEPS_FLOPS.fullmatch(name)]
             seen = f"{flag} changes {', '.join(doubtful or keys) or 'something'} in the model's config."
             level: Level = "warning" if keys and not doubtful else "error"
-            yield Found(
-                finding("model-overridden", level, seen), started.locate("hf.overrides|model.override")
-            )
+            yield found_at(started.locate("hf.overrides|model.override"), "model-overridden", level, seen)
 
 
 def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
@@ -227,19 +234,17 @@ def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         if label not in (*names, *(alias for n in names if n in BACKENDS for alias in BACKENDS[n].aliases)):
             yield _contradiction(subject, f"offload {label}", f"has {names[0][:60]}", one.locate(_TIER))
         elif not subject.accuracy:
-            yield from _guarded(subject, one, "host memory", partial(_size, subject, one, names[0]))
+            yield from _guarded(subject, one, _HOST_MEMORY, partial(_size, subject, one, names[0]))
     if label != "none" and not having:
         yield _contradiction(subject, f"offload {label}", "has no host tier", outcome.started[0].locate(""))
     pinned = row.row.kv_offload_backend.version if row.row.kv_offload_backend else None
     for install in [install for install in outcome.installs if install.package == label and pinned][-1:]:
-        if install.version is None or first_mark(install.version):
-            yield _unknown(
-                subject, f"version of {label}", f"the row's {pinned} is not pinned here", None, install.place
-            )
-        elif install.version != pinned:
-            yield _contradiction(
-                subject, f"{label} {pinned}", f"installs {install.version[:40]}", install.place
-            )
+        version, place = install.version, install.place
+        if version is None or first_mark(version):
+            why = f"the row's {pinned} is not pinned here"
+            yield _unknown(subject, Topic(f"version of {label}"), why, None, place)
+        elif version != pinned:
+            yield _contradiction(subject, f"{label} {pinned}", f"installs {version[:40]}", place)
 
 
 def _size(subject: Subject, started: Started, backend: str, launch: EngineCommand) -> Iterator[Found]:
@@ -253,20 +258,17 @@ def _size(subject: Subject, started: Started, backend: str, launch: EngineComman
             raise Unreadable(f"the settings of {backend} are not known")
         size = BACKENDS[backend].read_budget(launch, gpus)
     except Unreadable as why:
-        yield _unknown(subject, "host memory", str(why), why.cause, started.locate(f"hicache.ratio|{_TIER}"))
+        yield _unknown(subject, _HOST_MEMORY, str(why), why.cause, started.locate(f"hicache.ratio|{_TIER}"))
         return
     used_gb, most_gb = size.gb_per_gpu * gpus, limit_gb(node, gpus)
     own_gb = budget_gb(node, share, gpus, multinode=False)
     seen = f"The host tier takes {used_gb:,.0f} GB, where the row's budget is {own_gb:,} GB"
-    place = started.locate(size.pattern)
+    tell = partial(found_at, started.locate(size.pattern))
     if used_gb > most_gb:
-        yield Found(
-            finding("dram-over-limit", "error", f"{seen} and its GPUs' share of the node {most_gb:,.0f} GB."),
-            place,
-        )
+        yield tell("dram-over-limit", "error", f"{seen} and its GPUs' share of the node {most_gb:,.0f} GB.")
     elif used_gb > share * most_gb * _ROUNDING * BYTES_PER_GIB / BYTES_PER_GB:
-        yield Found(finding("dram-off-budget", "error", f"{seen}."), place)
+        yield tell("dram-off-budget", "error", f"{seen}.")
     elif used_gb > share * most_gb * _ROUNDING:
-        yield Found(finding("dram-off-budget", "warning", f"{seen}. That setting may be in GiB."), place)
+        yield tell("dram-off-budget", "warning", f"{seen}. That setting may be in GiB.")
     elif used_gb < share * most_gb * _SMALL_SHARE and size.is_whole:
-        yield Found(finding("dram-off-budget", "warning", f"{seen}."), place)
+        yield tell("dram-off-budget", "warning", f"{seen}.")

@@ -8,14 +8,18 @@ import msgspec
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.checkout import Checkout
-from agentbench.shell.unknown import Kind, mark
+from agentbench.shell.unknown import Kind, as_kind, mark
 from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.runners import budget_gb
-from agentbench.sweep.schema import FixedGroup
+from agentbench.sweep.schema import FixedGroup, Geometry
 
 # Stands for every concurrency of a row at once. Most launches do not depend on it in any way that we check.
-ANY_CONC = mark(("CONC", 0), Kind.NUMBER)
+_ANY_CONC = mark(("CONC", 0), Kind.NUMBER)
 _CONTEXT_MARGIN_TOKENS = 256
+
+
+def is_conc(cause: str | None) -> bool:
+    return cause is not None and as_kind(cause, Kind.NUMBER) == _ANY_CONC
 
 
 def budget(checkout: Checkout, row: ConfigRow) -> int | None:
@@ -50,7 +54,7 @@ def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy:
         "ISL": isl,
         "OSL": osl,
         "MAX_MODEL_LEN": isl and isl + osl + _CONTEXT_MARGIN_TOKENS,
-        "CONC": conc or ANY_CONC,
+        "CONC": conc or _ANY_CONC,
         "SPEC_DECODING": row.spec_decoding,
         "RUN_EVAL": accuracy,
         "EVAL_ONLY": accuracy,
@@ -65,41 +69,27 @@ def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy:
         "ROUTER_METADATA": (router := keys.router or entry.router) and msgspec.json.encode(router).decode(),
         "TOTAL_CPU_DRAM_GB": mark(checkout.place(row), Kind.NUMBER) if budget_gb is None else budget_gb,
     }
-    workers = {"PREFILL_": keys.prefill, "DECODE_": keys.decode} if keys.prefill else {"": keys}
-    for prefix, worker in workers.items():
-        assert worker
-        ep, dp_attn = ("EP", "DP_ATTN") if prefix else ("EP_SIZE", "DP_ATTENTION")
-        sizes = {
-            "TP": worker.tp,
-            "PP_SIZE": worker.pp,
-            "DCP_SIZE": worker.dcp_size,
-            "PCP_SIZE": worker.pcp_size,
-        }
-        found |= {
-            prefix + name: value for name, value in (sizes | {ep: worker.ep, dp_attn: worker.dp_attn}).items()
-        }
     if keys.prefill and keys.decode:
-        found |= {
-            "PREFILL_NUM_WORKERS": keys.prefill.num_worker,
-            "DECODE_NUM_WORKERS": keys.decode.num_worker,
-        }
+        for role, worker in (("PREFILL_", keys.prefill), ("DECODE_", keys.decode)):
+            found |= _sizes(worker, role, "EP", "DP_ATTN") | {f"{role}NUM_WORKERS": worker.num_worker}
         found |= {"IS_MULTINODE": True, "CONC_LIST": found["CONC"], **settings(row)}
     else:
-        found["GPU_COUNT"] = keys.gpus
-    return {
-        name: "" if v is None else str(v).lower() if isinstance(v, bool) else str(v)
-        for name, v in found.items()
-    }
+        found |= _sizes(keys, "", "EP_SIZE", "DP_ATTENTION") | {"GPU_COUNT": keys.gpus}
+    return {name: _text(value) for name, value in found.items()}
+
+
+def _sizes(worker: Geometry, role: str, ep: str, dp_attn: str) -> dict[str, object]:
+    sizes = {"TP": worker.tp, "PP_SIZE": worker.pp, "DCP_SIZE": worker.dcp_size, "PCP_SIZE": worker.pcp_size}
+    return {role + name: size for name, size in (sizes | {ep: worker.ep, dp_attn: worker.dp_attn}).items()}
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def settings(row: ConfigRow) -> dict[str, str]:
     """The workflow exports prefill's `additional-settings`, and then decode's."""
-    items = [
-        item
-        for worker in (row.row.prefill, row.row.decode)
-        if worker
-        for item in worker.additional_settings or ()
-    ]
+    items = [item for worker in row.workers for item in worker.additional_settings or ()]
     try:
         pairs = [word.partition("=") for word in shlex.split(" ".join(items))]
     except ValueError as error:

@@ -9,7 +9,16 @@ from agentbench.shell.arithmetic import Calculator, Number
 from agentbench.shell.patterns import compiled, escape_glob, from_glob
 from agentbench.shell.state import State, Value
 from agentbench.shell.tree import Arithmetic, Node, Parameter, Part, Stuck, Substitution, Text, Word
-from agentbench.shell.unknown import Kind, Place, as_kind, derived, first_mark, is_surely_filled, mark
+from agentbench.shell.unknown import (
+    Kind,
+    Place,
+    as_kind,
+    derived,
+    first_mark,
+    is_several,
+    is_surely_filled,
+    mark,
+)
 
 MAX_CHARS = 1_000_000
 _MOST_IN_BRACES, _BLANKS = 10_000, " \t\n"
@@ -79,7 +88,7 @@ class Expander(ABC):
         if name in ("*", "#") or (name.isdecimal() and len(name) < 10):
             given = self.state.variables.get("@", ())
             given = given if isinstance(given, tuple) else (str(given),)
-            if name == "*" or (open_end := next((w for w in given if _is_several(w)), None)):
+            if name == "*" or (open_end := next((w for w in given if is_several(w)), None)):
                 return given if name == "*" else as_kind(open_end or "", Kind.VALUE)
             return (
                 str(len(given)) if name == "#" else given[int(name) - 1] if int(name) <= len(given) else None
@@ -258,10 +267,6 @@ def _may_be_empty(found: str | list[str] | None) -> bool:
 def _is_set(part: Parameter, found: str | list[str] | None) -> bool:
     """With a colon in its operator, an empty value is not."""
     return bool("".join(found or "")) if part.operator[0] == ":" else found is not None and found != []
-
-
-def _is_several(word: str) -> bool:
-    return len(word) == 1 and bool(first_mark(word)) and as_kind(word, Kind.WORDS) == word
 
 
 def _braces(text: str) -> list[str]:

@@ -54,6 +54,10 @@ def is_harmless(one: str) -> bool:
     return (ord(one) - _FIRST) % 4 >= Kind.HARMLESS
 
 
+def is_several(word: str) -> bool:
+    return len(word) == 1 and bool(first_mark(word)) and kind_of(word) == Kind.WORDS
+
+
 def is_surely_filled(text: str) -> bool:
     return bool(without_marks(text, "")) or any(kind_of(one) == Kind.NUMBER for one in text)
 
