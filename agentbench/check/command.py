@@ -84,8 +84,8 @@ class _Text(World):
                 self._shell.forget(VARIABLES)
                 continue
             stuck = self.run(line, piece)
-            may_launch |= bool((stuck or len(self.commands) == count) and _LOOKS_LAUNCHED.search(piece))
-            if stuck and may_launch:
+            may_launch |= len(self.commands) == count and bool(_LOOKS_LAUNCHED.search(piece))
+            if stuck and (may_launch or mentions(piece, PROGRAM)):
                 self.commands.append(Command(line, (), {}, str(stuck)))
                 return
             if stuck:
@@ -149,36 +149,26 @@ class _Text(World):
 def check_text(text: str, path: str, folder: Path, rules: Rules) -> list[Checked]:
     """A settings file that a command names is looked for in `folder`, and nowhere else."""
     text = undecorated(text)
-    try:
-        commands = _commands(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    commands = [*_from_shell(text, path), *_from_vllm_log(text)]
+    if len(commands) > MAX_LAUNCHES:
+        raise InputError(f"{path}: holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
+    if not commands and (unrun := _LOOKS_LAUNCHED.search(text)):
+        commands = [Command(text.count("\n", 0, unrun.start()) + 1, (), {}, "the text is not seen to run it")]
     if not (lines := _verdicts(commands, text, folder, rules)):
-        raise InputError(
-            f"{path}: holds no launch command of {listed(titles(READERS), 'or')}. "
-            "The name of a config must end in .yaml."
-        )
+        seen = f"holds no launch command of {listed(titles(READERS), 'or')}"
+        raise InputError(f"{path}: {seen}. The name of a config must end in .yaml.")
     return [Checked(verdict, path, line) for verdict, line in lines.items()]
 
 
-def _commands(text: str) -> list[Command]:
-    commands = [*_from_shell(text), *_from_vllm_log(text)]
-    if len(commands) > MAX_LAUNCHES:
-        raise InputError(f"holds more than the limit of {MAX_LAUNCHES:,} launches. Split it.")
-    if not commands and (unrun := _LOOKS_LAUNCHED.search(text)):
-        return [Command(text.count("\n", 0, unrun.start()) + 1, (), {}, "the text is not seen to run it")]
-    return commands
-
-
-def _from_shell(text: str) -> list[Command]:
+def _from_shell(text: str, path: str) -> list[Command]:
     """As one script if that can be followed, or else piece by piece."""
     found, script = _Text(text), as_script(text)
     stuck = found.run(None, script) if script else None
-    if stuck and not mentions(text, PROGRAM):
-        raise InputError(f"holds no launch command, and {stuck}.")
     if (stuck or not script) and mentions(text, PROGRAM):
         found = _Text(text)
         found.run_pieces()
+    elif stuck:
+        raise InputError(f"{path}: holds no launch command, and {stuck}.")
     return found.finish()
 
 
@@ -267,9 +257,8 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
             info = structs.replace(info, **{name: given})
         elif given is not None and not agree(label, given, said):
             seen = f"The flags say {label} {given}, but the command has {said or 'speculation'}."
-            return Verdict(
-                (finding("label-contradicted", "error", seen, "Correct the flag, or the command."),)
-            )
+            remedy = "Correct the flag, or the command."
+            return Verdict((finding("label-contradicted", "error", seen, remedy),))
     return judge(replace(reading, info=info), rules)
 
 

@@ -18,6 +18,7 @@ from agentbench.results.folder import Run
 from agentbench.results.summary import Shares, Summary
 
 _DECIMALS = 5
+_SOURCE_NAMES = ("gpu_cache_hit", "cpu_or_external_cache_hit", "computed")
 _OF_ROUTERS = (
     "frontend_cache_hit_rate",
     "router_kv_hit_rate",
@@ -208,9 +209,7 @@ def _server(run: Run, shares: Shares, pool_tokens: int | None) -> dict[str, Any]
             "generation_total": growth.of(GENERATED_TOKENS),
             "requests_completed": len(run.completed),
             "prompt_by_source": {
-                **dict(
-                    zip(("gpu_cache_hit", "cpu_or_external_cache_hit", "computed"), by_source, strict=True)
-                ),
+                **dict(zip(_SOURCE_NAMES, by_source, strict=True)),
                 "raw": {s.split('"')[1]: n for s, n in zip(SOURCES, by_source, strict=True) if n is not None},
             },
         },

@@ -37,10 +37,8 @@ class PointSeries:
 
 
 def curve_of(row: ConfigRow) -> PointSeries:
-    keys = row.row
-    roles: list[tuple[str, Geometry]] = [
-        (f"{w.num_worker}{x} ", w) for x, w in (("P", keys.prefill), ("D", keys.decode)) if w and w.num_worker
-    ]
+    roles: list[tuple[str, Geometry]]
+    roles = [(f"{w.num_worker}{x} ", w) for x, w in zip("PD", row.workers, strict=False) if w.num_worker]
     parts = [row.lengths or row.kind]
     for count, one in roles or [("", row.geometry)]:
         parts.append(count + layout(one.tp or 1, one.ep, one.dp_attn, one.pp, one.pcp_size))
@@ -91,17 +89,18 @@ class Change:
                 effects[conc] = "altered" if earlier else "added"
         jobs = _jobs(self.head, row, None) if self.scripts else []
         read = {name for job in jobs for name in self._read_by(job)}
-        is_edited = any(read & {*job.own_files, *(patch.place[0] for patch in job.patches)} for job in jobs)
-        if effect := "edited" if is_edited else self._indirect_effect(row, jobs, read):
+        if effect := "edited" if self._is_edited(jobs) else self._indirect_effect(row, jobs, read):
             effects |= dict.fromkeys(twins, effect)
         if read and twins:
-            effects |= dict.fromkeys(self._launched_otherwise(row, twins, jobs, is_edited), "altered")
+            effects |= dict.fromkeys(self._altered(row, twins, jobs), "altered")
         return effects, read
 
-    def _launched_otherwise(
-        self, row: ConfigRow, twins: dict[int, ConfigRow], jobs: list[Outcome], is_edited: bool
-    ) -> list[int]:
-        if is_edited or any(job.may_stop or job.varies for job in jobs):
+    def _is_edited(self, jobs: list[Outcome]) -> bool:
+        return any(self._read_by(j) & {*j.own_files, *(patch.place[0] for patch in j.patches)} for j in jobs)
+
+    def _altered(self, row: ConfigRow, twins: dict[int, ConfigRow], jobs: list[Outcome]) -> list[int]:
+        """The concurrencies at which it launches otherwise than its twin did."""
+        if self._is_edited(jobs) or any(job.may_stop or job.varies for job in jobs):
             now = {conc: _launches(_jobs(self.head, row, conc)) for conc in twins}
             return [conc for conc in twins if now[conc] != _launches(_jobs(self.base, twins[conc], conc))]
         before = _jobs(self.base, next(iter(twins.values())), None)
@@ -150,6 +149,6 @@ def _launches(jobs: list[Outcome]) -> str:
     for job in jobs:
         for s in job.started:
             facts += (s.engine, s.role, s.words, sorted(s.env.items()), s.settings.text, s.store, s.sidecars)
-        facts += ([patch.what for patch in job.patches], [(one.package, one.version) for one in job.installs])
-        facts += (job.recipe, job.commands, [image for image, _ in job.images])
+        pins = {name: pin for name, (pin, _) in job.installs.items()}
+        facts += ([p.what for p in job.patches], pins, job.recipe, job.commands, [i for i, _ in job.images])
     return without_marks(msgspec.json.encode(facts).decode())

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -27,7 +26,7 @@ _Texts = Annotated[list[str], Meta(min_length=1)]
 _Scenarios = Annotated[list[Literal["fixed-seq-len", "agentic-coding"]], Meta(min_length=1)]
 
 
-class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+class Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     config_keys: _Texts
     description: _Texts
     pr_link: str
@@ -37,15 +36,12 @@ class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="keb
     eval_min_prefill_ep: Annotated[int, Meta(ge=1)] | None = None
     scenario_type: _Scenarios | None = None
 
-
-@dataclass(frozen=True, slots=True)
-class NewEntry:
-    keys: Keys
-    line: int
-
     def covers(self, key: str, scenario: str) -> bool:
-        is_named = any(fits(pattern, key) for pattern in self.keys.config_keys)
-        return is_named and (not self.keys.scenario_type or scenario in self.keys.scenario_type)
+        is_named = any(fits(pattern, key) for pattern in self.config_keys)
+        return is_named and (not self.scenario_type or scenario in self.scenario_type)
+
+
+Entries = dict[int, Entry]  # by line
 
 
 def fits(pattern: str, key: str) -> bool:
@@ -53,9 +49,7 @@ def fits(pattern: str, key: str) -> bool:
     return fnmatchcase(key, re.sub(r"([?\[])", r"[\1]", pattern))
 
 
-def read_changelog(
-    before: bytes, now: bytes, known: set[str], pr: int | None
-) -> tuple[list[NewEntry], list[Found]]:
+def read_changelog(before: bytes, now: bytes, known: set[str], pr: int | None) -> tuple[Entries, list[Found]]:
     """The new entries, and what is wrong with the file."""
     old, new = (data.decode(errors="replace") for data in (before, now))
     found: list[Found] = []
@@ -70,11 +64,11 @@ def read_changelog(
         added, found = _rewritten(old, new)
     if added and (not new.endswith("\n") or new.endswith("\n\n")):
         found.append(_flaw("The file must end with exactly one newline.", new.count("\n")))
-    entries = []
+    entries: Entries = {}
     for number, (line, text) in enumerate(added):
         found += _layout(text, line, is_last=number == len(added) - 1)
         try:
-            (keys,) = YamlFile(Path(CHANGELOG), text).convert(list[Keys])
+            (keys,) = YamlFile(Path(CHANGELOG), text).convert(list[Entry])
         except InputError as error:
             place = re.match(rf"{CHANGELOG}(?::(\d+))?: (.*)", str(error), re.DOTALL)
             assert place
@@ -83,7 +77,7 @@ def read_changelog(
         except ValueError:
             found.append(_flaw("This is not one entry.", line))
             continue
-        entries.append(NewEntry(keys, line))
+        entries[line] = keys
         found += _content(keys, text, line, known, pr)
     return entries, found
 
@@ -134,7 +128,7 @@ def _layout(text: str, line: int, *, is_last: bool) -> Iterator[Found]:
         yield _flaw("Put exactly one blank line after this entry.", line)
 
 
-def _content(keys: Keys, text: str, line: int, known: set[str], pr: int | None) -> Iterator[Found]:
+def _content(keys: Entry, text: str, line: int, known: set[str], pr: int | None) -> Iterator[Found]:
     def line_of(words: str) -> int:
         return line + text.count("\n", 0, max(0, text.find(words)))
 

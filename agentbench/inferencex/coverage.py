@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agentbench.core.findings import Level
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.change import Change, Effect
-from agentbench.inferencex.changelog import CHANGELOG, NewEntry
+from agentbench.inferencex.changelog import CHANGELOG, Entries
 from agentbench.inferencex.rules import Found, found_at
 from agentbench.sweep.rows import ConfigRow
 
@@ -17,10 +17,10 @@ def _moves_points(effects: dict[int, Effect]) -> bool:
     return bool({"added", "altered"} & {*effects.values()})
 
 
-def check_missing(change: Change, affected: list[Affected], entries: list[NewEntry]) -> Iterator[Keyed]:
+def check_missing(change: Change, affected: list[Affected], entries: Entries) -> Iterator[Keyed]:
     launching = {name for _, effects, read in affected if _moves_points(effects) for name in read}
     for row, effects, read in affected:
-        if any(entry.covers(row.key, row.kind) for entry in entries):
+        if any(entry.covers(row.key, row.kind) for entry in entries.values()):
             continue
         level: Level = "error"
         if _moves_points(effects):
@@ -41,16 +41,14 @@ def _series(row: ConfigRow) -> tuple[object, ...]:
     return *served, row.kind, row.lengths, row.offload == "none", speculation
 
 
-def check_append_only(change: Change, affected: list[Affected], entries: list[NewEntry]) -> Iterator[Keyed]:
-    if not (first := next((entry for entry in entries if entry.keys.append_only), None)):
-        return
-    for entry in entries:
-        if not entry.keys.append_only:
-            seen = "Beside an append-only entry, every entry must be one."
-            yield found_at((CHANGELOG, entry.line), "changelog-append-only", "error", seen), None
-    for what, key in _beyond_appending(change, affected):
+def check_append_only(change: Change, affected: list[Affected], entries: Entries) -> Iterator[Keyed]:
+    appending = [line for line, entry in entries.items() if entry.append_only]
+    for line in (line for line in entries if appending and line not in appending):
+        seen = "Beside an append-only entry, every entry must be one."
+        yield found_at((CHANGELOG, line), "changelog-append-only", "error", seen), None
+    for what, key in _beyond_appending(change, affected) if appending else ():
         seen = f"The change is append-only, but {what}."
-        yield found_at((CHANGELOG, first.line), "changelog-append-only", "error", seen), key
+        yield found_at((CHANGELOG, appending[0]), "changelog-append-only", "error", seen), key
 
 
 def _beyond_appending(change: Change, affected: list[Affected]) -> Iterator[tuple[str, str | None]]:

@@ -10,7 +10,7 @@ from typing import Any
 from agentbench.engines import PROGRAM, READERS, engine_words, settings_name
 from agentbench.inferencex import patches
 from agentbench.inferencex.checkout import Checkout
-from agentbench.inferencex.outcome import READ_BY_RULES, Install, Outcome, Patch, Started
+from agentbench.inferencex.outcome import READ_BY_RULES, Outcome, Patch, Started
 from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
 from agentbench.inferencex.workflow import is_conc
 from agentbench.offload import SIDECARS, sidecar_words
@@ -34,6 +34,7 @@ _RECIPE_KEY = re.compile(r"(?i)backend|decode|aggregated|environment|container|m
 _EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
 _SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
 _ONLY_READ = re.compile(r"grep|awk|head|tail|ls|wc|diff|cmp|sha(1|256)sum|stat|srtctl")
+_find_launch = lru_cache(maxsize=4096)(PROGRAM.search)
 
 
 class _Done(Exception):
@@ -125,7 +126,7 @@ class _Job(World):
         self._seen(shell, [function.name, *arguments])
         if not self._launched_in or function.place[0] == self._launched_in:
             return True
-        return bool(PROGRAM.search(" ".join(arguments)) or _launches(function))
+        return bool(PROGRAM.search(" ".join(arguments)) or _find_launch(function.source))
 
     def _seen(self, shell: Interpreter, words: list[str]) -> None:
         if shell.place[0] in self.outcome.own_files:
@@ -188,7 +189,7 @@ class _Job(World):
 
     def _other(self, shell: Interpreter, name: str, words: list[str]) -> None:
         self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
-        self.outcome.installs += (Install(*backend, shell.blame()) for backend in patches.backends_in(words))
+        self.outcome.installs |= {name: (pin, shell.blame()) for name, pin in patches.backends_in(words)}
         if _ONLY_READ.fullmatch(name):
             return
         for word in words[-1:] if name in ("cp", "mv") else words[1:]:
@@ -208,7 +209,7 @@ class _Job(World):
             is_ours = path in shell.state.files or path.startswith((ROOT, "/tmp/", "/etc/"))
             keyed = None if "\n" in script else _KEYED_EDIT.match(script)
             if not is_ours or first_mark(file[:1]):
-                if self.outcome.own_files or patches.is_installed_code(path):
+                if self.outcome.own_files or patches.INSTALLED.search(path):
                     self._patch(Patch("edits a file of the image", shell.blame()))
             elif not keyed or _RECIPE_KEY.search(keyed[1]) or READ_BY_RULES.search(script):
                 text = sed(script, shell.read(file), extended=bool({"-E", "-r"} & {*flags}))
@@ -220,13 +221,11 @@ class _Job(World):
         self.outcome.patches += self._late
         self._patch(patches.shadowed(shell, env.get("PYTHONPATH", "")))
         shell.state.files[_SERVING] = "yes"
-        try:
+        with contextlib.suppress(Unreadable):  # the rules will say so
             launch = parse_launch(engine, words, env)
             role = "prefill" if launch.is_prefill else role
             if name := settings_name(launch):
                 settings = SettingsFile(shell.read(name), is_whole=True)
-        except Unreadable:
-            pass  # the rules will say so
         store = next(filter(None, (env.get(sidecar.config_variable or "") for sidecar in SIDECARS)), None)
         started = Started(
             engine=engine,
@@ -300,14 +299,8 @@ class _Job(World):
 
 def _check_starter(words: list[str]) -> None:
     """The likes of `env` and `docker run` may be given variables for the engine."""
-    for word in words:
-        if is_several(word):
-            raise Stuck("the command that starts it has arguments that are not settled", place_of(word))
-
-
-@lru_cache(maxsize=4096)
-def _launches(function: tree.Function) -> bool:
-    return bool(PROGRAM.search(function.source))
+    if cause := next(filter(is_several, words), None):
+        raise Stuck("the command that starts it has arguments that are not settled", place_of(cause))
 
 
 def _locate(ran: list[tree.Simple | tree.Redirected], count: int, launch: Place, pattern: str) -> Place:

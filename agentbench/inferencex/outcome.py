@@ -39,18 +39,11 @@ class Patch:
     is_sure: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Install:
-    package: str
-    version: str | None
-    place: Place
-
-
 @dataclass(slots=True)
 class Outcome:
     started: list[Started] = field(default_factory=list)
     patches: list[Patch] = field(default_factory=list)
-    installs: list[Install] = field(default_factory=list)
+    installs: dict[str, tuple[str | None, Place]] = field(default_factory=dict)  # each backend's last version
     files: set[str] = field(default_factory=set)  # all that were read or looked for
     own_files: set[str] = field(default_factory=set)  # its launch script or recipe
     images: list[tuple[str, Place]] = field(default_factory=list)  # those that are named outright

@@ -12,7 +12,7 @@ from agentbench.offload import BACKENDS
 from agentbench.shell.interpreter import STARTERS, Interpreter
 from agentbench.shell.unknown import Kind, as_kind, first_mark, marks
 
-_INSTALLED = re.compile(
+INSTALLED = re.compile(
     r"(site|dist)-packages|/sgl-workspace|/vllm-workspace|sitecustomize|/app/(vllm|aiter|ATOM)"
 )
 _PACKAGES = [package for reader in READERS.values() for package in reader.packages]
@@ -22,7 +22,7 @@ _ENGINE = "|".join(
 _INSTALLABLE = "|".join(name for name, backend in BACKENDS.items() if backend.distributions)
 _NAMES_ENGINE = re.compile(rf"(?:^|/)({_ENGINE})(?:$|[/=<>~!@\[ .]|-\d)", re.IGNORECASE)
 _WRITES = re.compile(r"""write_text|write_bytes|open\([^\n]{0,200}["'][wa]b?\+?["']|shutil\.(copy|move)""")
-_MENTIONS_ENGINE = re.compile(rf"{_INSTALLED.pattern}|\b({_ENGINE})\b")
+_MENTIONS_ENGINE = re.compile(rf"{INSTALLED.pattern}|\b({_ENGINE})\b")
 # How Python code, or pip, is asked where a package lies.
 _LOCATES = re.compile(
     r"\w\.__(file|path)__|find_spec|getsitepackages|sysconfig|get(source)?file|locate_file|pip3? show"
@@ -42,14 +42,10 @@ _WATCHED = {*_COPIERS, *_EDITORS, *_OUTPUTS, "patch", "git", "perl", "find", "ba
 _TOOL_INSTALLERS = ("https://astral.sh/", "https://sh.rustup.rs")
 
 
-def is_installed_code(path: str) -> bool:
-    return bool(_INSTALLED.search(path))
-
-
 def mounted(words: Sequence[str]) -> bool:
     """Whether one of these options of a container is SOURCE:TARGET, with installed code for its target."""
     mounts = (item for word in words if " " not in word for item in word.split(","))
-    return any(is_installed_code(item.partition(":")[2]) for item in mounts if "--export" not in item)
+    return any(INSTALLED.search(item.partition(":")[2]) for item in mounts if "--export" not in item)
 
 
 def shadowed(shell: Interpreter, python_path: str) -> Patch | None:
@@ -100,7 +96,7 @@ class PatchWatch:
         return None
 
     def _is_engine_s(self, path: str) -> bool:
-        return is_installed_code(path) or any(as_kind(m, Kind.VALUE) in self._located for m in marks(path))
+        return bool(INSTALLED.search(path) or self._located & {as_kind(m, Kind.VALUE) for m in marks(path)})
 
     def _cloned(self, shell: Interpreter, words: Sequence[str]) -> None:
         url = next((word for word in words if "://" in word), "").removesuffix(".git")

@@ -1,6 +1,5 @@
 """Reviews one row: all its concurrencies at once where they launch alike, or else one by one."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from agentbench.inferencex.checkout import Checkout
@@ -21,16 +20,11 @@ def outcomes(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy: 
     return [follow(checkout, script, env | {"RUNNER_NAME": node}) for script, node in scripts]
 
 
-def review_row(
-    checkout: Checkout, row: ConfigRow, asked: Drafting, deprecations: list[Deprecation]
-) -> dict[int, list[Found]]:
+def review_row(subject: Subject, deprecations: list[Deprecation]) -> dict[int, list[Found]]:
     """The findings at each concurrency."""
-    subject = Subject(checkout, row, asked, accuracy=False)
     shared = list(check_entry(subject, deprecations))
     throughput, accuracy = (_by_conc(replace(subject, accuracy=accuracy)) for accuracy in (False, True))
-    return {
-        conc: [*shared, *throughput[conc], *_news(accuracy[conc], throughput[conc])] for conc in row.concs
-    }
+    return {conc: shared + _told_once(throughput[conc], accuracy[conc]) for conc in subject.row.concs}
 
 
 def _by_conc(subject: Subject) -> dict[int, list[Found]]:
@@ -48,14 +42,11 @@ def _by_conc(subject: Subject) -> dict[int, list[Found]]:
     return {conc: at(conc)[0] for conc in concs}
 
 
-def _news(accuracy: list[Found], throughput: list[Found]) -> Iterator[Found]:
-    """What is wrong in both runs is told once."""
-    told = {_gist(one) for one in throughput}
-    return (one for one in accuracy if _gist(one) not in told)
+def _told_once(throughput: list[Found], accuracy: list[Found]) -> list[Found]:
+    told = set(map(_gist, throughput))
+    return throughput + [one for one in accuracy if _gist(one) not in told]
 
 
 def _gist(one: Found) -> object:
-    code = one.finding.code
-    return (
-        code if code in ("acceptance-not-real", "launch-missing") else (code, one.gist or one.finding.message)
-    )
+    code, gist = one.finding.code, one.gist or one.finding.message
+    return code if code in ("acceptance-not-real", "launch-missing") else (code, gist)

@@ -33,9 +33,8 @@ def load_deprecations(path: Path | None) -> list[Deprecation]:
     items = file.convert(list[Deprecation]) if file.data is not None else []
     for number, item in enumerate(items):
         if not (item.model_prefix or item.precision or item.scenario):
-            raise InputError(
-                f"{file.find((number,))[0]}: names nothing. Give model-prefix, precision or scenario."
-            )
+            place = file.find((number,))[0]
+            raise InputError(f"{place}: names nothing. Give model-prefix, precision or scenario.")
     return items
 
 

@@ -17,7 +17,7 @@ from agentbench.inferencex.checkout import GOLDEN, Checkout
 from agentbench.inferencex.coverage import Affected, Keyed, check_append_only, check_missing
 from agentbench.inferencex.points import review_row
 from agentbench.inferencex.policy import Deprecation
-from agentbench.inferencex.rules import ACCEPTANCE, Found, found_at
+from agentbench.inferencex.rules import ACCEPTANCE, Found, Subject, found_at
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow, with_keys
 
@@ -52,7 +52,7 @@ def check_checkout(root: Path, review: Review) -> tuple[list[Checked], list[str]
             effects, read = change.effects(rows[number]) if change else ({}, set())
             if change and not effects:
                 return {}, effects, read
-            found = review_row(head, rows[number], asked, review.deprecations)
+            found = review_row(Subject(head, rows[number], asked, accuracy=False), review.deprecations)
             for conc in [conc for conc, effect in effects.items() if effect == "unseen"]:
                 found[conc] = [one for one in found[conc] if one.finding.code == "launch-unknown"]
                 if not found[conc]:  # it could be followed after all, and launches as before

@@ -44,6 +44,7 @@ class Topic(NamedTuple):
 
 
 ACCEPTANCE, _HOST_MEMORY = Topic("acceptance", "acceptance-unknown"), Topic("host memory", "dram-unknown")
+_DCP, _MODEL, _OFFLOAD = Topic("DCP"), Topic("model overrides"), Topic("offload")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +54,6 @@ class Found:
     by_conc: bool = False  # whether knowing the concurrency could settle it
     topic: Topic | None = None
     gist: tuple[str, ...] | None = None  # what it is about, if the two kinds of run word it differently
-
-
-_Rule = Callable[[EngineCommand], Iterator[Found]]
 
 
 def found_at(place: Place, code: str, level: Level, seen: str, remedy: str | None = None) -> Found:
@@ -73,6 +71,9 @@ class Subject:
         return place if place and place[1] else self.checkout.place(self.row)
 
 
+_Rule = Callable[[Subject, Started, EngineCommand], Iterator[Found]]
+
+
 def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     if outcome.failure:
         why, place = outcome.failure
@@ -85,25 +86,16 @@ def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         yield Found(finding("launch-unknown", "unknown", seen), place, by_conc)
     yield from _images(subject, outcome)
     for one in outcome.started if outcome.evaluates and not subject.accuracy else ():
-        found = _guarded(
-            subject, one, ACCEPTANCE, partial(_speculation, replace(subject, accuracy=True), one)
-        )
+        found = _guarded(replace(subject, accuracy=True), one, ACCEPTANCE, _speculation)
         not_real = (f for f in found if f.finding.code == "acceptance-not-real")
         yield from (replace(f, place=subject.at(outcome.evaluates)) for f in not_real)
-    yield from _launches(subject, outcome)
-
-
-def _launches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     deciding = [one for one in outcome.started if one.role != "prefill"] or outcome.started
     for one in outcome.started:
-        if one in deciding:
-            yield from _guarded(subject, one, ACCEPTANCE, partial(_speculation, subject, one))
-        yield from _guarded(subject, one, Topic("DCP"), partial(_dcp, subject, one))
-        yield from _guarded(subject, one, Topic("model overrides"), partial(_overrides, one))
+        yield from _guarded(subject, one, ACCEPTANCE, _speculation) if one in deciding else ()
+        yield from _guarded(subject, one, _DCP, _dcp)
+        yield from _guarded(subject, one, _MODEL, _overrides)
     if subject.row.kind == AGENTIC and outcome.started:
-        yield from _guarded(
-            subject, outcome.started[0], Topic("offload"), lambda _: _offload(subject, outcome)
-        )
+        yield from _guarded(subject, outcome.started[0], _OFFLOAD, lambda *_: _offload(subject, outcome))
 
 
 def _images(subject: Subject, outcome: Outcome) -> Iterator[Found]:
@@ -122,7 +114,7 @@ def image_name(image: str | None) -> str:
 def _guarded(subject: Subject, started: Started, topic: Topic, rule: _Rule) -> Iterator[Found]:
     """A rule that lacks its evidence is unknown. So is an error in a launch that may never happen."""
     try:
-        found = list(rule(_launch(started)))
+        found = list(rule(subject, started, _launch(started)))
     except Unreadable as why:
         found = [_unknown(subject, topic, str(why), why.cause, started.locate(""))]
     except Unworkable as why:
@@ -216,7 +208,7 @@ def _dcp(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[
         yield _contradiction(subject, f"DCP {label}", f"has DCP {given[:20]}", place)
 
 
-def _overrides(started: Started, launch: EngineCommand) -> Iterator[Found]:
+def _overrides(_: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
     for flag, key, value in launch.options:
         if len(flag) > len("--hf-") and any(name.startswith(flag) for name in _OVERRIDES):
             keys = key.split(".") if key else re.findall(r'"([^"]{1,80})"\s*:', value)
@@ -234,12 +226,12 @@ def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         if label not in (*names, *(alias for n in names if n in BACKENDS for alias in BACKENDS[n].aliases)):
             yield _contradiction(subject, f"offload {label}", f"has {names[0][:60]}", one.locate(_TIER))
         elif not subject.accuracy:
-            yield from _guarded(subject, one, _HOST_MEMORY, partial(_size, subject, one, names[0]))
+            yield from _guarded(subject, one, _HOST_MEMORY, partial(_size, names[0]))
     if label != "none" and not having:
         yield _contradiction(subject, f"offload {label}", "has no host tier", outcome.started[0].locate(""))
     pinned = row.row.kv_offload_backend.version if row.row.kv_offload_backend else None
-    for install in [install for install in outcome.installs if install.package == label and pinned][-1:]:
-        version, place = install.version, install.place
+    if pinned and label in outcome.installs:
+        version, place = outcome.installs[label]
         if version is None or first_mark(version):
             why = f"the row's {pinned} is not pinned here"
             yield _unknown(subject, Topic(f"version of {label}"), why, None, place)
@@ -247,7 +239,7 @@ def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
             yield _contradiction(subject, f"{label} {pinned}", f"installs {version[:40]}", place)
 
 
-def _size(subject: Subject, started: Started, backend: str, launch: EngineCommand) -> Iterator[Found]:
+def _size(backend: str, subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
     row, worker = subject.row, _worker(subject.row, started.role)
     node, share = subject.checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
     if not (node and share and budget(subject.checkout, row)):

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -39,28 +40,23 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+@dataclass(slots=True)
 class Calculator:
-    def __init__(
-        self,
-        read: Callable[[str], str],
-        write: Callable[[str, str], None],
-        unknown: str,
-        *,
-        floats: bool = False,
-    ) -> None:
-        """`unknown` is the mark for what cannot be worked out."""
-        self._read, self._write, self._unknown, self._floats = read, write, unknown, floats
+    read: Callable[[str], str]
+    write: Callable[[str, str], None]
+    unknown: str  # the mark for what cannot be worked out
+    floats: bool = False
 
     def value(self, text: str) -> Number:
-        if text.isdecimal() and len(text) < 19 and text[0] != "0" and not self._floats:
+        if text.isdecimal() and len(text) < 19 and text[0] != "0" and not self.floats:
             return int(text)
         try:
             value = self._of(_parse(text))
         except (ValueError, ArithmeticError, IndexError, TypeError, RecursionError):
-            value = as_kind(self._unknown, Kind.NUMBER)
+            value = as_kind(self.unknown, Kind.NUMBER)
         if isinstance(value, str):  # then it is open which of its assignments were made
             for name in _ASSIGNED.findall(text):
-                self._write("".join(name), value)
+                self.write("".join(name), value)
         return value
 
     def _of(self, expression: _Expression) -> Number:
@@ -83,8 +79,8 @@ class Calculator:
         if unknown := first_mark(token):
             return as_kind(unknown, Kind.NUMBER)
         if token.isidentifier():
-            return self.value(self._read(token).strip() or "0")
-        if self._floats:
+            return self.value(self.read(token).strip() or "0")
+        if self.floats:
             return float(token)
         base, _, digits = token.rpartition("#")
         return self._fit(int(digits, int(base or (16 if "x" in token else 8 if token[0] == "0" else 10))))
@@ -93,7 +89,7 @@ class Calculator:
         before = 0 if name == "=" else self._of(target)
         value = self._of(operand)
         value = value if name == "=" else self._apply(name[0], before, value)
-        self._write(target[0], str(value))
+        self.write(target[0], str(value))
         return before if name in ("++", "--") else value
 
     def _apply(self, name: str, left: Number, right: Number) -> Number:
@@ -104,7 +100,7 @@ class Calculator:
         return value if isinstance(value, str) else self._fit(bool(value))
 
     def _fit(self, value: float) -> Number:
-        return float(value) if self._floats else (int(value) + 2**63) % 2**64 - 2**63
+        return float(value) if self.floats else (int(value) + 2**63) % 2**64 - 2**63
 
 
 @lru_cache(maxsize=8192)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from agentbench.shell.conditions import status_of
 from agentbench.shell.filters import printf
 from agentbench.shell.state import Value
 from agentbench.shell.syntax import assigned_in
@@ -110,16 +111,14 @@ def _unset(shell: "Interpreter", arguments: list[str]) -> Status:
 
 def _set(shell: "Interpreter", arguments: list[str]) -> Status:
     variables = shell.state.variables
-    for number, word in enumerate(arguments):
-        if word == "--" or not (
-            word.startswith(("-", "+")) or (arguments[number - 1].endswith("o") and number)
-        ):
+    for number, (before, word) in enumerate(pairwise(["", *arguments])):
+        if word == "--" or not (word.startswith(("-", "+")) or before.endswith("o")):
             variables["@"] = tuple(arguments[number + (word == "--") :])
             break
-        if word == "allexport" or re.fullmatch(r"[-+]\w*a\w*", word):
-            variables["-a"] = "on" * arguments[number - (word == "allexport")].startswith("-")
-        if word == "pipefail":
-            variables["-pipefail"] = "on" * arguments[number - 1].startswith("-")
+        if word in ("allexport", "pipefail"):
+            variables["-a" if word == "allexport" else "-pipefail"] = "on" * before.startswith("-")
+        elif re.fullmatch(r"[-+]\w*a\w*", word):
+            variables["-a"] = "on" * word.startswith("-")
     return 0
 
 
@@ -147,9 +146,8 @@ def _wait(shell: "Interpreter", arguments: list[str]) -> Status:
 
 def _shift(shell: "Interpreter", arguments: list[str]) -> Status:
     given, count = _items(shell.state.variables.get("@")), shell.calculate(arguments[0] if arguments else "1")
-    shell.state.variables["@"] = (
-        (as_kind(count, Kind.WORDS),) if isinstance(count, str) else given[int(count) :]
-    )
+    rest = (as_kind(count, Kind.WORDS),) if isinstance(count, str) else given[int(count) :]
+    shell.state.variables["@"] = rest
     return 0
 
 
@@ -170,9 +168,7 @@ def _read(shell: "Interpreter", arguments: list[str]) -> Status:
         for name in names:
             shell.set_variable(name, (as_kind(open_one, Kind.WORDS),) if "a" in flags else open_one)
         return open_one
-    fields = line.split(
-        None if separators == " " else str(separators), -1 if "a" in flags else len(names) - 1
-    )
+    fields = line.split(str(separators).strip(" ") or None, -1 if "a" in flags else len(names) - 1)
     for number, name in enumerate(names):
         shell.set_variable(name, tuple(fields) if "a" in flags else "".join(fields[number : number + 1]))
     return 0
@@ -184,8 +180,7 @@ def _mapfile(shell: "Interpreter", arguments: list[str]) -> Status:
 
 
 def _let(shell: "Interpreter", arguments: list[str]) -> Status:
-    value = shell.calculate(",".join(arguments))
-    return value if isinstance(value, str) else int(not value)
+    return status_of(shell.calculate(",".join(arguments)))
 
 
 def _cd(shell: "Interpreter", arguments: list[str]) -> Status:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from agentbench.shell.expand import Expander
 from agentbench.shell.patterns import compiled, escape_glob, from_glob
-from agentbench.shell.tree import Word
+from agentbench.shell.tree import Status, Word
 from agentbench.shell.unknown import derived, is_surely_filled
 
 Truth = bool | str
@@ -37,6 +37,14 @@ def either(truths: Sequence[Truth], *, decisive: bool = True) -> Truth:
     return decisive if decisive in truths else next((t for t in truths if isinstance(t, str)), not decisive)
 
 
+def negated(truth: Truth) -> Truth:
+    return truth if isinstance(truth, str) else not truth
+
+
+def status_of(truth: Truth | float) -> Status:
+    return truth if isinstance(truth, str) else int(not truth)
+
+
 class Condition:
     """`words` are those of [[ ]] as written, or those of [ ] once expanded."""
 
@@ -57,28 +65,23 @@ class Condition:
     def _take(self, *names: str) -> bool:
         return bool(self._rest) and self._peek() in names and self._rest.pop() is not None
 
-    def _text(self, word: Word | str) -> str:
-        return word if isinstance(word, str) else self._shell.text(word)
+    def _text(self, word: Word | str, escape: Callable[[str], str] | None = None) -> str:
+        return word if isinstance(word, str) else self._shell.text(word, escape)
 
     def _any(self) -> Truth:
-        truths = [self._all()]
-        while self._take("||", "-o"):
-            truths.append(self._all())
-        return either(truths)
-
-    def _all(self) -> Truth:
-        truths = [self._one()]
-        while self._take("&&", "-a"):
-            truths.append(self._one())
-        return either(truths, decisive=False)
+        """`and` binds more tightly than `or`."""
+        groups = [[self._one()]]
+        while (is_and := self._take("&&", "-a")) or self._take("||", "-o"):
+            groups += [] if is_and else [[]]
+            groups[-1].append(self._one())
+        return either([either(group, decisive=False) for group in groups])
 
     def _one(self) -> Truth:
         if self._peek(1) in _BINARY and len(self._rest) > 2:
             left, name, right = (self._rest.pop() for _ in range(3))
             return self._compare(self._text(left), self._text(name), right)
         if len(self._rest) > 1 and self._take("!"):
-            inner = self._one()
-            return inner if isinstance(inner, str) else not inner
+            return negated(self._one())
         if self._take("("):
             inner = self._any()
             self._rest.pop()
@@ -96,12 +99,10 @@ class Condition:
 
     def _compare(self, left: str, name: str, right: Word | str) -> Truth:
         if name == "=~":
-            return self._search(
-                left, self._shell.text(right, re.escape) if isinstance(right, Word) else right
-            )
+            return self._search(left, self._text(right, re.escape))
         if name in ("=", "==", "!="):
             same = matches(self._shell, left, right)
-            return same if isinstance(same, str) else same == (name != "!=")
+            return negated(same) if name == "!=" else same
         text = self._text(right)
         if name in _NUMERIC:
             return self._compare_numbers(left, name, text, plain=isinstance(right, str))

@@ -5,20 +5,12 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 
+from agentbench.shell import tree
 from agentbench.shell.arithmetic import Calculator, Number
 from agentbench.shell.patterns import compiled, escape_glob, from_glob
 from agentbench.shell.state import State, Value
 from agentbench.shell.tree import Arithmetic, Node, Parameter, Part, Stuck, Substitution, Text, Word
-from agentbench.shell.unknown import (
-    Kind,
-    Place,
-    as_kind,
-    derived,
-    first_mark,
-    is_several,
-    is_surely_filled,
-    mark,
-)
+from agentbench.shell.unknown import Kind, Place, as_kind, derived, is_several, is_surely_filled, mark
 
 MAX_CHARS = 1_000_000
 _MOST_IN_BRACES, _BLANKS = 10_000, " \t\n"
@@ -34,7 +26,7 @@ class Expander(ABC):
         self.state = state
         self.place: Place = ("", 0)
         self.assigned: frozenset[str] = frozenset()  # by any line of the scripts so far, reached or not
-        self.testing = False
+        self.trail: list[Node] = []  # those now running, outermost first
 
     @abstractmethod
     def capture(self, body: Node) -> str: ...
@@ -88,16 +80,16 @@ class Expander(ABC):
         if name in ("*", "#") or (name.isdecimal() and len(name) < 10):
             given = self.state.variables.get("@", ())
             given = given if isinstance(given, tuple) else (str(given),)
-            if name == "*" or (open_end := next((w for w in given if is_several(w)), None)):
-                return given if name == "*" else as_kind(open_end or "", Kind.VALUE)
-            return (
-                str(len(given)) if name == "#" else given[int(name) - 1] if int(name) <= len(given) else None
-            )
+            if name == "*":
+                return given
+            if open_end := next(filter(is_several, given), None):
+                return as_kind(open_end, Kind.VALUE)
+            return str(len(given)) if name == "#" else next(iter(given[int(name) - 1 :]), None)
         return self.unknown() if _OF_THE_MACHINE.fullmatch(name) else None
 
     def set_variable(self, name: str, value: Value) -> None:
         variables, (name, bracket, _) = self.state.variables, name.partition("[")
-        if first_mark(name):
+        if derived(name):
             raise Stuck("it sets a variable whose name is unknown", self.place)
         if bracket:  # one item
             value = self.unknown(Kind.WORDS)
@@ -176,7 +168,7 @@ class Expander(ABC):
             return self._default(part, found)
         if found is None:
             # With no default, it is meant to come from the environment of whoever runs the script.
-            is_foreign = not (self.testing or part.name in self.assigned or part.name.isdecimal())
+            is_foreign = not (part.name in self.assigned or part.name.isdecimal() or _is_test(self.trail[-1]))
             return self.unknown() if is_foreign else ""
         if part.operator in ("", ":"):
             return self._slice(part, found) if part.operator else found
@@ -187,7 +179,7 @@ class Expander(ABC):
         if part.prefix == "!" and not is_all:
             name = self.scalar(part.name)
             return derived(name) or (None if self.lookup(name) is None else self.scalar(name))
-        if isinstance(value, str) and part.index and len(value) == 1 and first_mark(value):
+        if isinstance(value, str) and part.index and len(value) == 1 and derived(value):
             return [as_kind(value, Kind.WORDS)] if is_all else value
         items = (value,) if isinstance(value, str) else value or ()
         if not is_all:
@@ -200,7 +192,7 @@ class Expander(ABC):
         if isinstance(items, dict):
             return as_kind(open_one, Kind.VALUE) if (open_one := derived(key)) else items.get(key)
         number = self.calculate(key) if index else 0
-        if isinstance(number, str) or (index and any(len(item) == 1 and first_mark(item) for item in items)):
+        if isinstance(number, str) or (index and any(len(item) == 1 and derived(item) for item in items)):
             return as_kind(derived(str(number), *items) or "", Kind.VALUE)
         return items[int(number)] if -len(items) <= number < len(items) else None
 
@@ -240,19 +232,24 @@ class Expander(ABC):
             return shlex.quote(value) if operator == "@Q" else self.unknown()
         glob = self.text(part.operands[0], escape_glob)
         core = from_glob(glob, shortest=operator == "#")
-        expression = {"#": f"^{core}", "%": f"(?s:^(.*{'?' * (operator == '%%')})){core}\\Z"}.get(
-            operator[0], {"/#": f"^{core}", "/%": f"{core}\\Z"}.get(operator, core)
-        )
+        anchored = {"#": f"^{core}", "##": f"^{core}", "/#": f"^{core}", "/%": f"{core}\\Z"}
+        anchored |= {"%": f"(?s:^(.*)){core}\\Z", "%%": f"(?s:^(.*?)){core}\\Z"}
         # What a wildcard would take of an unknown is unknown.
         if open_one := derived(glob, value if "*" in glob or len(value) == 1 else ""):
             return open_one
-        if not (pattern := compiled(expression, len(value))):
+        if not (pattern := compiled(anchored.get(operator, core), len(value))):
             return self.unknown()
         if operator[0] == "%":
             return found[1] if (found := pattern.match(value)) else value
         instead = self.text(part.operands[1]) if len(part.operands) > 1 else ""
         self.sized(" " * min(MAX_CHARS + 1, len(instead) * (len(value) if operator == "//" else 1) // 64))
         return self.sized(pattern.sub(lambda _: instead, value, count=operator != "//")) if glob else value
+
+
+def _is_test(node: Node) -> bool:
+    if isinstance(node, tree.Simple):
+        return any(isinstance(word, Word) and word.literal in ("[", "test") for word in node.words[:1])
+    return isinstance(node, tree.Test | tree.CaseOf)
 
 
 def _selector(part: Parameter) -> str | None:

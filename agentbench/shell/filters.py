@@ -98,9 +98,8 @@ def _bc(arguments: list[str], given: str) -> str | None:
     scale, expression = re.fullmatch(r"(?:\s*scale\s*=\s*(\d)\s*;)?(.*)", given, re.DOTALL).groups()  # type: ignore[union-attr]
     value = _calculated(expression, lambda _: UNKNOWN)
     # bc cuts each quotient short, so only a last one can be told from the result.
-    if isinstance(value, str) or (
-        not (arguments == ["-l"] and not scale) and re.search(r"/(?!\s*[\d.]+\s*$)", expression)
-    ):
+    is_exact = arguments == ["-l"] and not scale
+    if isinstance(value, str) or (not is_exact and re.search(r"/(?!\s*[\d.]+\s*$)", expression)):
         return None
     if "/" in expression and (scale or not arguments):
         value = int(round(value * 10 ** int(scale or 0), 6)) / 10 ** int(scale or 0)
@@ -156,21 +155,14 @@ def sed(script: str, text: str, *, extended: bool) -> str | None:
     while position < len(script):
         if derived(script) or not (command := _SED.match(script, position)):
             return None
-        position, (address, deletes, _, old, new, every) = command.end(), command.groups()
-        where, what = (
-            compiled(e if extended else from_basic(e), longest) for e in (address or "", old or "")
-        )
-        if not (where and what) or len(new or "") * len(text) > 100 * MAX_CHARS:
+        position, (address, deletes, _, old, new, every) = command.end(), command.groups("")
+        where, what = (compiled(e if extended else from_basic(e), longest) for e in (address, old))
+        if not (where and what) or len(new) * len(text) > 100 * MAX_CHARS:
             return None
-        template = re.sub(
-            r"\\(\W)|&", lambda m: r"\g<0>" if m[0] == "&" else m[1].replace("\\", "\\\\"), new or ""
-        )
+        template = re.sub(r"\\(\W)|&", lambda m: m[1].replace("\\", "\\\\") if m[1] else r"\g<0>", new)
         try:
-            lines = [
-                what.sub(template, line, count=not every) if where.search(line) else line
-                for line in lines
-                if not (deletes and where.search(line))
-            ]
+            kept = [line for line in lines if not (deletes and where.search(line))]
+            lines = [what.sub(template, x, count=not every) if where.search(x) else x for x in kept]
         except (re.error, IndexError):
             return None
         if (longest := max(map(len, lines), default=0)) > MAX_CHARS:

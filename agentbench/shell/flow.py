@@ -1,14 +1,12 @@
 """Control flow. Where a condition is unknown, both ways are followed and what they leave is merged."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentbench.shell import tree
-from agentbench.shell.conditions import Condition, Truth, either, matches
+from agentbench.shell.conditions import Truth, either, matches, negated, status_of
 from agentbench.shell.expand import Expander
 from agentbench.shell.state import State, merge
 from agentbench.shell.tree import Node, OutOfSteps, Status, Stuck
@@ -43,36 +41,18 @@ class Flow(Expander):
         self.exits: list[tuple[Place, str | None]] = []
         self.scopes: list[Scope] = []
         self.functions: dict[str, tree.Function] = {}
-        self.trail: list[Node] = []  # those now running, outermost first
         self._endless, self._matters, self._steps = endless, matters, 0
         self._runners: dict[type, Callable[[Any], Status]] = {
             tree.Block: self._block,
-            tree.Simple: self.simple,
-            tree.Redirected: self.redirected,
-            tree.Pipeline: self.pipeline,
             tree.AndOr: self._and_or,
-            tree.Not: lambda node: _status(_truth(self.run(node.body)), negate=True),
+            tree.Not: lambda node: status_of(negated(_truth(self.run(node.body)))),
             tree.If: self._if,
             tree.CaseOf: self._case,
             tree.For: self._for,
-            tree.While: self._while,
+            tree.While: lambda node: self._loop(node, lambda: _truth(self.run(node.condition))),
             tree.Function: self._define,
-            tree.Test: lambda node: self.test(node.words),
-            tree.Calculation: self._calculation,
             tree.Unparsed: self._unparsed,
         }
-
-    @abstractmethod
-    def simple(self, node: tree.Simple) -> Status: ...
-
-    @abstractmethod
-    def redirected(self, node: tree.Redirected) -> Status: ...
-
-    @abstractmethod
-    def pipeline(self, node: tree.Pipeline) -> Status: ...
-
-    @abstractmethod
-    def exists(self, path: str) -> Truth: ...
 
     @property
     def condition(self) -> str | None:
@@ -83,9 +63,8 @@ class Flow(Expander):
         self._steps += steps
         if self._steps > MAX_STEPS:
             loops = [node.place for node in self.trail if isinstance(node, tree.For | tree.While)]
-            self._endless.update(
-                loops[:1] or [node.place for node in self.trail if isinstance(node, tree.Simple)][-1:]
-            )
+            commands = [node.place for node in self.trail if isinstance(node, tree.Simple)]
+            self._endless.update(loops[:1] or commands[-1:])
             raise OutOfSteps(f"it takes over {MAX_STEPS:,} steps", loops[0] if loops else self.place)
 
     def run(self, node: Node) -> Status:
@@ -100,18 +79,6 @@ class Flow(Expander):
             return self._runners[type(node)](node)
         finally:
             path.pop()
-
-    def test(self, words: Any) -> Status:
-        with self.as_test():
-            return _status(Condition(self, words, self.exists).truth())
-
-    @contextmanager
-    def as_test(self) -> Iterator[None]:
-        before, self.testing = self.testing, True
-        try:
-            yield
-        finally:
-            self.testing = before
 
     def choose(self, truth: Truth, then: Callable[[], Status], otherwise: Callable[[], Status]) -> Status:
         if not isinstance(truth, str):
@@ -142,8 +109,8 @@ class Flow(Expander):
             self.scopes.pop()
         return self._join(scope.endings)
 
-    def leave(self, kinds: tuple[str, ...], status: Status, levels: int = 1) -> Status:
-        scopes = [scope for scope in self.scopes if scope.kind in kinds]
+    def leave(self, kind: str, status: Status, levels: int = 1) -> Status:
+        scopes = [scope for scope in self.scopes if scope.kind == kind]
         if not scopes:
             return 1
         scopes[-min(levels, len(scopes))].endings.append((self.state.copy(), status, self.condition))
@@ -179,11 +146,6 @@ class Flow(Expander):
     def _unparsed(self, node: tree.Unparsed) -> Status:
         raise Stuck("its syntax is wrong, or too unusual to follow", node.place)
 
-    def _calculation(self, node: tree.Calculation) -> Status:
-        with self.as_test():
-            value = self.calculate(self.text(node.expression))
-        return value if isinstance(value, str) else int(not value)
-
     def _and_or(self, node: tree.AndOr) -> Status:
         truth = _truth(status := self.run(node.left))
         self.state.variables["?"] = str(status)
@@ -195,29 +157,23 @@ class Flow(Expander):
         # A loop, so that a long ladder of elif is not taken for deep nesting.
         while (truth := _truth(self.run(node.condition))) is False and isinstance(node.otherwise, tree.If):
             node = node.otherwise
-        return self.choose(
-            truth, lambda: self.run(node.then), lambda: self.run(node.otherwise) if node.otherwise else 0
-        )
+        other = node.otherwise
+        return self.choose(truth, lambda: self.run(node.then), lambda: self.run(other) if other else 0)
 
     def _case(self, node: tree.CaseOf, subject: str | None = None, start: int = 0) -> Status:
-        with self.as_test():
-            subject = self.text(node.subject) if subject is None else subject
-            truths = (
-                either([matches(self, subject, p) for p in patterns]) for patterns, _ in node.items[start:]
-            )
-            number, truth = next(((n, t) for n, t in enumerate(truths, start) if t is not False), (0, False))
+        subject = self.text(node.subject) if subject is None else subject
+        truths = (either([matches(self, subject, p) for p in patterns]) for patterns, _ in node.items[start:])
+        number, truth = next(((n, t) for n, t in enumerate(truths, start) if t is not False), (0, False))
         if truth is False:
             return 0
-        return self.choose(
-            truth, lambda: self.run(node.items[number][1]), lambda: self._case(node, subject, number + 1)
-        )
+        body = node.items[number][1]
+        return self.choose(truth, lambda: self.run(body), lambda: self._case(node, subject, number + 1))
 
     def _for(self, node: tree.For) -> Status:
         values = self.fields(node.values)[::-1]
         # A glob, or an unknown, is any number of values.
-        globs = any(
-            isinstance(p, tree.Text) and not p.quoted and "*" in p.text for w in node.values for p in w.parts
-        )
+        parts = (part for word in node.values for part in word.parts)
+        globs = any(isinstance(part, tree.Text) and not part.quoted and "*" in part.text for part in parts)
         open_one = derived(*(v for v in values if len(v) == 1)) or (self.unknown() if globs else None)
 
         def advance() -> Truth:
@@ -229,16 +185,9 @@ class Flow(Expander):
                 return open_one or True
             return False
 
-        return self._loop(advance, node.body, None, is_counted=True)
+        return self._loop(node, advance)
 
-    def _while(self, node: tree.While) -> Status:
-        if node.first:
-            self.run(node.first)
-        return self._loop(lambda: _truth(self.run(node.condition)), node.body, node.step, is_counted=False)
-
-    def _loop(
-        self, goes_on: Callable[[], Truth], body: Node, step: Node | None, *, is_counted: bool
-    ) -> Status:
+    def _loop(self, node: tree.For | tree.While, goes_on: Callable[[], Truth]) -> Status:
         def passes() -> Status:
             loop, open_passes, count = self.scopes[-1], 0, 0
             while (truth := goes_on()) is not False:
@@ -247,18 +196,18 @@ class Flow(Expander):
                     loop.endings.append((self.state.copy(), 0, truth))
                 # Once it may have ended, more passes tell nothing new.
                 count += 1
-                if (loop.endings or count > _MOST_PASSES) and not (is_counted and truth is True):
+                if (loop.endings or count > _MOST_PASSES) and not (type(node) is tree.For and truth is True):
                     open_passes += 1
                 if open_passes > _WIDENINGS:
                     raise Leave
                 before = self.state.copy() if open_passes else None
                 self.conditions += [truth] if isinstance(truth, str) else []
                 try:
-                    self.within("pass", lambda: self.run(body))
+                    self.within("pass", lambda: self.run(node.body))
                 finally:
                     del self.conditions[len(self.conditions) - isinstance(truth, str) :]
-                if step:
-                    self.run(step)
+                if isinstance(node, tree.While) and node.step:
+                    self.run(node.step)
                 if before:
                     cause = (loop.endings and loop.endings[0][2]) or self.unknown()
                     self.state = merge([self.state, before], cause, self._matters)
@@ -271,7 +220,3 @@ class Flow(Expander):
 
 def _truth(status: Status) -> Truth:
     return status if isinstance(status, str) else status == 0
-
-
-def _status(truth: Truth, *, negate: bool = False) -> Status:
-    return truth if isinstance(truth, str) else int(truth == negate)

@@ -3,12 +3,12 @@
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 from agentbench.shell import tree
 from agentbench.shell.builtins import BUILTINS, assign, declare, print_to_variable
-from agentbench.shell.conditions import Truth
+from agentbench.shell.conditions import Condition, Truth, status_of
 from agentbench.shell.filters import FILTERS, awk_status
 from agentbench.shell.flow import Flow, Leave
 from agentbench.shell.scanner import DECLARERS
@@ -83,6 +83,8 @@ class Interpreter(Flow):
         self._input: str | None = None
         self._output: str | None = None  # a key of state.files
         self._captures = self._temporaries = 0
+        self._runners |= {tree.Simple: self.simple, tree.Redirected: self.redirected}
+        self._runners |= {tree.Pipeline: self.pipeline, tree.Test: lambda node: self._test(node.words)}
 
     def inherit(self, names: Iterable[str]) -> None:
         """Where the environment is not known, any of these may be in it."""
@@ -169,11 +171,11 @@ class Interpreter(Flow):
         self.ran.append(node)
         before = self._input, self._output
         try:
-            for redirect in node.redirects:
-                operator = redirect.operator.removeprefix("1").removeprefix("&")
+            for written, word in node.redirects:
+                operator = written.removeprefix("1").removeprefix("&")
                 if operator[0].isdigit():
                     continue
-                target = self.text(redirect.target)
+                target = self.text(word)
                 if operator.startswith("<<"):
                     text = re.sub(r"(?m)^\t+", "", target) if "-" in operator else target
                     self._input = text + "\n" * (operator == "<<<")
@@ -197,9 +199,7 @@ class Interpreter(Flow):
         self.ran.append(node)
         if name in DECLARERS:
             return declare(self, name, node.words[1:])
-        before, self.testing = self.testing, name in ("[", "test")
         words = self.fields(word for word in node.words if isinstance(word, Word))
-        self.testing = before
         if not words:
             captures = self._captures
             for assignment in node.assignments:
@@ -217,6 +217,9 @@ class Interpreter(Flow):
         self.state.exported -= added
         return status
 
+    def _test(self, words: Sequence[Word | str]) -> Status:
+        return status_of(Condition(self, words, self.exists).truth())
+
     def _last_status(self) -> Status:
         last = str(self.state.variables["?"])
         return int(last) if last.isdecimal() else last
@@ -228,7 +231,7 @@ class Interpreter(Flow):
                 return self.unknown()
             return self._call(function.body, {"@": tuple(arguments)}, has_locals=True)
         if name in ("[", "test"):
-            return self.test(arguments[: -1 if name == "[" else None])
+            return self._test(arguments[: -1 if name == "[" else None])
         if name in ("true", "false", ":") or name in _IDLE:
             return int(name == "false")
         if name in BUILTINS or name in DECLARERS:
@@ -247,7 +250,7 @@ class Interpreter(Flow):
             self.forget(re.findall(r"(?<![^ {])\w+(?=[=}])", " ".join(words)))  # time A=1, exec {A}> file
             return self._program(name, arguments) if words else 0
         status = self._command(words)
-        return self.leave(("shell",), status) if name == "exec" else status
+        return self.leave("shell", status) if name == "exec" else status
 
     def _jump(self, name: str, arguments: list[str]) -> Status:
         in_loop = name in ("break", "continue")
@@ -255,10 +258,10 @@ class Interpreter(Flow):
         status = number if isinstance(number, str) else int(number)
         if in_loop:
             levels = max(1, status) if isinstance(status, int) else 1
-            return self.leave(("loop" if name == "break" else "pass",), 0, levels)
+            return self.leave("loop" if name == "break" else "pass", 0, levels)
         if name == "exit":
             self.exits.append((self.place, self.condition))
-        return self.leave(("shell",) if name == "exit" else ("function",), status)
+        return self.leave("shell" if name == "exit" else "function", status)
 
     def _program(self, name: str, arguments: list[str]) -> Status:
         base = name.rpartition("/")[2]
@@ -309,7 +312,7 @@ class Interpreter(Flow):
 
     def environment(self, words: list[str]) -> dict[str, str]:
         """That of a command, with what `env`, `srun` or `docker` add."""
-        outer = self.state.environment()
+        outer = {n: v for n in self.state.exported if isinstance(v := self.state.variables.get(n), str)}
         env = {} if {"docker", "podman", "-i"} & {*words[:3]} else outer.copy()
         for before, word in pairwise(["", *words]):
             for item in word[9:].split(",") if word.startswith("--export=") else [word]:

@@ -44,6 +44,7 @@ _ASSIGNS = re.compile(
 # These may set a variable that they do not name. So may a command that is itself a variable.
 _SETTERS = "|".join((*BUILTINS, *DECLARERS, "printf(?= -v)", "eval", "source", r"\."))
 _MAY_SET = re.compile(rf"""{_AT_COMMAND}(?:\w++=\S*+ ++)*+["'\\]?(?:(?:{_SETTERS})["']? |\$\{{?[A-Za-z_])""")
+_TRACED_SETTER = re.compile(rf"\w+\+?=|(?:{_SETTERS}) ")
 _FUNCTION = re.compile(r"(?<=function )[\w-]+|(?<![\w-])[\w-]++(?= ?\(\))")
 _FLAG_NEXT = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n){0,50}+[ \t]*--?[a-z].*\n")
 
@@ -109,9 +110,7 @@ class Log:
         line, before = self._text[start:end], self._own_variables
         is_assignment = re.match(r"\w+\+?=", line)
         self._own_variables = before if is_assignment else ""
-        is_wanted = any(name in line for name in self._wanted) and (
-            _ASSIGNS.match(line) or _MAY_SET.match(line)
-        )
+        is_wanted = any(name in line for name in self._wanted) and _TRACED_SETTER.match(line)
         if not (launches or is_wanted) or line.startswith(("[[ ", "for ", "case ")):
             return "", end
         end = (_may_go_on(line) and self._end(start, end)) or end

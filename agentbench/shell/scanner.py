@@ -4,17 +4,8 @@ import re
 from collections.abc import Callable
 from itertools import groupby
 
-from agentbench.shell.tree import (
-    Arithmetic,
-    Assignment,
-    Node,
-    Parameter,
-    Part,
-    Stuck,
-    Substitution,
-    Text,
-    Word,
-)
+from agentbench.shell import tree
+from agentbench.shell.tree import Assignment, Node, Parameter, Part, Stuck, Text, Word
 
 DECLARERS = ("export", "local", "declare", "typeset", "readonly")
 
@@ -81,7 +72,8 @@ class Scanner:
             elif char == "'" and not quoted:
                 close = text.find("'", self._at + 1, self._end)
                 parts.append(Text(text[self._at + 1 : close], True))
-                self._at = self._closed(close)
+                self._at = self._end if close < 0 else close
+                self._expect("'")
             elif char == '"' and not here:
                 self._at += 1
                 parts += self.word('"', quoted=True).parts or [Text("", True)]
@@ -100,7 +92,7 @@ class Scanner:
         start = self._at
         if self._text.startswith(("<(", ">("), start):
             self._at = self._substitute(start)[1]
-            return Word((Substitution(None, True),), None)
+            return Word((tree.Substitution(None, True),), None)
         word = self.word(_ENDS_WORD)
         if self._at == start:
             raise Stuck("it cannot be parsed")
@@ -129,13 +121,13 @@ class Scanner:
         if self._take("$(("):
             expression = self.word(")", quoted=True, nests="()")
             if self._take("))"):
-                return Arithmetic(expression)
-        if self._take("$") and (expression_in_brackets := self._index()):
-            return Arithmetic(expression_in_brackets)
+                return tree.Arithmetic(expression)
+        elif self._take("$") and (in_brackets := self._index()):
+            return tree.Arithmetic(in_brackets)
         self._at = start
         if text.startswith(("$(", "`"), start):
             body, self._at = self._substitute(start)
-            return Substitution(body, quoted)
+            return tree.Substitution(body, quoted)
         if self._take("${"):
             return self._braced(quoted=quoted)
         if not quoted and (string := _C_STRING.match(text, start, self._end)):
@@ -180,12 +172,8 @@ class Scanner:
         return found
 
     def _expect(self, text: str) -> None:
-        self._closed(0 if self._take(text) else -1)
-
-    def _closed(self, position: int) -> int:
-        if position < 0:
+        if not self._take(text):
             raise Stuck("a quote or bracket in it never ends")
-        return position + 1
 
 
 def _joined(parts: list[Part]) -> Word:

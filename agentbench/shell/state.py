@@ -19,9 +19,6 @@ class State:
     def copy(self) -> "State":
         return State(self.variables.copy(), self.exported, self.files.copy())
 
-    def environment(self) -> dict[str, str]:
-        return {name: v for name in self.exported if isinstance(v := self.variables.get(name), str)}
-
 
 def merge(states: list[State], cause: str, matters: re.Pattern[str]) -> State:
     """What they agree on stays. The rest gets the mark of the condition that set them apart.

@@ -1,8 +1,9 @@
 """From tree-sitter's parse of a script to our own tree."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 import tree_sitter
 import tree_sitter_bash
@@ -37,7 +38,8 @@ _SET_SOMEWHERE = re.compile(
 class Script:
     """Text is held as Latin-1, so that tree-sitter's byte offsets are its own."""
 
-    def __init__(self, text: str, path: str, line: int | None) -> None:
+    def __init__(self, text: str, path: str, line: int | None = None) -> None:
+        """`line` is where text that is no file's, such as that of `bash -c`, counts as standing."""
         data = text.encode("latin-1", "replace")
         self._text, self._path, self._line = data.decode("latin-1"), path, line
         self._root = _parse(data)
@@ -126,14 +128,14 @@ class Script:
         redirects = [child for child in node.children if child.type.endswith("_redirect")]
         edges = [node.start_byte, *(edge for child in redirects for edge in child.byte_range), node.end_byte]
         words = [w for span in zip(edges[::2], edges[1::2], strict=True) for w in self._scan(*span).command()]
-        leading = tuple(
-            w for w in takewhile(lambda w: isinstance(w, Assignment), words) if isinstance(w, Assignment)
-        )
-        simple = tree.Simple(self._place(node), self._source(node), leading, tuple(words[len(leading) :]))
+        count = next((n for n, word in enumerate(words) if isinstance(word, Word)), len(words))
+        leading = tuple(word for word in words[:count] if isinstance(word, Assignment))
+        simple = tree.Simple(self._place(node), self._source(node), leading, tuple(words[count:]))
         return self._redirected(node, simple, redirects) if redirects else simple
 
     def _calculation(self, place: Place, start: int, end: int) -> Node:
-        return tree.Calculation(place, self._scan(start, end).word(quoted=True))
+        value = Word((tree.Arithmetic(self._scan(start, end).word(quoted=True)),), None)
+        return tree.Test(place, (value, "-ne", "0"))
 
     def _redirected(self, whole: Syntax, body: Node, nodes: list[Syntax]) -> Node:
         redirects: list[Redirect] = []
@@ -151,14 +153,21 @@ class Script:
                         following.append(child)
             elif operator := _REDIRECTION.match(self._text, node.start_byte):
                 target, *more = self._scan(operator.end(), node.end_byte).command()
-                redirects.append(Redirect(operator[0], target if isinstance(target, Word) else _literal("")))
+                redirects.append((operator[0], target if isinstance(target, Word) else _literal("")))
                 arguments += more
-        result = _attach(body, tuple(redirects), tuple(arguments), self._source(whole))
+
+        def redirected(last: Node) -> Node:
+            last = replace(last, words=(*last.words, *arguments)) if isinstance(last, tree.Simple) else last
+            return tree.Redirected(last.place, self._source(whole), last, tuple(redirects))
+
+        return self._followed(_with_last(body, redirected), following)
+
+    def _followed(self, first: Node, following: list[Syntax]) -> Node:
         if following and following[0].type == "pipeline":
-            return _piped([result, *map(self._node, following[0].named_children)])
+            return _piped([first, *map(self._node, following[0].named_children)])
         if len(following) > 1:
-            return tree.AndOr(result.place, result, following[0].type == "&&", self._node(following[1]))
-        return result
+            return tree.AndOr(first.place, first, following[0].type == "&&", self._node(following[1]))
+        return first
 
     def _here(self, node: Syntax) -> Redirect:
         parts = {child.type: child for child in node.children}
@@ -168,7 +177,7 @@ class Script:
             word = _literal(self._text[start:end] if "heredoc_body" in parts else "")
         else:
             word = self._scan(start, end).word(quoted=True, here=True)
-        return Redirect("<<-" if "<<-" in parts else "<<", word)
+        return "<<-" if "<<-" in parts else "<<", word
 
     def _if(self, node: Syntax, clauses: list[Syntax]) -> Node:
         result: Node | None = None
@@ -199,30 +208,21 @@ class Script:
         place, children = self._place(node), node.children
         if node.type == "while_statement":
             condition = self._block(node, children[:-1])
-            return tree.While(
-                place, tree.Not(place, condition) if children[0].type == "until" else condition, body
-            )
+            is_until = children[0].type == "until"
+            return tree.While(place, tree.Not(place, condition) if is_until else condition, body)
         if node.type == "for_statement":
             given = node.children_by_field_name("value")
-            values = (
-                self._scan(given[0].start_byte, given[-1].end_byte).patterns() if given else [_ALL_ARGUMENTS]
-            )
+            values = self._scan(given[0].start_byte, given[-1].end_byte).patterns() if given else _ARGUMENTS
             return tree.For(place, self._source(node.named_children[0]), tuple(values), body)
         edges = [child for child in children if child.type in ("((", ";", "))")][:4]
         first, test, step = (self._calculation(place, a.end_byte, b.start_byte) for a, b in pairwise(edges))
         is_blank = not self._text[edges[1].end_byte : edges[2].start_byte].strip()
-        return tree.While(
-            place, tree.Calculation(place, _literal("1")) if is_blank else test, body, first, step
-        )
+        loop = tree.While(place, tree.Test(place, ("true",)) if is_blank else test, body, step)
+        return tree.Block(place, lambda: (first, loop))
 
 
-_ALL_ARGUMENTS = Word((tree.Parameter("@", True),), None)
-
-
-@lru_cache(maxsize=4096)
-def parse(text: str, path: str, line: int | None = None) -> Script:
-    """`line` is where text that is no file's, such as that of `bash -c`, counts as standing."""
-    return Script(text, path, line)
+_ARGUMENTS = [Word((tree.Parameter("@", True),), None)]
+parse = lru_cache(maxsize=4096)(Script)
 
 
 def assigned_in(text: str) -> frozenset[str]:
@@ -263,17 +263,12 @@ def _piped(stages: list[Node]) -> Node:
     return tree.Pipeline(first.place, tuple(stages))
 
 
-def _attach(
-    body: Node, redirects: tuple[Redirect, ...], arguments: tuple[Word | Assignment, ...], source: str
-) -> Node:
+def _with_last(body: Node, change: Callable[[Node], Node]) -> Node:
     """tree-sitter gives a redirection to a whole list, where bash gives it to the last command."""
     if isinstance(body, tree.AndOr):
-        return replace(body, right=_attach(body.right, redirects, arguments, source))
+        return replace(body, right=_with_last(body.right, change))
     if isinstance(body, tree.Not):
-        return replace(body, body=_attach(body.body, redirects, arguments, source))
+        return replace(body, body=_with_last(body.body, change))
     if isinstance(body, tree.Pipeline) and len(body.stages) > 1:
-        *first, last = body.stages
-        return replace(body, stages=(*first, _attach(last, redirects, arguments, source)))
-    if isinstance(body, tree.Simple):
-        body = replace(body, words=(*body.words, *arguments))
-    return tree.Redirected(body.place, source, body, redirects)
+        return replace(body, stages=(*body.stages[:-1], _with_last(body.stages[-1], change)))
+    return change(body)

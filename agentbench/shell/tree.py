@@ -69,9 +69,7 @@ class Assignment(Struct, frozen=True):
     value: Word | tuple[Word, ...]
 
 
-class Redirect(Struct, frozen=True):
-    operator: str  # with its descriptor. A here-document is <<
-    target: Word
+Redirect = tuple[str, Word]  # the operator, with its descriptor, and the target. A here-document is <<
 
 
 class Node(Struct, eq=False):
@@ -136,8 +134,7 @@ class For(Node):
 class While(Node):
     condition: Node
     body: Node
-    first: Node | None = None  # the other two parts of for ((...))
-    step: Node | None = None
+    step: Node | None = None  # of for ((...))
 
 
 class Function(Node):
@@ -147,15 +144,9 @@ class Function(Node):
 
 
 class Test(Node):
-    """[[ ... ]]"""
+    """[[ ... ]], or (( ... )) as [[ $(( ... )) -ne 0 ]]"""
 
-    words: tuple[Word, ...]
-
-
-class Calculation(Node):
-    """(( ... ))"""
-
-    expression: Word
+    words: tuple[Word | str, ...]
 
 
 class Unparsed(Node):
