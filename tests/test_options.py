@@ -1,7 +1,7 @@
 """The option groups: what one command takes of a group, the others take too."""
 
 import pytest
-from support import cli, flag, plan, refusal
+from support import cli, plan, refusal
 from typer.main import get_command
 
 from agentbench.cli.main import app

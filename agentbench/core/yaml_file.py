@@ -27,6 +27,15 @@ _KINDS = {
 }
 
 
+class YamlFault(InputError):
+    def __init__(self, path: Path, line: int | None, problem: str) -> None:
+        super().__init__(f"{path}{f':{line}' if line else ''}: {problem}")
+        self.path, self.line, self.problem = path, line, problem
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a worker may raise it
+        return YamlFault, (self.path, self.line, self.problem)
+
+
 class YamlFile:
     def __init__(self, path: Path, text: str | None = None) -> None:
         """`text` stands in for what the file holds."""
@@ -42,23 +51,26 @@ class YamlFile:
             _prepare(self._root, set())
             self.data: Any = loader.construct_document(self._root) if self._root else None
         except yaml.MarkedYAMLError as error:
-            line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise InputError(
-                f"{path}{line}: not valid YAML: {error.problem}.{_likely_cause(text or '', error)}"
-            ) from None
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            problem = f"not valid YAML: {error.problem}.{_likely_cause(text or '', error)}"
+            raise YamlFault(path, line, problem) from None
         except UnicodeDecodeError:
             raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
         except (OSError, yaml.YAMLError, ValueError) as error:
-            raise InputError(f"{path}: cannot be read: {error}.") from None
+            raise YamlFault(path, None, f"cannot be read: {error}.") from None
 
     def find(self, keys: Keys) -> tuple[str, bool]:
         """`file:line` of the deepest of these keys that is there, and whether all are."""
+        line, is_whole = self._line(keys)
+        return f"{self.path}:{line}", is_whole
+
+    def _line(self, keys: Keys) -> tuple[int, bool]:
         node, line = self._root, 0
         for key in keys:
             if (pair := self._children(node).get(_plain(key))) is None:
-                return f"{self.path}:{line + 1}", False
+                return line + 1, False
             line, node = pair[0].start_mark.line, pair[1]
-        return f"{self.path}:{line + 1}", True
+        return line + 1, True
 
     def convert(self, shape: type[T], keys: Keys = ()) -> T:
         value = self.data
@@ -67,7 +79,8 @@ class YamlFile:
         try:
             return msgspec.convert(value, shape, strict=False)
         except msgspec.ValidationError as error:
-            raise InputError(self._explain(types.type_info(shape), value, keys, str(error))) from None
+            keys, problem = self._explain(types.type_info(shape), value, keys, str(error))
+            raise YamlFault(self.path, self._line(keys)[0], problem) from None
 
     def _children(self, node: yaml.Node | None) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.CollectionNode):
@@ -80,7 +93,7 @@ class YamlFile:
             )
         return self._indexes[node]
 
-    def _explain(self, shape: types.Type, value: Any, keys: Keys, error: str) -> str:
+    def _explain(self, shape: types.Type, value: Any, keys: Keys, error: str) -> tuple[Keys, str]:
         problem, _, where = error.partition(" - at ")
         for name, index in re.findall(r"\.([\w-]+)|\[(\d+|\.\.\.)\]", where):
             shape = _present(shape)
@@ -98,12 +111,12 @@ class YamlFile:
             shape, types.StructType
         ):
             hint = choices_hint(unknown[1].lower(), (field.encode_name for field in shape.fields))
-            return f"{self.find((*keys, unknown[1]))[0]}: unknown key {unknown[1]}. {hint}"
+            return (*keys, unknown[1]), f"unknown key {unknown[1]}. {hint}"
         if missing := re.search(r"missing required field `([^`]*)`", problem):
-            return f"{self.find(keys)[0]}: the key {missing[1]} is missing. Add it."
+            return keys, f"the key {missing[1]} is missing. Add it."
         problem = re.sub(r"`(\w+)(?: \| [\w |]+)?`", lambda kind: _KINDS.get(kind[1], kind[1]), problem)
         name = next((f"{key}: " for key in reversed(keys) if isinstance(key, str)), "")
-        return f"{self.find(keys)[0]}: {name}{problem[0].lower()}{problem[1:]}."
+        return keys, f"{name}{problem[0].lower()}{problem[1:]}."
 
 
 def read_yaml(path: Path, shape: type[T]) -> T:

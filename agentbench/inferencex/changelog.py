@@ -11,8 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.errors import InputError
-from agentbench.core.yaml_file import YamlFile
+from agentbench.core.yaml_file import YamlFault, YamlFile
 from agentbench.inferencex.rules import Found, found_at
 
 CHANGELOG = "perf-changelog.yaml"
@@ -69,10 +68,8 @@ def read_changelog(before: bytes, now: bytes, known: set[str], pr: int | None) -
         found += _layout(text, line, is_last=number == len(added) - 1)
         try:
             (keys,) = YamlFile(Path(CHANGELOG), text).convert(list[Entry])
-        except InputError as error:
-            place = re.match(rf"{CHANGELOG}(?::(\d+))?: (.*)", str(error), re.DOTALL)
-            assert place
-            found.append(_flaw(f"In this entry, {place[2]}", line + int(place[1] or 1) - 1))
+        except YamlFault as fault:
+            found.append(_flaw(f"In this entry, {fault.problem}", line + (fault.line or 1) - 1))
             continue
         except ValueError:
             found.append(_flaw("This is not one entry.", line))

@@ -8,7 +8,6 @@ from agentbench.inferencex.outcome import Outcome
 from agentbench.inferencex.policy import Deprecation, check_entry, check_patches
 from agentbench.inferencex.rules import Found, Subject, check_outcome
 from agentbench.inferencex.workflow import launchers, usual_script, variables
-from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow
 
 
