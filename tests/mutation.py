@@ -11,19 +11,21 @@ from pathlib import Path
 LEAST_KILLED_SHARE = 0.85
 # A module's tests, where they are not just tests/rules/test_MODULE.py
 TESTS = {
-    "scheduler": ["test_scheduler"],
-    "verdict": ["rules/test_figures", "rules/test_completion", "rules/test_workers"],
-    "columns": ["rules/test_figures"],
-    "figures": ["rules/test_figures", "rules/test_measurement"],
-    "metrics": ["rules/test_figures"],
-    "counters": ["rules/test_figures", "rules/test_completion", "rules/test_acceptance"],
+    "scheduler": "../scheduler",
+    "verdict": "figures completion workers",
+    "labels": "labels workers",
+    "columns": "figures",
+    "figures": "figures measurement acceptance workers",
+    "metrics": "figures ../registries",
+    "counters": "figures completion acceptance offload",
 }
 
 
 def pytest_configure(config):
     *path, function = os.environ.get("MUTANT_UNDER_TEST", "").split(".")
     if "__mutmut_" in function:
-        files = [f"tests/{name}.py" for name in TESTS.get(path[-1], [f"rules/test_{path[-1]}"])]
+        names = (Path("tests/rules", name) for name in TESTS.get(path[-1], path[-1]).split())
+        files = [os.path.normpath(name.with_name(f"test_{name.name}.py")) for name in names]
         if all(map(os.path.exists, files)):
             config.args = files
 

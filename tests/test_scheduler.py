@@ -205,6 +205,21 @@ def test_caps_of_both_kinds_hold_pause_after_pause(replay):
     assert [at_s for at_s, _, _ in first_play(sent)] == [0, 21, 42, 55]
 
 
+@pytest.mark.parametrize("tree_cap_s", [None, 20])
+def test_idle_time_that_was_skipped_shortens_no_later_pause(replay, tree_cap_s):
+    starts_s = (0, 500, 503, 1003, 1012, 1022.5)
+    calls = [call(at_s, list(range(turn + 1)), api_time=0) for turn, at_s in enumerate(starts_s)]
+    sent = replay([trace("t", calls)], system_idle_cap_s=10, tree_idle_cap_s=tree_cap_s)
+    assert [at_s for at_s, _, _ in first_play(sent)] == [0, 11, 15, 26, 36, 47]
+
+
+def test_an_overflow_of_one_subagent_leaves_the_later_ones(replay):
+    first, second = (subagent(at_s, name, [call(0, [at_s])], 1) for at_s, name in ((3, "a"), (13, "b")))
+    calls = [call(0, [1], api_time=2), first, call(10, [1, 2], api_time=2), second, call(20, [1, 2, 4])]
+    sent = replay([trace("t", calls)], overflows=lambda send: send.stream == 1)
+    assert [name for _, name, _ in first_play(sent)] == ["root", "sa:a", "root", "sa:b", "root"]
+
+
 def test_primers_go_out_128_at_a_time_and_all_end_before_the_warm_up(scheduler_of):
     scheduler = scheduler_of([conversation("t", 9)], 129, start_range=(0.5, 0.5), warmup_requests=1)
     first = scheduler.due(3.0)

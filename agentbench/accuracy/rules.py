@@ -51,15 +51,11 @@ def check_score(score: float, threshold: float, questions: int, of_questions: in
 
 
 def check_restored(point: Point, restores: Mapping[str, Restore]) -> Iterator[Finding]:
-    if not restores and point.offload != "none":
-        why = (
-            "No restore was tried."
-            if point.offload
-            else "The server does not tell whether it has a host tier."
-        )
-        yield finding(
-            "restore-unknown", "unknown", why, None if point.offload else "State it with --offload."
-        )
+    if not (restores or point.offload):
+        seen = "The server does not tell whether it has a host tier."
+        yield finding("restore-unknown", "unknown", seen, "State it with --offload.")
+    elif not restores and point.offloads:
+        yield finding("restore-unknown", "unknown", "No restore was tried.")
     for name, restore in restores.items():
         worker = "" if name == ENGINE else f"{name}: "
         if restore.matched is None:

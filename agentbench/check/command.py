@@ -11,9 +11,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from agentbench.compliance.acceptance import Checked, Rules, Verdict, judge, unworkable
+from agentbench.compliance.acceptance import Checked, Rules, Verdict, judge, only, unworkable
 from agentbench.core.errors import InputError
-from agentbench.core.findings import finding
 from agentbench.core.text import listed
 from agentbench.core.yaml_file import MAX_BYTES
 from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settings_name, titles
@@ -196,13 +195,12 @@ def _verdicts(commands: list[Command], text: str, folder: Path, rules: Rules) ->
         lines.setdefault(verdict, line)
     if not lines and prefill_line:
         seen = "There is only a prefill worker, and decode decides what is accepted."
-        remedy = "Give the decode worker's."
-        lines[Verdict((finding("command-unreadable", "unknown", seen, remedy),))] = prefill_line
+        lines[only("command-unreadable", "unknown", seen, "Give the decode worker's.")] = prefill_line
     return lines
 
 
 def _unreadable(why: str) -> Verdict:
-    return Verdict((finding("command-unreadable", "unknown", f"This launch cannot be judged: {why}."),))
+    return only("command-unreadable", "unknown", f"This launch cannot be judged: {why}.")
 
 
 def _variables_in(text: str) -> dict[str, str]:
@@ -257,8 +255,7 @@ def _judge(reading: Reading, rules: Rules) -> Verdict:
             info = structs.replace(info, **{name: given})
         elif given is not None and not agree(label, given, said):
             seen = f"The flags say {label} {given}, but the command has {said or 'speculation'}."
-            remedy = "Correct the flag, or the command."
-            return Verdict((finding("label-contradicted", "error", seen, remedy),))
+            return only("label-contradicted", "error", seen, "Correct the flag, or the command.")
     return judge(replace(reading, info=info), rules)
 
 

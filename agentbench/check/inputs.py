@@ -18,7 +18,6 @@ from agentbench.core.errors import InputError, NewerFormat, Placed
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.findings import Finding
 from agentbench.core.records import ENGINE, ServerInfo
-from agentbench.core.scenario import Scenario
 from agentbench.engines import LAUNCHERS, translated
 from agentbench.engines.engine import Reading
 from agentbench.inferencex.checkout import MASTERS, is_checkout
@@ -175,5 +174,5 @@ def _check_claims(info: ServerInfo, claims: Grid, asked: Drafting) -> Iterator[F
         raise InputError("This server tells of no drafts. To claim that it speculates, add --draft-tokens.")
     claimed = unpinned(replace(asked, draft_tokens=tokens), asked.method or info.spec_method)
     speculation = structs.replace(claimed, acceptance_length=asked.acceptance_length) if tokens else None
-    (point,) = attached_points(claims, info, Scenario(name=""), speculation, tokens == 0)
+    (point,) = attached_points(claims, info, speculation, tokens == 0)
     return check_labels(point, info, optional=(HOST_GB,))

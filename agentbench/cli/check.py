@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from agentbench.cli import options, values
-from agentbench.cli.options import Given, takes
+from agentbench.cli.options import Given, flag, takes
 from agentbench.core.errors import InputError, choice
 from agentbench.core.text import DRY, json_text, tell
 
@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 _FORMATS = ("text", "json", "markdown", "github")
+_PATHS = "Configs, InferenceX checkouts, run folders or launch commands; - is standard input."
 _FLAGS = "--dry and no config"
 # The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
 _ONLY_WITH = {
     "key": ("a config", "a checkout"),
     "runners": ("a config",),
     **dict.fromkeys(("base", "pr", "deprecations"), ("a checkout",)),
-    **dict.fromkeys(("accuracy", "model_prefix"), ("a config", "a run folder", "a command", "--url", _FLAGS)),
+    **dict.fromkeys(("eval", "model_prefix"), ("a config", "a run folder", "a command", "--url", _FLAGS)),
     **dict.fromkeys(("tp", "dcp", "offload"), ("--url", "--dry")),
     **dict.fromkeys(("model", "dram_gb", "lazy_offload", "acceptance_length"), ("--url", _FLAGS)),
     **dict.fromkeys(
@@ -32,37 +33,21 @@ _ONLY_WITH = {
         ("a command", "--url", _FLAGS),
     ),
 }
+_OWN = (
+    flag("--url", "URL", "A running server. It is only read."),
+    flag("--eval", None, "An accuracy run: acceptance must not be synthetic."),
+    flag("--scenario", "NAME|FILE", "What the launch is for. Default: agentic-coding."),
+    flag("--base", "REF", "In a checkout: only what changed since."),
+    flag("--pr", "N", "The pull request that pr-link must name.", int, min=1),
+    flag("--waivers", "FILE", "Findings that are accepted on purpose.", Path),
+    flag("--deprecations", "FILE", "Replaces the list of deprecated models.", Path),
+)
 
 
-@takes(options.ROWS, options.CONC, options.SERVER, options.DRY)
+@takes(_OWN, options.ROWS, options.CONC, options.SERVER, options.DRY)
 def check(
     given: Given,
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[PATH]...",
-            help="Configs, InferenceX checkouts, run folders or launch commands; - is standard input.",
-        ),
-    ] = None,
-    url: Annotated[
-        str | None, Option("--url", metavar="URL", help="A running server. It is only read.")
-    ] = None,
-    accuracy: Annotated[
-        bool, Option("--eval", help="An accuracy run: acceptance must not be synthetic.")
-    ] = False,
-    scenario: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="What the launch is for. Default: agentic-coding.")
-    ] = None,
-    base: Annotated[str | None, Option(metavar="REF", help="In a checkout: only what changed since.")] = None,
-    pr: Annotated[
-        int | None, Option(min=1, metavar="N", help="The pull request that pr-link must name.")
-    ] = None,
-    waivers: Annotated[
-        Path | None, Option(metavar="FILE", help="Findings that are accepted on purpose.")
-    ] = None,
-    deprecations: Annotated[
-        Path | None, Option(metavar="FILE", help="Replaces the list of deprecated models.")
-    ] = None,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=_PATHS)] = None,
     form: Annotated[str | None, Option("--format", metavar="|".join(_FORMATS), help="Default: text.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -78,12 +63,12 @@ def check(
     form = choice(form or ("json" if as_json else "text"), _FORMATS, "--format")
     if as_json and form != "json":
         raise InputError(f"--json does not go with --format {form}. Leave one of them out.")
-    choices, kinds = values.read_choices(given), _kinds(given)
+    choices, kinds = values.read_choices(given), _kinds(paths or [], given)
     _refuse_strays(given, kinds)
-    accepted = load_waivers(waivers) if waivers else []
+    accepted = load_waivers(given["waivers"]) if given["waivers"] else []
     checked, lead, notes = _check_all(given, choices, kinds)
     checked, idle = waive(checked, accepted)
-    if not (base or choices.keys):
+    if not (given["base"] or choices.keys):
         notes += (f"The waiver of {one.code} for {one.key} met no finding." for one in idle)
     items = report.collect(checked)
     if form == "json":
@@ -97,11 +82,11 @@ def check(
     raise typer.Exit(report.exit_status(items))
 
 
-def _kinds(given: Given) -> dict[str, str]:
+def _kinds(paths: list[str], given: Given) -> dict[str, str]:
     """What each PATH is."""
     from agentbench.check.inputs import STDIN, kind_of
 
-    paths, url, dry = given["paths"] or (), given["url"], given["dry"]
+    url, dry = given["url"], given["dry"]
     if dry and (url or not (paths or given["model"])):
         raise InputError("--dry starts the launches of a config or of --model. Give one, and no --url.")
     if not (paths or url or dry):
@@ -123,8 +108,9 @@ def _refuse_strays(given: Given, kinds: dict[str, str]) -> None:
     ways = {*kinds.values(), given["url"] and "--url", dry and "--dry", dry and not kinds and _FLAGS}
     for name, needed in _ONLY_WITH.items():
         if given[name] is not False and given[name] not in (None, []) and not ways & {*needed}:
-            flag = "--eval" if name == "accuracy" else f"--{name.replace('_', '-')}"
-            raise InputError(f"{flag} goes only with {' or '.join(needed)}. Leave it out.")
+            raise InputError(
+                f"--{name.replace('_', '-')} goes only with {' or '.join(needed)}. Leave it out."
+            )
     if given["pr"] and not given["base"]:
         raise InputError("--pr needs --base, which tells the new entries of the changelog from the old.")
 
@@ -150,7 +136,7 @@ def _check_all(
     asked, dry, model, url = choices.drafting, values.read_dry(given), given["model"], given["url"]
     with_prefix(asked)
     fixed = FIXED_RUN if choices.load_scenario(AGENTIC).isl else None
-    recorded = Rules(asked=asked, verified=ACCURACY_RUN if given["accuracy"] else None)
+    recorded = Rules(asked=asked, verified=ACCURACY_RUN if given["eval"] else None)
     launched = Rules(asked=asked, verified=recorded.verified or fixed)
     retired = load_deprecations(given["deprecations"])
     review = Review(asked=asked, deprecations=retired, keys=choices.keys, base=given["base"], pr=given["pr"])

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from agentbench.cli import options, values
-from agentbench.cli.options import Given, takes
+from agentbench.cli.options import ATTACHING, DRAFTS, EXECUTION, GEOMETRY, MODEL, ROWS, Given, flag, takes
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError, choice
 from agentbench.core.text import json_text, tell
@@ -19,34 +19,24 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 _ATTACHED_CONC = 32
+_OWN = (
+    flag("--threshold", "SCORE", "The least that passes. Default: InferenceX's.", float),
+    flag("--metric", "NAME[,FILTER]", "Default: the task's first, under its worst filter."),
+    flag("--limit", "N", "Ask only the first N questions.", int, min=1),
+    flag("--fewshot", "N", "Examples. Default: the task's.", int, min=0),
+    flag("--max-tokens", "N", "For a reply. Default: 16,384, or half the context.", int, min=1),
+    flag("--verification", "standard|block", "How vLLM verifies drafts. Default: standard."),
+    flag("--conc", "N,...", "Default: each arm's highest, or 32 with --url."),
+    flag("--model-prefix", "NAME", "Whose threshold, such as dsv4."),
+    flag("--scenario", "KIND", "Only the rows of agentic-coding or fixed-seq-len."),
+)
 
 
-@takes(options.ATTACHING, options.MODEL, options.ROWS, options.GEOMETRY, options.DRAFTS, options.EXECUTION)
+@takes(_OWN, ATTACHING, MODEL, ROWS, GEOMETRY, DRAFTS, EXECUTION)
 def evaluate(
     given: Given,
     config: options.OptionalConfig = None,
     task: Annotated[str, Option(metavar="NAME|FILE", help="An lm-eval task, or its YAML file.")] = "gsm8k",
-    threshold: Annotated[
-        float | None, Option(metavar="SCORE", help="The least that passes. Default: InferenceX's.")
-    ] = None,
-    metric: Annotated[
-        str | None, Option(metavar="NAME[,FILTER]", help="Default: the task's first, under its worst filter.")
-    ] = None,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="Ask only the first N questions.")] = None,
-    fewshot: Annotated[int | None, Option(min=0, metavar="N", help="Examples. Default: the task's.")] = None,
-    max_tokens: Annotated[
-        int | None, Option(min=1, metavar="N", help="For a reply. Default: 16,384, or half the context.")
-    ] = None,
-    verification: Annotated[
-        str | None, Option(metavar="standard|block", help="How vLLM verifies drafts. Default: standard.")
-    ] = None,
-    conc: Annotated[
-        str | None, Option(metavar="N,...", help="Default: each arm's highest, or 32 with --url.")
-    ] = None,
-    model_prefix: Annotated[str | None, Option(metavar="NAME", help="Whose threshold, such as dsv4.")] = None,
-    scenario: Annotated[
-        str | None, Option(metavar="KIND", help="Only the rows of agentic-coding or fixed-seq-len.")
-    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a point with lm-eval under real verification, and check a restore from its host tier.
@@ -68,7 +58,7 @@ def evaluate(
 
     if not (config or given["url"]):
         raise InputError("Give a CONFIG to launch, or the --url of a running server.")
-    if threshold is not None and not 0 <= threshold <= 1:
+    if not 0 <= (given["threshold"] or 0) <= 1:
         raise InputError("--threshold is a score from 0 to 1, such as 0.9.")
     values.refuse_strays(given, values.ONLY_WITH, "CONFIG" if config else "--url")
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
@@ -79,11 +69,8 @@ def evaluate(
     tell(*sweep.notes)
     asked = Task(
         name=str(path.absolute()) if path.is_file() else task.strip(),
-        metric=metric and metric.replace(" ", ""),
-        threshold=threshold,
-        limit=limit,
-        fewshot=fewshot,
-        max_tokens=max_tokens,
+        metric=given["metric"] and given["metric"].replace(" ", ""),
+        **{name: given[name] for name in ("threshold", "limit", "fewshot", "max_tokens")},
     )
     for one in sweep.planned:
         if (folder / one.point.name).exists():

@@ -37,71 +37,71 @@ def takes(*groups: Group) -> Callable[[Command], Command]:
     return extended
 
 
-def _flag(flag: str, metavar: str | None, text: str, kind: Any = str, **limits: Any) -> Parameter:
+def flag(name: str, metavar: str | None, text: str, kind: Any = str, **limits: Any) -> Parameter:
     """Without a metavar it is a switch."""
-    option = Option(flag, metavar=metavar, help=text, **limits)
+    option = Option(name, metavar=metavar, help=text, **limits)
     hint, default = (Annotated[kind | None, option], None) if metavar else (Annotated[bool, option], False)
-    return Parameter(flag[2:].replace("-", "_"), Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+    return Parameter(name[2:].replace("-", "_"), Parameter.KEYWORD_ONLY, default=default, annotation=hint)
 
 
 _CONTEXT = (Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context),)
 ROWS = (
-    _flag("--key", "GLOB", "Only these entries of the config.", list[str]),
-    _flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
+    flag("--key", "GLOB", "Only these entries of the config.", list[str]),
+    flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
 )
-MODEL = (_flag("--model", "NAME", "The model to serve, or with --url which of the server's."),)
+MODEL = (flag("--model", "NAME", "The model to serve, or with --url which of the server's."),)
 ATTACHING = (
-    _flag("--url", "URL", "Attach to this server or router."),
-    _flag("--metrics-url", "[ROLE=]URL", "Once for each worker behind it. ROLE: prefill, decode.", list[str]),
-    _flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
+    flag("--url", "URL", "Attach to this server or router."),
+    flag("--metrics-url", "[ROLE=]URL", "Once for each worker behind it. ROLE: prefill, decode.", list[str]),
+    flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
 )
-CONC = (_flag("--conc", "N,...", "Conversations that are live at once."),)
+CONC = (flag("--conc", "N,...", "Conversations that are live at once."),)
 GEOMETRY = (
-    _flag("--tp", "N", "Tensor-parallel size.", int, min=1, max=MAX_RANKS),
-    _flag("--dcp", "N,...", "Decode-context-parallel sizes."),
-    _flag("--offload", "NAME,...", f"{', '.join(offered())}."),
-    _flag("--dram-gb", "GB", "Host memory for KV: decimal GB, all ranks together.", float),
+    flag("--tp", "N", "Tensor-parallel size.", int, min=1, max=MAX_RANKS),
+    flag("--dcp", "N,...", "Decode-context-parallel sizes."),
+    flag("--offload", "NAME,...", f"{', '.join(offered())}."),
+    flag("--dram-gb", "GB", "Host memory for KV: decimal GB, all ranks together.", float),
 )
-_LAZY = _flag("--lazy-offload", None, f"{', '.join(taking('lazy'))} stores only what the GPU evicts.")
-_CHUNK = _flag("--chunk-size", "TOKENS", "LMCache's chunk. Default: from block size and DCP.", int, min=1)
-_BLOCK = _flag("--kv-block-size", "TOKENS", "A hybrid model's block size, as vLLM logs it.", int, min=1)
+_LAZY = flag("--lazy-offload", None, f"{', '.join(taking('lazy'))} stores only what the GPU evicts.")
+_CHUNK = flag("--chunk-size", "TOKENS", "LMCache's chunk. Default: from block size and DCP.", int, min=1)
+_BLOCK = flag("--kv-block-size", "TOKENS", "A hybrid model's block size, as vLLM logs it.", int, min=1)
 DRAFTS = (
-    _flag("--draft-tokens", "K", "Speculate, with this draft length.", int, min=0, max=MAX_DRAFT_TOKENS),
-    _flag("--spec-method", "NAME", "The method, such as mtp or dspark. Default: the golden curve's."),
-    _flag("--draft-model", "NAME", "The draft model, where the method needs one."),
-    _flag("--draft-sample-method", "greedy|probabilistic", "How drafts are drawn."),
+    flag("--draft-tokens", "K", "Speculate, with this draft length.", int, min=0, max=MAX_DRAFT_TOKENS),
+    flag("--spec-method", "NAME", "The method, such as mtp or dspark. Default: the golden curve's."),
+    flag("--draft-model", "NAME", "The draft model, where the method needs one."),
+    flag("--draft-sample-method", "greedy|probabilistic", "How drafts are drawn."),
 )
 CURVES = (
-    _flag("--model-prefix", "NAME", "Whose golden curve to use, such as dsv4."),
-    _flag("--thinking", "on|off", "Which golden curve to use. Default: on."),
-    _flag("--golden", "DIR", "A folder of golden curves of your own.", Path),
+    flag("--model-prefix", "NAME", "Whose golden curve to use, such as dsv4."),
+    flag("--thinking", "on|off", "Which golden curve to use. Default: on."),
+    flag("--golden", "DIR", "A folder of golden curves of your own.", Path),
 )
 SPECULATION = (
     *DRAFTS,
-    _flag("--acceptance-length", "LENGTH", "For a model with no curve. The point is then not golden.", float),
+    flag("--acceptance-length", "LENGTH", "For a model with no curve. The point is then not golden.", float),
     *CURVES,
 )
-SCENARIO = (_flag("--scenario", "NAME|FILE", "agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),)
+SCENARIO = (flag("--scenario", "NAME|FILE", "agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),)
 WORKLOAD = (
     *SCENARIO,
-    _flag("--traces", "PATH|hf://REPO", "WEKA or Mooncake traces. Default: generated ones."),
-    _flag("--duration", "SECONDS", "The measured window.", float),
+    flag("--traces", "PATH|hf://REPO", "WEKA or Mooncake traces. Default: generated ones."),
+    flag("--duration", "SECONDS", "The measured window.", float),
 )
 SERVER = (*MODEL, *GEOMETRY, _LAZY, *SPECULATION)
 POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD)
 LAUNCHES = (*MODEL, *POINTS, _LAZY, _CHUNK)  # of a config or of --model
 DRY = (
-    _flag("--dry", None, "Start the installed vLLM over pretend GPUs."),
-    _flag("--gpu", "KIND", "For --dry, such as b200 or mi355x. Default: the runner's."),
-    _flag("--model-config", "PATH", "The model's config.json or folder, or a folder of OWNER/NAME folders."),
+    flag("--dry", None, "Start the installed vLLM over pretend GPUs."),
+    flag("--gpu", "KIND", "For --dry, such as b200 or mi355x. Default: the runner's."),
+    flag("--model-config", "PATH", "The model's config.json or folder, or a folder of OWNER/NAME folders."),
 )
-PROFILE = (_flag("--profile", "NAME|FILE", "A simulated machine's sizes and costs: node, demo or a file."),)
-HOST = (_flag("--host", "ADDRESS", "Where a launched server listens. Default: 127.0.0.1."),)
+PROFILE = (flag("--profile", "NAME|FILE", "A simulated machine's sizes and costs: node, demo or a file."),)
+HOST = (flag("--host", "ADDRESS", "Where a launched server listens. Default: 127.0.0.1."),)
 EXECUTION = (
     *HOST,
-    _flag("--proof-budget", "SECONDS", "For the host tier's check; 0: none. Default: 300, eval 900.", float),
-    _flag("--slurm", None, "Submit each launch as a Slurm job."),
-    _flag("--out", "DIR", "Default: results/<date and time>."),
+    flag("--proof-budget", "SECONDS", "For the host tier's check; 0: none. Default: 300, eval 900.", float),
+    flag("--slurm", None, "Submit each launch as a Slurm job."),
+    flag("--out", "DIR", "Default: results/<date and time>."),
 )
 
 # These a command uses itself, so they are typed parameters of its own.

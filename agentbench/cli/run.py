@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from agentbench.cli import options, values
-from agentbench.cli.options import Given, takes
+from agentbench.cli.options import Given, flag, takes
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
@@ -22,22 +22,18 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 
-@takes(options.ATTACHING, options.LAUNCHES, options.DRY, options.PROFILE, options.EXECUTION)
+_SESSION = (flag("--session-header", "NAME", "One more header that carries each conversation's id."),)
+
+
+@takes(options.ATTACHING, _SESSION, options.LAUNCHES, options.DRY, options.PROFILE, options.EXECUTION)
 def run(
     given: Given,
     config: options.OptionalConfig = None,
-    session_header: Annotated[
-        str | None, Option(metavar="NAME", help="One more header that carries each conversation's id.")
-    ] = None,
     seed: options.Seed = options.DEFAULT_SEED,
     repeats: options.Repeats = 1,
     fresh_server: options.FreshServer = False,
-    fail_fast: Annotated[
-        bool, Option("--fail-fast", help="Stop at the first point that is not valid.")
-    ] = False,
-    resume: Annotated[
-        bool, Option("--resume", help="Run only what is missing, invalid or changed in --out.")
-    ] = False,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first invalid point.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Run only what is missing, invalid or changed.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
@@ -75,13 +71,9 @@ def run(
                 f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
             )
         if slurm and config:
+            runners = runners_for(config, choices)
             outcome = run_on_slurm(
-                job,
-                runners_for(config, choices),
-                live,
-                resuming=resume,
-                fresh_server=fresh_server,
-                fail_fast=fail_fast,
+                job, runners, live, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast
             )
         else:
             done = clear_way(job, resuming=resume)

@@ -20,14 +20,13 @@ def sim(
     """Serve a simulated vLLM. Its costs come from a profile, so it ranks no real backends."""
     import uvloop
 
-    from agentbench.core.scenario import Scenario
     from agentbench.core.workers import ROLES
     from agentbench.simulator.points import simulated_points
     from agentbench.simulator.profile import load_profile
     from agentbench.simulator.serve import serve
 
     choices, costs = values.read_choices(given), load_profile(given["profile"] or "node")
-    point, *others = simulated_points(costs, given["model"], choices.grid, choices.drafting, Scenario())
+    point, *others = simulated_points(costs, given["model"], choices.grid, choices.drafting)
     if others:
         raise InputError("One server has one --dcp and one --offload. To sweep them, use `agentbench run`.")
     uvloop.run(serve(point, costs, host, port, role and choice(role, ROLES, "--role")))

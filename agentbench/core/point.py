@@ -80,6 +80,11 @@ class Worker(msgspec.Struct, frozen=True):
     def layout(self) -> str | None:
         return layout(self.tp, self.ep, self.dp_attn, self.pp, self.pcp) if self.tp else None
 
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """As a point has them."""
+        return {name: getattr(self, name) for name in ("tp", "pp", "ep", "dp_attn", "dcp", "pcp")}
+
 
 class Point(msgspec.Struct, frozen=True, kw_only=True):
     """A label is None where we attach to a server, nobody claims a value and the server gives none."""
@@ -189,11 +194,8 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         names = (
             "name key model scenario isl osl conc gpus tp pp ep dp_attn dcp pcp offload lazy_offload dram_gb"
         )
-        speculation, sizes = self.speculation, ("count", "tp", "pp", "ep", "dp_attn", "dcp", "pcp")
-        workers = {
-            role: {size: getattr(worker, size) for size in sizes}
-            for role, worker in zip(("prefill", "decode"), self.workers, strict=False)
-        }
+        roles, speculation = zip(("prefill", "decode"), self.workers, strict=False), self.speculation
+        workers = {role: {"count": worker.count, **worker.sizes} for role, worker in roles}
         return {
             **{name: getattr(self, name) for name in names.split()},
             "spec_decoding": self.spec_decoding,

@@ -50,7 +50,7 @@ def role_point(point: Point, role: str) -> Point:
     own = replace(
         point,
         workers=(),
-        **{size: getattr(worker, size) for size in ("tp", "pp", "ep", "dp_attn", "dcp", "pcp")},
+        **worker.sizes,
         dram_gb=point.dram_gb and point.dram_gb * _nodes(point, worker.gpus or 1),
         engine_args=(*worker.args, *point.engine_args),
         server=replace(point.server, env=worker.env),

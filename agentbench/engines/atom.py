@@ -54,10 +54,8 @@ def _services(point: Point, site: Site) -> list[Service]:
     }
     if speculation := point.speculation:
         flags |= {"method": speculation.method, "draft-model": speculation.draft_model}
-        flags |= {
-            "num-speculative-tokens": speculation.draft_tokens,
-            _LENGTH[2:]: speculation.acceptance_length,
-        }
+        flags["num-speculative-tokens"] = speculation.draft_tokens
+        flags[_LENGTH[2:]] = speculation.acceptance_length
     command = ["python3", "-m", "atom.entrypoints.openai_server", *as_flags(flags), *point.engine_args]
     env = interfaces(site, ATOM_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
     if _verifies(point):
@@ -75,11 +73,8 @@ def _transfer_config(offload: dict[str, Any] | None, site: Site) -> dict[str, An
         role = KV_ROLES[site.role]
         connectors.append({"kv_connector": "mooncake", "kv_role": role, "handshake_port": site.transfer_port})
     connectors += [offload] if offload else []
-    return (
-        {"kv_connector": "multi", "connectors": connectors}
-        if connectors[1:]
-        else next(iter(connectors), None)
-    )
+    several = {"kv_connector": "multi", "connectors": connectors}
+    return several if connectors[1:] else next(iter(connectors), None)
 
 
 def _check(point: Point) -> Point:
@@ -139,12 +134,8 @@ class _TransferInfo(msgspec.Struct):
 async def _read_facts(engine: Endpoint, _: bytes, values: Values, __: Path | None) -> Facts:
     facts: Facts = {"draft_tokens": max(_steps(values), default=None)}
     if info := await engine.ask("/kv_transfer_info", _TransferInfo):
-        facts |= {
-            "tp": info.tp_size,
-            "dp": info.dp_size,
-            "engines": info.dp_size,
-            "role": role_of(info.kv_role),
-        }
+        facts |= {"tp": info.tp_size, "dp": info.dp_size, "engines": info.dp_size}
+        facts["role"] = role_of(info.kv_role)
     return facts
 
 
@@ -170,7 +161,7 @@ def _speculation(command: EngineCommand, draft_tokens: int | None) -> Reading:
         spec_method=method.lower(),
         draft_model=command.value("--draft-model"),
         synthetic=synthetic,
-        verification="relaxed" if command.env.get(_RELAXED) == "1" else None,
+        verification="relaxed" if command.variable(_RELAXED) == "1" else None,
         acceptance_length=length,
     )
     if rate is not None:
@@ -195,6 +186,7 @@ ENGINE = Engine(
         program=r"atom\.entrypoints\.openai_server",
         speculation=_speculation,
         tiers=common.connector_tiers,
+        reads=r"spec|draft|method|dspark|relaxed|decode.c",
         dcp_flags=("--decode-context-parallel-size",),
         settings_flags=(),
         variables=(_RELAXED,),

@@ -72,11 +72,8 @@ def check_plainly(point: Point, title: str, owned: Mapping[str, str], methods: S
     """For an engine whose backends take their further settings as arguments or variables."""
     refuse_owned(point.engine_args, owned)
     if point.offload not in (names := offered(point.engine)):
-        raise Incomplete(
-            f"{title} offloads with {' or '.join(names[1:]) or 'none'}, not {point.offload}.",
-            "kv-offload-backend",
-            "name",
-        )
+        seen = f"{title} offloads with {' or '.join(names[1:]) or 'none'}, not {point.offload}."
+        raise Incomplete(seen, "kv-offload-backend", "name")
     if point.lazy_offload or point.connector_extras or point.sidecar_args or point.store:
         message = f"{title}'s backend takes its settings from server.args and server.env. Move them there."
         raise Refusal(message, "kv-offload-backend")

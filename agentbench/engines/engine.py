@@ -47,6 +47,7 @@ class Reader:
     program: str  # a pattern that ends where the arguments begin
     speculation: Callable[[EngineCommand, int | None], Reading]  # with draft tokens for a bare rate
     tiers: Callable[[EngineCommand], list[str]]  # the backends that it turns on
+    reads: str  # a pattern for a part of each name that these two look at, however it may be shortened
     dcp_flags: tuple[str, ...]
     settings_flags: tuple[str, ...]  # those that name a file which holds most of its settings
     variables: tuple[str, ...]  # those that decide what is accepted
@@ -64,9 +65,7 @@ class Monitor:
     series: str  # a pattern for those that are kept
     labels: tuple[str, ...]  # that are kept
     translate: Callable[[Values], Values]  # into vLLM's series, of which figures are made
-    read_facts: Callable[
-        [Endpoint, bytes, Values, Path | None], Awaitable[Facts]
-    ]  # with /metrics, and its log
+    read_facts: Callable[[Endpoint, bytes, Values, Path | None], Awaitable[Facts]]  # given /metrics and a log
     counter_delay_s: float
     counts_when_ended: bool  # else a request moves the counters while it runs
     stores_at_once: bool  # whether a prompt is known to reach the host tier at its first use

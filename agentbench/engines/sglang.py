@@ -257,6 +257,7 @@ ENGINE = Engine(
         program=r"sglang\s+serve|sglang\.launch_server|dynamo\.sglang",
         speculation=_speculation,
         tiers=_tiers,
+        reads=r"spec|_acc|dcp|decode.c",
         dcp_flags=("--decode-context-parallel-size", "--dcp-size"),
         settings_flags=(),
         variables=(_LENGTH, _METHOD, _TOKEN_MODE),

@@ -44,6 +44,7 @@ ENGINE = Engine(
         program=r"trtllm-serve(?:\s+serve)?|dynamo\.trtllm",
         speculation=_speculation,
         tiers=lambda command: [trt_native.BACKEND.name] * bool(trt_native.read_budget(command, 1).gb_per_gpu),
+        reads=r"spec|accept|draft|nextn|decoding.type|--extra.(?:llm|engine)",
         dcp_flags=(),
         settings_flags=_SETTINGS_FLAGS,
         variables=(_FORCED,),

@@ -19,13 +19,8 @@ from agentbench.results.summary import Shares, Summary
 
 _DECIMALS = 5
 _SOURCE_NAMES = ("gpu_cache_hit", "cpu_or_external_cache_hit", "computed")
-_OF_ROUTERS = (
-    "frontend_cache_hit_rate",
-    "router_kv_hit_rate",
-    "router_shared_cache_hit_rate",
-    "frontend_cached_tokens",
-    "frontend_input_tokens",
-)
+_OF_FRONTENDS = ("frontend_cache_hit_rate", "frontend_cached_tokens", "frontend_input_tokens")
+_OF_ROUTERS = (*_OF_FRONTENDS, "router_kv_hit_rate", "router_shared_cache_hit_rate")
 
 
 def aggregate(run: Run, summary: Summary) -> dict[str, Any]:

@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from agentbench.engines import READERS
+from agentbench.offload import BACKENDS
 from agentbench.shell.command import SettingsFile
 from agentbench.shell.unknown import Place
 
-# A part of the name of every flag, key and variable that a rule reads, or the shortest that argparse takes.
+_READ_HERE = r"thinking|template.k|override|--hf.o|--config|kv.(?:[to]|connector|role|producer)"
+_ROLES = r"prefill.w|disaggregation.m"
 # Where an undecided condition sets anything else, the rules go on. A test holds this against what they read.
-READ_BY_RULES = re.compile(
-    r"(?i)spec|accept|_acc|draft|method|nextn|decoding.type|dspark|thinking|template.k|override|--hf.o"
-    r"|kv.(?:t|o|connector|role|producer)|prefill.w|disaggregation.m|hicache|hierarchical|lmcache|mooncake_config"
-    r"|host.cache|cpu.bytes|segment.size|l1.size|dcp|decode.c|context.p|(?:tensor|pipeline).p|-(?:sc|tp|pp|pcp)\b"
-    r"|--config|--extra.(?:llm|engine)|relaxed"
-)
+_READ = (_READ_HERE, _ROLES, *(r.reads for r in READERS.values()), *(b.reads for b in BACKENDS.values()))
+READ_BY_RULES = re.compile("|".join(_READ), re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

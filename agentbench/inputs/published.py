@@ -186,7 +186,6 @@ def _workers(row: dict[str, Any]) -> tuple[Worker, ...]:
 def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
     backend = said.kv_offload_backend
     alone = Worker(1, said.tp, said.pp, said.ep, said.dp_attention, said.dcp_size, said.pcp_size)
-    first = workers[0] if workers else alone
     speculation = None
     if ours.draft_tokens:
         speculation = Speculation(
@@ -202,12 +201,7 @@ def _point(said: _Aggregate, ours: Ours, workers: tuple[Worker, ...]) -> Point:
         conc=said.conc,
         isl=said.isl,
         osl=said.osl,
-        tp=first.tp,
-        pp=first.pp,
-        ep=first.ep,
-        dp_attn=first.dp_attn,
-        dcp=first.dcp,
-        pcp=first.pcp,
+        **(workers[0] if workers else alone).sizes,
         workers=workers,
         offload=offload and offload.strip().lower(),
         backend_version=backend.version if backend else None,

@@ -89,6 +89,7 @@ class Backend:
     check_versions: Callable[[Point, Versions], None] | None
     shm_remedy: Callable[[Point, Versions], str | None] | None  # a text only if the tier lies in /dev/shm
     read_budget: Callable[[EngineCommand, int], Budget]  # given the GPUs on its node. Raises Unreadable
+    reads: str  # a pattern for a part of each name that turns it on or sizes it, however it may be shortened
     storage: Storage
     evidence: Evidence | None
     sidecar: Sidecar | None

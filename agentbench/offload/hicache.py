@@ -62,6 +62,7 @@ BACKEND = Backend(
     check_versions=None,
     shm_remedy=None,
     read_budget=_read_budget,
+    reads="hicache|hierarchical",
     storage=ENGINE_BLOCKS,
     evidence=None,
     sidecar=None,

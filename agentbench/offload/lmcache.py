@@ -243,6 +243,7 @@ BACKEND = Backend(
     check_versions=_check_versions,
     shm_remedy=_shm_remedy,
     read_budget=_read_budget,
+    reads="lmcache|l1.size",
     storage=Storage(
         keeps_one_copy=lambda point, mla: mla and (point.pcp or 1) == 1,
         keeps_output=False,

@@ -92,6 +92,7 @@ BACKEND = Backend(
     check_versions=None,
     shm_remedy=None,
     read_budget=_read_budget,
+    reads="mooncake_config|segment.size",
     storage=replace(ENGINE_BLOCKS, keeps_one_copy=lambda point, _: (point.dcp or 1) == (point.pcp or 1) == 1),
     evidence=None,
     sidecar=Sidecar(

@@ -20,13 +20,8 @@ from agentbench.offload.backend import (
 from agentbench.shell.command import EngineCommand
 
 _CONNECTOR = "SimpleCPUOffloadConnector"
-OWNED = (
-    "cpu_bytes_to_use",
-    "cpu_bytes_to_use_per_rank",
-    "num_cpu_blocks",
-    "kv_offload_backend",
-    "lazy_offload",
-)
+_SIZES = ("cpu_bytes_to_use", "cpu_bytes_to_use_per_rank", "num_cpu_blocks")
+OWNED = (*_SIZES, "kv_offload_backend", "lazy_offload")
 _DEFAULT_BYTES = 8 * BYTES_PER_GIB
 # The logged size has two decimals, which is within 1% only from here on.
 _SMALLEST_RANK_GIB = 1.0
@@ -80,6 +75,7 @@ BACKEND = Backend(
     check_versions=None,
     shm_remedy=None,
     read_budget=read_budget,
+    reads=r"cpu.bytes|(?:tensor|pipeline|context).p|-(?:tp|pp|pcp)\b",
     storage=ENGINE_BLOCKS,
     evidence=Evidence(from_config=from_config, from_log=_from_log, info_series="vllm:simple_kv_offload_info"),
     sidecar=None,

@@ -23,6 +23,7 @@ BACKEND = Backend(
     check_versions=None,
     shm_remedy=None,
     read_budget=read_budget,
+    reads="host.cache",
     storage=ENGINE_BLOCKS,
     evidence=None,
     sidecar=None,

@@ -35,6 +35,7 @@ BACKEND = Backend(
     check_versions=None,
     shm_remedy=lambda *_: "enlarge /dev/shm",
     read_budget=simple_cpu.read_budget,
+    reads=simple_cpu.BACKEND.reads,
     storage=Storage(
         keeps_one_copy=lambda point, mla: (
             mla and (point.dcp or 1) == (point.pcp or 1) == (point.pp or 1) == 1

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.records import ServerInfo
-from agentbench.core.scenario import Scenario
 from agentbench.inputs.load import Input, each_run, find_inputs
 from agentbench.predict.calibrate import Fit, Rows, fit, joined, rows_of
 from agentbench.results.expected import recorded_host_tokens
@@ -28,7 +27,7 @@ async def ask_server(url: str) -> KnownServer:
         info = await read_server_info(Endpoint(session, url, key_headers(None)), None)
     if not info.gpu_kv_tokens:
         raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")
-    (point,) = attached_points(Grid(), info, Scenario(), None, False)
+    (point,) = attached_points(Grid(), info)
     return KnownServer(_name("server", info), point, info, info.host_kv_tokens)
 
 

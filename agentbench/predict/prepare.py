@@ -29,7 +29,7 @@ from agentbench.workload.trace import Trace
 
 MAX_POINTS = 500
 _UNEVEN = 1.25  # about a rung of the band's ladder
-_DRY_SOURCE = "a dry run"
+_DRY_SOURCE, _ONE_SERVER = "a dry run", "the model is of one vLLM server."
 _load_traces, _load_profile, _calibrate = cache(load_traces), cache(load_profile), cache(calibrate)
 
 
@@ -132,10 +132,7 @@ def _as_dry(sizes: Sizes, timing: Profile, dry: DrySizes) -> tuple[Sizes, Profil
     engine = dry.engine
     sizes = replace(
         sizes,
-        gpu=(
-            engine.gpu_tokens,
-            f"{_DRY_SOURCE}, with activations estimated" if engine.reserve_bytes else _DRY_SOURCE,
-        ),
+        gpu=(engine.gpu_tokens, _DRY_SOURCE + ", with activations estimated" * bool(engine.reserve_bytes)),
         host=None if dry.host_tokens is None else (dry.host_tokens, _DRY_SOURCE),
         block_tokens=engine.hit_unit_tokens,
         chunk_tokens=dry.chunk_tokens,
@@ -150,9 +147,7 @@ def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[st
     kept, notes = [], []
     for one in planned:
         point = one.point
-        is_other = (
-            point.workers or point.engine != VLLM
-        ) and f"{point.key}: the model is of one vLLM server."
+        is_other = (point.workers or point.engine != VLLM) and f"{point.key}: {_ONE_SERVER}"
         uncached = turns_caching_off(point.engine_args) and f"{point.name} has no prefix caching."
         if why := is_other or one.reason or uncached:
             notes.append(f"Not predicted: {why}")
@@ -197,11 +192,8 @@ def _tiers(point: Point, sizes: Sizes) -> Tiers:
     }
     seen = f"The KV of {point.model} cannot be worked out, since {sizes.no_kv_reason}."
     if sizes.kv:
-        host = (
-            f"The host tier holds {tokens_text(sizes.host[0])} tokens, but the"
-            if sizes.host and sizes.host[0]
-            else "The"
-        )
+        held = sizes.host and sizes.host[0]
+        host = f"The host tier holds {tokens_text(held)} tokens, but the" if held else "The"
         seen = f"{host} size of the GPU's cache is unknown."
     file = ", or --model-config" if not (sizes.kv or sizes.shape) and sizes.block_tokens else ""
     raise Refusal(

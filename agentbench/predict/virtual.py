@@ -48,15 +48,9 @@ def replay(trial: Trial, engines: Engines | None = None) -> TrialResult:
     now_s, end_s = 0.0, math.inf
 
     def dispatch(send: Send) -> None:
-        call, trace = send.call, send.trace
-        runs = strands.runs(
-            trace.id,
-            (send.lane, send.play),
-            call.blocks,
-            trace.block_tokens,
-            send.system_tokens,
-            call.input_tokens,
-        )
+        call, trace, play = send.call, send.trace, (send.lane, send.play)
+        sizes = trace.block_tokens, send.system_tokens, call.input_tokens
+        runs = strands.runs(trace.id, play, call.blocks, *sizes)
         sent[job := Generation(runs, call.input_tokens, send.output_tokens)] = send
         engine = (send.stream if trace.open_loop else send.lane) % trial.engines
         engines.submit(job, engine, now_s + call.input_tokens * intake_token_s)

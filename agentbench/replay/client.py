@@ -81,10 +81,8 @@ class Client:
 
     def prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
         if self._prompts.get(lane, (-1,))[0] != play:
-            self._prompts[lane] = (
-                play,
-                Prompts(self.pool, trace, seed=self.seed, nonce=self.nonce, play=f"{lane}:{play}"),
-            )
+            prompts = Prompts(self.pool, trace, seed=self.seed, nonce=self.nonce, play=f"{lane}:{play}")
+            self._prompts[lane] = play, prompts
         return self._prompts[lane][1]
 
     def _body(self, send: Send, pin: dict[str, int]) -> bytes:

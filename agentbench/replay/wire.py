@@ -135,11 +135,8 @@ class _Reader(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         runs_to_close = self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}
         how = f"{type(error).__name__}: {error}" if error else "the server closed the connection"
-        self._end(
-            None
-            if runs_to_close and not error
-            else f"{how} {'during' if self._status else 'before'} its reply"
-        )
+        when = "during" if self._status else "before"
+        self._end(None if runs_to_close and not error else f"{how} {when} its reply")
 
     def _limit_head(self, size_bytes: int) -> None:
         if size_bytes > _MAX_HEAD_BYTES:

@@ -37,13 +37,8 @@ def _cache_rows(pair: Pair) -> Iterator[list[str]]:
     ):
         sides = [_shares(side, expected=expected) for side in (pair.baseline, pair.arm)]
         if not expected or any(side[name] is not None for side in sides for name in names):
-            yield [
-                title,
-                *(" / ".join(percent(side[name], 0) for name in names) for side in sides),
-                "",
-                "",
-                "",
-            ]
+            cells = (" / ".join(percent(side[name], 0) for name in names) for side in sides)
+            yield [title, *cells, "", "", ""]
 
 
 def value_text(metric: Metric, value: float | None) -> str:

@@ -31,11 +31,8 @@ def render(summaries: list[Prediction]) -> str:
     if first.seeds > 1:
         lines.append(f"Each figure is the mean of {first.seeds} seeds, with their range in brackets.")
     for arm, same in arms.items():
-        lines += (
-            "",
-            f"{names[arm]}:",
-            *(line for text in _remarks(same) for line in wrapped(text, "  ", "    ")),
-        )
+        remarks = (line for text in _remarks(same) for line in wrapped(text, "  ", "    "))
+        lines += ("", f"{names[arm]}:", *remarks)
     lines += map(one_line, finding_lines([(summary.point.name, summary.findings) for summary in summaries]))
     return "\n".join(lines)
 

@@ -49,19 +49,13 @@ def named(arms: list[Arm], chosen: list[Result]) -> str:
 def subject(results: list[Result]) -> str:
     """What all the points have in common or, beside published ones, all of ours."""
     results = [result for result in results if result.records] or results
+    points = [result.point for result in results]
     parts = (
-        {result.point.model for result in results},
-        {result.point.runner for result in results},
-        {
-            result.point.gpus and f"{result.point.gpus} GPU{'s' * (result.point.gpus > 1)}"
-            for result in results
-        },
-        {
-            result.dram_gb and f"{result.dram_gb:g} GB of host KV"
-            for result in results
-            if result.point.offloads
-        },
-        {f"scenario {result.point.scenario}" for result in results},
+        {point.model for point in points},
+        {point.runner for point in points},
+        {point.gpus and f"{point.gpus} GPU{'s' * (point.gpus > 1)}" for point in points},
+        {r.dram_gb and f"{r.dram_gb:g} GB of host KV" for r in results if r.point.offloads},
+        {f"scenario {point.scenario}" for point in points},
     )
     common = (str(value) for values in parts if len(values) == 1 for value in values if value)
     return one_line(", ".join(common) or f"{len(results)} points")

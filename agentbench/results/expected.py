@@ -79,12 +79,8 @@ def _tiers(run: Run) -> Tiers | None:
     own = block_span_tokens(point, info)
     block = own if backend_of(point).storage.chunk_tokens or info.simulated else unit
     if info.simulated:  # whose backends all behave alike
-        return Tiers(
-            gpu_tokens=info.gpu_kv_tokens,
-            block_tokens=block,
-            host_tokens=host_tokens,
-            lazy=point.lazy_offload,
-        )
+        gpu_tokens, lazy = info.gpu_kv_tokens, point.lazy_offload
+        return Tiers(gpu_tokens=gpu_tokens, block_tokens=block, host_tokens=host_tokens, lazy=lazy)
     return tiers_of(point, info.gpu_kv_tokens, host_tokens, block, unit)
 
 

@@ -11,9 +11,9 @@ from agentbench.core.addresses import base_url, destination
 from agentbench.core.endpoint import Endpoint, key_headers, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
-from agentbench.core.point import Point, Worker
+from agentbench.core.point import Worker
 from agentbench.core.records import ENGINE, ServerInfo
-from agentbench.core.scenario import AGENTIC, Scenario
+from agentbench.core.scenario import AGENTIC
 from agentbench.core.text import listed
 from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
 from agentbench.engines import MONITORS, engine_behind, titles
@@ -22,7 +22,7 @@ from agentbench.serving.info import combined, find_model, read_server_info
 from agentbench.serving.scrape import scrape
 from agentbench.sweep.config import Choices
 from agentbench.sweep.grid import Grid, attached_points
-from agentbench.sweep.planned import Planned
+from agentbench.sweep.planned import replaying
 from agentbench.sweep.speculation import for_attached
 
 _FLAG = "--metrics-url"
@@ -51,7 +51,7 @@ async def attach(
         )
     scenario = choices.load_scenario("demo" if info.simulated else AGENTIC)
     speculation = for_attached(asked, info, verified=choices.verified or bool(scenario.isl))
-    points = attached_points(grid, info, scenario, speculation, asked.draft_tokens == 0)
+    points = attached_points(grid, info, speculation, asked.draft_tokens == 0)
     workers = _sizes(infos, grid) if len(infos) > 1 else ()
     target = Target(
         url=url,
@@ -61,7 +61,7 @@ async def attach(
         max_model_len=info.max_model_len,
     )
     points = [structs.replace(point, workers=workers, framework=info.engine) for point in points]
-    return Sweep([Planned(point=point, scenario=scenario) for point in points], target, tuple(notes))
+    return Sweep(replaying(scenario, points), target, tuple(notes))
 
 
 def _header_name(typed: str) -> str:
@@ -119,7 +119,7 @@ def _sizes(infos: dict[str, ServerInfo], claims: Grid) -> tuple[Worker, ...]:
     def sized(alike: list[ServerInfo]) -> Worker:
         if not alike:
             return Worker(0, None, None, None, None, None, None)
-        first: Point = attached_points(claims, alike[0], Scenario(), None, False)[0]
+        first = attached_points(claims, alike[0])[0]
         return Worker(len(alike), first.tp, first.pp, first.ep, first.dp_attn, first.dcp, first.pcp)
 
     by_role = grouped(infos, lambda name: DECODE if name.startswith(DECODE) else PREFILL)

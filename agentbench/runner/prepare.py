@@ -66,9 +66,8 @@ def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocatio
         planned.append(replace(one, scenario=scenario))
         if loaded[0].open_loop:
             _allow_connections(1, in_flight=len(loaded[0].order))
-        limit = sweep.target.max_model_len or argument_count(
-            slots(one.point)[0].point.engine_args, "--max-model-len"
-        )
+        arguments = slots(one.point)[0].point.engine_args
+        limit = sweep.target.max_model_len or argument_count(arguments, "--max-model-len")
         if (scenario, limit) not in fitted:
             with located(one.locate, "server", "args", "max-model-len"):
                 select_traces(loaded, scenario, limit)

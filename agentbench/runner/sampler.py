@@ -25,9 +25,7 @@ class Sampler:
         counter_delay_s: float,
     ) -> None:
         self._settle_s = _SETTLE_S + counter_delay_s
-        self._endpoints = endpoints
-        self._clock = clock
-        self._record = record
+        self._endpoints, self._clock, self._record = endpoints, clock, record
         self._answered: set[str] = set()
         # One reading at a time: out of order, two would look like counters that went back.
         self._turns = {source: asyncio.Lock() for source in endpoints}

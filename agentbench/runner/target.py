@@ -30,7 +30,7 @@ from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import launched_points
-from agentbench.sweep.planned import Planned, located
+from agentbench.sweep.planned import Planned, located, replaying
 from agentbench.sweep.speculation import for_launch
 
 _SPREAD = "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
@@ -71,8 +71,7 @@ def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Plann
         return expand_config(config, choices)
     scenario = choices.load_scenario(AGENTIC)
     speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
-    points = launched_points(choices.grid, model, scenario, speculation)
-    return [Planned(point=point, scenario=scenario) for point in points], []
+    return replaying(scenario, launched_points(choices.grid, model, speculation)), []
 
 
 def launch(
@@ -166,7 +165,7 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
     scenario = choices.load_scenario("demo")
     profile_name = profile_name or ("demo" if scenario.shrink_tokens > 1 else "node")
     profile = load_profile(profile_name)
-    points = simulated_points(profile, None, choices.grid, choices.drafting, scenario)
+    points = simulated_points(profile, None, choices.grid, choices.drafting)
     free_site(host)
     target = Target(
         host=host,
@@ -176,4 +175,4 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
         max_model_len=min(setup_for(point, profile).max_model_len for point in points),
     )
     note = "With no config, --url or --model, this run uses the simulator."
-    return Sweep([Planned(point=point, scenario=scenario) for point in points], target, (note,))
+    return Sweep(replaying(scenario, points), target, (note,))

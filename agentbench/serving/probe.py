@@ -92,21 +92,14 @@ def gpus() -> "list[tuple[int, int]] | None":
                 uuid, used_mib, total_mib = line.split(", ")
                 cards.append((uuid, int(used_mib) << 20, int(total_mib) << 20))
         elif shutil.which("rocm-smi") or shutil.which("amd-smi"):
-            filters = [
-                "ROCR_VISIBLE_DEVICES",
-                "HIP_VISIBLE_DEVICES" if os.getenv("HIP_VISIBLE_DEVICES") else filters[0],
-            ]
+            hip = "HIP_VISIBLE_DEVICES" if os.getenv("HIP_VISIBLE_DEVICES") else filters[0]
+            filters = ["ROCR_VISIBLE_DEVICES", hip]
             cards += _rocm_smi_cards() if shutil.which("rocm-smi") else _amd_smi_cards()
     except (OSError, ValueError, KeyError, TypeError, subprocess.SubprocessError):
         return None
     for variable in filter(os.environ.__contains__, filters):
         names = [name.strip() for name in os.environ[variable].split(",") if name.strip()]
-        cards = [
-            card
-            for name in names
-            for i, card in enumerate(cards)
-            if name == str(i) or card[0].startswith(name)
-        ]
+        cards = [card for n in names for i, card in enumerate(cards) if n == str(i) or card[0].startswith(n)]
     return [(used, total) for _, used, total in cards]
 
 

@@ -87,9 +87,7 @@ class Process:
         self._guard.stdin.close()
         while (status := self._guard.poll()) is None:
             await asyncio.sleep(_POLL_S / 5)
-        if (
-            status < 0 and not asked_before
-        ):  # the guard was itself killed, and its group is what is left of the server
+        if status < 0 and not asked_before:  # the guard was killed, and its group is what is left
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
         return status

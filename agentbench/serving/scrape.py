@@ -10,13 +10,8 @@ from agentbench.engines import MONITORS
 from agentbench.offload import SIDECARS
 
 _TIMEOUT_S = 10.0
-_KEPT = "|".join(
-    (
-        "process_start_time_seconds",
-        *(monitor.series for monitor in MONITORS.values()),
-        *(sidecar.series for sidecar in SIDECARS),
-    )
-)
+_SERIES = (*(monitor.series for monitor in MONITORS.values()), *(sidecar.series for sidecar in SIDECARS))
+_KEPT = "|".join(("process_start_time_seconds", *_SERIES))
 # Others are summed over: a model's name may be a private path, and salts have no bound.
 _KEPT_LABELS = tuple(dict.fromkeys(label for monitor in MONITORS.values() for label in monitor.labels))
 

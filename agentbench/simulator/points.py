@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from agentbench.core.point import Point
-from agentbench.core.scenario import Scenario
 from agentbench.offload import simple_cpu
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.golden import Drafting
@@ -13,13 +12,11 @@ from agentbench.sweep.speculation import for_simulator
 SIMULATED_MODEL = "simulated"
 
 
-def simulated_points(
-    profile: Profile, model: str | None, grid: Grid, asked: Drafting, scenario: Scenario
-) -> list[Point]:
+def simulated_points(profile: Profile, model: str | None, grid: Grid, asked: Drafting) -> list[Point]:
     grid = replace(
         grid,
         tp=grid.tp or profile.tp,
         offload=grid.offload or (simple_cpu.BACKEND.name,),
         dram_gb=grid.dram_gb or profile.dram_gb,
     )
-    return launched_points(grid, model or SIMULATED_MODEL, scenario, for_simulator(asked, model))
+    return launched_points(grid, model or SIMULATED_MODEL, for_simulator(asked, model))

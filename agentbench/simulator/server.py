@@ -192,12 +192,8 @@ def _render(messages: list[_Message]) -> str:
     parts: list[str] = []
     for message in messages:
         content = message.content or ""
-        parts += (
-            "\0",
-            message.role[:4],
-            "\0",
-            content if isinstance(content, str) else "".join(p.text for p in content),
-        )
+        text = content if isinstance(content, str) else "".join(part.text for part in content)
+        parts += ("\0", message.role[:4], "\0", text)
     return "".join(parts) + "\0assi\0"
 
 

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import VLLM, Point, Worker
+from agentbench.core.point import VLLM, Point
 from agentbench.core.scenario import AGENTIC, FIXED, Scenario
 from agentbench.core.text import listed
 from agentbench.engines import LAUNCHERS, titles
@@ -153,22 +153,14 @@ def _number_twins(rows: list[ConfigRow]) -> dict[Any, str]:
 
 
 def _bare_point(row: ConfigRow, conc: int) -> Point:
-    entry, geometry, backend = row.entry, row.geometry, row.row.kv_offload_backend
-    workers = [
-        Worker(w.num_worker, w.tp or 1, w.pp, w.ep, w.dp_attn, w.dcp_size, w.pcp_size) for w in row.workers
-    ]
+    entry, backend = row.entry, row.row.kv_offload_backend
     return Point(
         key=row.key,
         model=entry.model,
         scenario=row.kind,
         conc=conc,
-        tp=geometry.tp,
-        pp=geometry.pp,
-        ep=geometry.ep,
-        dp_attn=geometry.dp_attn,
-        dcp=geometry.dcp_size,
-        pcp=geometry.pcp_size,
-        workers=tuple(workers),
+        **row.geometry.workers(1).sizes,
+        workers=tuple(keys.workers(keys.num_worker) for keys in row.workers),
         offload=row.offload,
         lazy_offload=bool(backend and backend.lazy),
         chunk_tokens=backend.chunk_size if backend else None,

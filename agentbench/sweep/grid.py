@@ -1,4 +1,4 @@
-"""Expands the geometry flags into points."""
+"""Expands the geometry flags into points, which have no scenario yet."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -6,7 +6,6 @@ from itertools import product
 from agentbench.core.errors import InputError, Refusal, choice
 from agentbench.core.point import VLLM, Point, Server, Speculation
 from agentbench.core.records import ServerInfo
-from agentbench.core.scenario import Scenario
 from agentbench.offload import offered, taking
 
 
@@ -32,9 +31,7 @@ def check_dcp(tp: int, dcp: int) -> None:
         )
 
 
-def launched_points(
-    grid: Grid, model: str, scenario: Scenario, speculation: Speculation | None
-) -> list[Point]:
+def launched_points(grid: Grid, model: str, speculation: Speculation | None) -> list[Point]:
     tp, backends = grid.tp or 1, grid.offload or ("none",)
     for dcp in grid.dcp:
         check_dcp(tp, dcp)
@@ -54,9 +51,7 @@ def launched_points(
     return [
         Point(
             model=model,
-            scenario=scenario.name,
-            isl=scenario.isl,
-            osl=scenario.osl,
+            scenario="",
             conc=conc,
             tp=tp,
             pp=1,
@@ -77,11 +72,7 @@ def launched_points(
 
 
 def attached_points(
-    claims: Grid,
-    info: ServerInfo,
-    scenario: Scenario,
-    speculation: Speculation | None,
-    claims_no_drafts: bool,
+    claims: Grid, info: ServerInfo, speculation: Speculation | None = None, claims_no_drafts: bool = False
 ) -> list[Point]:
     """Each label is the user's claim or, where there is none, the server's word."""
     if len(claims.dcp) > 1 or len(claims.offload) > 1:
@@ -96,9 +87,7 @@ def attached_points(
     return [
         Point(
             model=info.model,
-            scenario=scenario.name,
-            isl=scenario.isl,
-            osl=scenario.osl,
+            scenario="",
             conc=conc,
             tp=claims.tp or info.tp_label,
             pp=info.pp,

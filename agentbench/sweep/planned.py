@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from agentbench.core.errors import InputError, Keys, Placed, Refusal
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
@@ -33,6 +35,11 @@ class Planned:
     warmup_s: float | None = None
     stated: Stated = field(default_factory=Stated)
     position: int = 0  # in the order in which the sweep runs
+
+
+def replaying(scenario: Scenario, points: list[Point]) -> list[Planned]:
+    labels = {"scenario": scenario.name, "isl": scenario.isl, "osl": scenario.osl}
+    return [Planned(point=replace(point, **labels), scenario=scenario) for point in points]
 
 
 @contextmanager

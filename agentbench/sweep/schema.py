@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS
+from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, Worker
 from agentbench.core.scenario import PositiveSeconds, Seconds
 
 _Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
@@ -61,6 +61,9 @@ class Geometry(_Keys, kw_only=True):
     @property
     def gpus(self) -> int:
         return (self.tp or 1) * self.pp * self.pcp_size
+
+    def workers(self, count: int) -> Worker:
+        return Worker(count, self.tp, self.pp, self.ep, self.dp_attn, self.dcp_size, self.pcp_size)
 
 
 class RoleKeys(_Keys, kw_only=True):

@@ -17,10 +17,5 @@ def fixed_calls(
         sizes = [rng.randint(max(1, int(n * shortest_share)), n) for n in (input_tokens, output_tokens)]
         # With no blocks the prompt is all tail, and a tail opens with a tag of its own for each play.
         call = RecordedCall(0.0, 0, 0.0, "", sizes[0], sizes[1], ())
-        yield Recording(
-            id=f"fixed_{number:04}",
-            block_tokens=_BLOCK_TOKENS,
-            preamble_tokens=0,
-            calls=(call,),
-            subagents=(),
-        )
+        name = f"fixed_{number:04}"
+        yield Recording(id=name, block_tokens=_BLOCK_TOKENS, preamble_tokens=0, calls=(call,), subagents=())

@@ -121,6 +121,16 @@ def test_an_idle_host_tier_was_not_needed_or_too_small_or_broken(expect, changes
     expect(findings, **{"events": [proof(True)]} | changes, requests=turns(10), counters=counters)
 
 
+@pytest.mark.parametrize(("repeats", "findings"), [(5, SMALL), (6, BROKEN)])
+def test_a_tier_is_broken_only_if_it_had_room_for_five_percent_of_the_prompts(expect, repeats, findings):
+    """It holds one prompt, which a lane that goes twice in a row would have found."""
+    requests = turns(10)
+    for later, earlier in zip(requests[: 10 * repeats : 10], requests[1::10], strict=False):
+        later["lane"] = earlier["lane"]
+    changes = tier(host_kv_tokens=1500) | {"events": [proof(True)]}
+    expect(findings, **changes, requests=requests, counters={GPU: 0, COMPUTED: 100_000})
+
+
 @pytest.mark.parametrize(
     ("sidecar", "findings"), [({STORED: 5}, BROKEN), ({STORED: 5, EVICTED: 1}, SMALL), ({STORED: 0}, SMALL)]
 )

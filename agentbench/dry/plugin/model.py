@@ -62,11 +62,8 @@ def take_rank(parallel: Any, rank: int) -> None:
     sizes = {"WORLD": parallel.world_size, "TP": tp, "DCP": dcp, "EP": tp * pcp * dp}
     for name, size in sizes.items():
         setattr(parallel_state, f"_{name}", _Group(size, rank % size))
-    parallel_state._PCP, parallel_state._PP, parallel_state._DP = (
-        _Group(pcp, rank // tp),
-        _Group(1),
-        _Group(dp),
-    )
+    parallel_state._PCP = _Group(pcp, rank // tp)
+    parallel_state._PP, parallel_state._DP = _Group(1), _Group(dp)
     parallel_state._NODE_COUNT, parallel.rank = 1, rank
 
 

@@ -87,6 +87,7 @@ READER = Reader(
     r"|dynamo\.vllm|vllm/vllm-openai(?=\S*+\s+-)\S*",
     speculation=_speculation,
     tiers=_tiers,
+    reads=r"spec|accept|draft|method|dcp|decode.c|-sc\b",
     dcp_flags=("--decode-context-parallel-size",),
     settings_flags=(),
     variables=(),
