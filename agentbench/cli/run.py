@@ -11,15 +11,12 @@ from typer import Option
 
 from agentbench.cli import options, values
 from agentbench.cli.options import Given, flag, takes
-from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import SweepResult
-    from agentbench.runner.target import Sweep
-    from agentbench.sweep.config import Choices
 
 
 _SESSION = (flag("--session-header", "NAME", "One more header that carries each conversation's id."),)
@@ -47,6 +44,7 @@ def run(
     import_numpy_on_one_core()
     import uvloop
 
+    from agentbench.cli.target import read_sweep
     from agentbench.results.lock import claim
     from agentbench.runner.plan import in_order
     from agentbench.runner.prepare import prepare
@@ -59,7 +57,7 @@ def run(
     if resume and not given["out"]:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
-    sweep, folder = _sweep(given, choices), values.out_folder(given["out"])
+    sweep, folder = read_sweep(given, choices), values.out_folder(given["out"])
     if slurm:
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
@@ -79,30 +77,6 @@ def run(
             done = clear_way(job, resuming=resume)
             outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
     _finish(job, outcome, as_json)
-
-
-def _sweep(given: Given, choices: "Choices") -> "Sweep":
-    import uvloop
-
-    from agentbench.runner import target
-    from agentbench.runner.attach import attach
-
-    config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
-    way = "CONFIG" if config else "--url" if url else "--model" if model else "the simulator"
-    dry = values.read_dry(given, "model_config")
-    values.refuse_strays(given | {"profile": None} if dry else given, values.ONLY_WITH, way)
-    if dry:
-        values.refuse_strays(given, {"slurm": (), "host": ()}, "--dry")
-    if url:
-        return uvloop.run(attach(url, model, choices, given["metrics_url"] or (), given["session_header"]))
-    if not (config or model):
-        return target.simulate(given["profile"], host, choices)
-    planned, notes = target.expand(config, model, choices)
-    tell(*notes)
-    resuming, submitting = given["resume"], given["slurm"]
-    return target.launch(
-        planned, host, given["engine_args"], resuming=resuming, submitting=submitting, dry=dry
-    )
 
 
 def _invocation() -> list[str]:
