@@ -92,7 +92,7 @@ def test_a_broken_reply_keeps_its_cause(records, name, status, words):
 
 def test_fewer_tokens_than_asked_is_short_and_reported(records, result):
     assert (records["short"]["status"], records["short"]["output_tokens"]) == ("short", 10)
-    assert result.findings()["requests-short"] == "warning"
+    assert result.findings()["requests-short"] == "error"
 
 
 def test_absent_is_neither_zero_nor_the_requested_length(records, result):
@@ -110,7 +110,8 @@ def test_tpot_counts_tokens_from_usage_not_chunks(tmp_path):
     decode_s = record["e2e_s"] - record["ttft_s"]
     assert record["output_tokens"] == 100
     assert decode_s > 0.3
-    assert result.summary["tpot_s"]["p50"] == pytest.approx(decode_s / 99)
+    assert result.summary["tpot_s"]["p50"] == pytest.approx(decode_s / (100 - record["first_tokens"]))
+    assert record["first_tokens"] in (4, 8)  # a busy client may read two chunks at once
 
 
 def test_a_reply_in_one_chunk_or_of_one_token_has_no_tpot(tmp_path):

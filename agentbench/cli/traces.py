@@ -8,7 +8,7 @@ from typer import Argument, Option
 from agentbench.cli import options, values
 from agentbench.cli.options import Given, takes
 from agentbench.core.point import MAX_CONC
-from agentbench.core.text import json_text
+from agentbench.core.text import json_text, tell
 
 
 @takes(options.SCENARIO)
@@ -28,6 +28,7 @@ def traces(
     from agentbench.report.workload import render
     from agentbench.simulator.reuse import hit_rates
     from agentbench.sweep.scenarios import load_scenario
+    from agentbench.validity.measurement import check_hashes
     from agentbench.workload.corpus import as_replayed, load_traces, select_traces
     from agentbench.workload.describe import describe
 
@@ -41,4 +42,5 @@ def traces(
         "capacity_tokens": capacities,
         "hit_rates": rates,
     }
-    print(json_text(facts) if as_json else render(facts))
+    print(json_text(facts) if as_json else render(facts), flush=True)
+    tell(*map(str, check_hashes(selection)))

@@ -36,7 +36,7 @@ Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
 COMPLETED: tuple[Status, ...] = ("ok", "short")
 Mark = Literal["open", "drained"]
-AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "interrupted", "error"]
+AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "stalled", "interrupted", "error"]
 
 
 class TraceSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,6 +49,7 @@ class TraceSet(msgspec.Struct, frozen=True, kw_only=True):
     left_out: int
     stopped: int
     max_context_tokens: int | None
+    unhashed_share: float | msgspec.UnsetType = msgspec.UNSET  # of the prompts, if any block has no id
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -104,6 +105,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ideal_tokens: int
     blocks: Runs
     system_tokens: int = 0  # those at its start that other plays of the trace share
+    first_tokens: int | None = None  # those that had come by ttft_s
+    untimed_s: float | None = None  # after e2e_s, in which tokens without text may have come
 
 
 class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -263,6 +266,8 @@ class AbortEvent(_Event, frozen=True, tag="abort"):
 
 class EndEvent(_Event, frozen=True, tag="end"):
     """Without this marker the point is unfinished."""
+
+    requests: int | None = None  # the lines of requests.jsonl
 
 
 Event = (

@@ -24,6 +24,7 @@ from agentbench.results.folder import Run
 from agentbench.results.metrics import OUTPUT, PERCENTS, TOTAL, TTFT
 from agentbench.results.summary import CacheShares, Figures, Summary
 from agentbench.runner.sizing import host_gb, shadow_warning
+from agentbench.validity.measurement import check_hashes
 
 _SPREAD = (*(f"cache.{name}" for name in SHARES), *(m.name for m in (*map(TTFT.at, PERCENTS), OUTPUT, TOTAL)))
 _CUT_SHARE = 0.15
@@ -123,6 +124,7 @@ def _prediction(case: Case, seeds: list[Figures], band: Band | None, dram: Neede
         share = f"{selection.left_out} of {selection.used + selection.left_out}"
         seen = f"For the limit of {selection.max_context_tokens:,} tokens, {share} traces were left out."
         findings.append(finding("traces-left-out", "warning", seen, ""))
+    findings += check_hashes(selection)
     mean: Figures = _mean(seeds)
     if (cut := mean.requests["cut"] / max(1, sum(mean.requests.values()))) > _CUT_SHARE:
         seen = f"{cut:.0%} of the requests would still be running at the end."

@@ -64,6 +64,7 @@ class Client:
     clock: Callable[[], float]
     on_record: Callable[[Request], None]
     _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
+    _replies: dict[int, Reply] = field(default_factory=dict)  # those under way
 
     async def send(self, send: Send) -> Request:
         """The record also goes to `on_record`, even when this task is cancelled: then it is `cut`."""
@@ -72,12 +73,19 @@ class Client:
         in_headers, in_body = rank_pins(send.lane % self.engines if pinned else None, self.rank_key)
         reply, body, headers = Reply(), [self._body(send, in_body)], in_headers | self._headers(send)
         start_s = self.clock()
+        self._replies[id(reply)] = reply
         try:
             await post(self.route, headers, body, reply, self.clock)
         except asyncio.CancelledError:
             self._record(send, reply, "cut", start_s)
             raise
+        finally:
+            del self._replies[id(reply)]
         return self._record(send, reply, reply.status(send.output_tokens), start_s)
+
+    def heard_s(self) -> float:
+        """When a reply that is under way last grew."""
+        return max((reply.last_text_s or 0.0 for reply in self._replies.values()), default=0.0)
 
     def prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
         if self._prompts.get(lane, (-1,))[0] != play:
@@ -126,6 +134,8 @@ class Client:
             finish_reason=reply.finish_reason,
             error=reply.error and mask(reply.error, self.secrets)[:_ERROR_CHARACTERS],
             system_tokens=send.system_tokens,
+            first_tokens=reply.first_tokens(),
+            untimed_s=reply.untimed_s(),
         )
         self.on_record(record)
         return record

@@ -1,6 +1,7 @@
 """Runs the scheduler against a live server, on the real clock."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from agentbench.core.records import AbortReason, Request
@@ -11,6 +12,10 @@ from agentbench.replay.scheduler import Scheduler, Send
 # Far above any validity limit, so that a bad first minute does not end a run that would be valid.
 HOPELESS_SHARE = 0.5
 HOPELESS_AFTER_REQUESTS = 20
+# A silence of the whole server ends the point once it is above all three: a floor, a share of the window,
+# and so many times what the longest prompt that waits could take. A kernel may be compiled at any time.
+_HUNG_FLOOR_S, _HUNG_SHARE, _HUNG_PREFILLS = 30.0, 0.1, 4
+_WATCH_S = 1.0
 
 
 class Abort(Exception):
@@ -35,6 +40,8 @@ class Driver:
         self._problem: Exception | None = None
         self._last_reply_s = self._clock()
         self._measured = self._lost = 0
+        self._waiting: dict[int, Send] = {}
+        self._slowest = (0.0, 0)  # the longest TTFT so far, and its prompt's tokens
 
     async def __aenter__(self) -> "Driver":
         return self
@@ -49,9 +56,27 @@ class Driver:
             raise Abort("warmup", f"No primer or warm-up request was answered for {stall_s:g} s.")
 
     async def measure(self, window_end_s: float) -> None:
-        await self._run(lambda: False, lambda: window_end_s)
-        await self._run(lambda: not self._scheduler.in_flight, lambda: window_end_s + self._scenario.grace_s)
+        drain_end_s = window_end_s + self._scenario.grace_s
+        while (now_s := self._clock()) < window_end_s:
+            self._check_alive(now_s)
+            until_s = min(now_s + _WATCH_S, window_end_s)
+            await self._run(lambda: False, lambda: until_s)  # noqa: B023
+        await self._run(lambda: not self._scheduler.in_flight, lambda: drain_end_s)
         await self._cut()
+
+    def _check_alive(self, now_s: float) -> None:
+        (slowest_s, its_tokens), scenario = self._slowest, self._scenario
+        if not self._waiting:
+            return
+        # Attention's cost grows with the square of the length. With no reply yet, nothing is known.
+        longest = max(send.call.input_tokens for send in self._waiting.values())
+        prefill_s = slowest_s * max(1, longest / its_tokens) ** 2 if its_tokens else math.inf
+        patience_s = max(_HUNG_FLOOR_S, _HUNG_SHARE * scenario.duration_s, _HUNG_PREFILLS * prefill_s)
+        first_s = min(send.due_s for send in self._waiting.values())
+        silent_s = now_s - max(first_s, self._last_reply_s, self._client.heard_s())
+        if silent_s > min(patience_s, scenario.warmup_stall_s):
+            seen = f"No token came for {silent_s:.0f} s while {len(self._waiting)} requests waited"
+            raise Abort("stalled", f"{seen}, so the point was stopped.")
 
     async def _run(self, finished: Callable[[], bool], deadline_s: Callable[[], float]) -> None:
         loop = asyncio.get_running_loop()
@@ -75,8 +100,12 @@ class Driver:
             raise self._problem
 
     async def _call(self, send: Send) -> None:
+        self._waiting[id(send)] = send
         try:
             record = await self._client.send(send)
+            del self._waiting[id(send)]
+            if record.ttft_s:
+                self._slowest = max(self._slowest, (record.ttft_s, send.call.input_tokens))
             self._last_reply_s = record.end_s
             self._scheduler.complete(send, record.end_s, overflowed=record.status == "overflow")
             self._judge(record)

@@ -1,5 +1,6 @@
 """Reads one streamed chat completion: bytes and their arrival times in, a status and timings out."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -9,6 +10,10 @@ import msgspec
 from agentbench.core.records import Status
 
 MAX_EVENT_BYTES = 8 * 2**20
+# What a proxy has held back may reach us in several reads, which are this close together.
+_BURST_S = 0.005
+# Tokens differ in length, so fewer than these cannot be told from one by their text.
+_FEWEST_ESTIMATED = 3
 
 _OVERFLOW = re.compile(
     r"context length|maximum context|context_length_exceeded|prompt is too long"
@@ -35,10 +40,12 @@ class _Delta(msgspec.Struct, gc=False):
     reasoning_content: str | None = None
     tool_calls: list[_ToolCall] | None = None
 
-    def has_text(self) -> bool:
-        if self.content or self.reasoning or self.reasoning_content:
-            return True
-        return any(c.function and (c.function.name or c.function.arguments) for c in self.tool_calls or ())
+    def characters(self) -> int:
+        count = len(self.content or "") + len(self.reasoning or self.reasoning_content or "")
+        for call in self.tool_calls or ():
+            if function := call.function:
+                count += len(function.name or "") + len(function.arguments or "")
+        return count
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -84,6 +91,11 @@ class Reply:
     _event_bytes: int = 0
     _after_cr: bool = False
     _now_s: float = 0.0
+    _characters: int = 0
+    _text_chunks: int = 0
+    _burst: tuple[float, int, int | None] = (0.0, 0, None)  # by its last text: time, characters and tokens
+    _timed_tokens: int | None = None  # those that `usage` had counted by last_text_s
+    _finish_s: float | None = None
 
     @property
     def over(self) -> bool:
@@ -121,6 +133,28 @@ class Reply:
             return "overflow" if _OVERFLOW.search(self.error) else "failed"
         return "ok" if complete or self.output_tokens is None else "short"
 
+    def first_tokens(self) -> int | None:
+        """Those that came with the first text, or just after it and ahead of the later pace."""
+        if self.first_text_s is None or self.last_text_s is None or not (total := self.output_tokens):
+            return None
+        burst_end_s, characters, counted = self._burst
+        if self.last_text_s == burst_end_s:
+            return total
+        if counted and counted < total and burst_end_s == self.first_text_s:
+            return counted
+        share = counted / total if counted and counted < total else characters / self._characters
+        stretch = (self.last_text_s - self.first_text_s) / (self.last_text_s - burst_end_s)
+        first = round(total * (1 - (1 - share) * stretch))
+        return first if first >= _FEWEST_ESTIMATED else 1
+
+    def untimed_s(self) -> float | None:
+        """A stream that only ends late, once all its tokens are accounted for, hides nothing."""
+        if self.last_text_s is None:
+            return None
+        if max(self._text_chunks, self._timed_tokens or 0) >= (self.output_tokens or math.inf):
+            return 0.0
+        return round(max(0.0, (self._finish_s or self._now_s) - self.last_text_s), 6)
+
     def _read_line(self, line: bytes) -> None:
         if line:
             line = line.removeprefix(b"\xef\xbb\xbf")
@@ -145,21 +179,31 @@ class Reply:
             return
         if chunk.error is not None or chunk.object == "error":
             self.error = error_message(data)
+        characters = 0
         for choice in chunk.choices or ():
-            if choice.delta and choice.delta.has_text():
-                self.last_text_s = self._now_s
-                if self.first_text_s is None:
-                    self.first_text_s = self._now_s
-            self.finish_reason = choice.finish_reason or self.finish_reason
+            characters += choice.delta.characters() if choice.delta else 0
+            if choice.finish_reason:
+                self.finish_reason, self._finish_s = choice.finish_reason, self._finish_s or self._now_s
+        counted = None
+        # Tokens can come without text. Counting them but not their time would shorten TPOT.
+        has_grown = False
         if usage := chunk.usage:
-            # Tokens can come without text. Counting them but not their time would shorten TPOT.
-            if self.first_text_s is not None and 0 < (self.output_tokens or 0) < (
-                usage.completion_tokens or 0
-            ):
-                self.last_text_s = self._now_s
-            self.input_tokens, self.output_tokens = usage.prompt_tokens, usage.completion_tokens
+            counted = usage.completion_tokens
+            has_grown = 0 < (self.output_tokens or 0) < (counted or 0)
+            self.input_tokens, self.output_tokens = usage.prompt_tokens, counted
             if usage.prompt_tokens_details:
                 self.cached_tokens = usage.prompt_tokens_details.cached_tokens
+        if characters or (has_grown and self.first_text_s is not None):
+            self._time(characters, counted)
+
+    def _time(self, characters: int, counted: int | None) -> None:
+        if self.first_text_s is None:
+            self.first_text_s = self._now_s
+        self.last_text_s, self._timed_tokens = self._now_s, counted
+        self._characters += characters
+        self._text_chunks += 1
+        if self._now_s - self.first_text_s <= _BURST_S:
+            self._burst = self._now_s, self._characters, counted
 
 
 class _ErrorDetail(msgspec.Struct):

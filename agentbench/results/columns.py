@@ -35,6 +35,8 @@ class Columns:
     planned_input_tokens: Floats
     planned_output_tokens: Floats
     ideal_tokens: Floats
+    first_tokens: Floats
+    untimed_s: Floats
 
     def where(self, chosen: Mask) -> "Columns":
         return Columns(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -49,7 +51,8 @@ class Columns:
     @property
     def tpot_s(self) -> Floats:
         """Not of a reply that came all at once, which tells nothing of the pace."""
-        return _positive(self.e2e_s - self.ttft_s) / _positive(self.output_tokens - 1)
+        later_tokens = self.output_tokens - np.fmax(self.first_tokens, 1)
+        return _positive(self.e2e_s - self.ttft_s) / _positive(later_tokens)
 
     @property
     def token_s(self) -> Floats:

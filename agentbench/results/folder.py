@@ -84,6 +84,7 @@ class Recorder:
         folder.mkdir(parents=True)  # fails if it exists: a result is never overwritten
         self.folder = folder
         self.error: OSError | None = None
+        self.requests = 0
         write_json(folder / MANIFEST, manifest)
         self._files = {name: (folder / name).open("xb") for name in (REQUESTS, SAMPLES, EVENTS)}
         self._lines: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
@@ -92,6 +93,7 @@ class Recorder:
 
     def add(self, record: Request | Sample | Event) -> None:
         name = REQUESTS if isinstance(record, Request) else SAMPLES if isinstance(record, Sample) else EVENTS
+        self.requests += name == REQUESTS
         self._lines.put((name, msgspec.json.encode(record) + b"\n"))
 
     def close(self) -> None:

@@ -65,7 +65,7 @@ class PointRun:
                 finished = not work.cancelled() and not work.exception()
                 await self._end(stop=not keep_server or interrupted.is_set())
                 if finished:
-                    self._recorder.add(records.EndEvent(self._now_s()))
+                    self._recorder.add(records.EndEvent(self._now_s(), self._recorder.requests))
                 self._close()
         return failure
 

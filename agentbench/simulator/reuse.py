@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from heapq import heapreplace
 
-from agentbench.core.blocks import Runs, count_blocks
+from agentbench.core.blocks import Runs
 from agentbench.core.cores import shared_out
 from agentbench.simulator.cache import Lru
 from agentbench.workload.trace import Trace
@@ -12,7 +12,7 @@ from agentbench.workload.trace import Trace
 def hit_rates(traces: list[Trace], capacities_tokens: Sequence[float], conc: int) -> list[float | None]:
     """For an LRU of each size, with `conc` traces live at once at their recorded times."""
     calls = [call[2:] for call in sorted(_timed(traces, conc), key=lambda call: call[:2])]
-    blocks = sum(count_blocks(runs) for runs, _ in calls)
+    blocks = sum(trace.blocks() for trace in traces)
     hits = shared_out(
         lambda n: _hits(calls, capacities_tokens[n]), len(capacities_tokens), worth_it=len(calls) > 5000
     )

@@ -1,5 +1,6 @@
 """Rules for whether the point, and its server, lasted to the end."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -8,11 +9,16 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.records import REFUSED, RUNNING, WAITING, AbortEvent, EndEvent, ExitEvent, WindowEvent
 from agentbench.engines import monitor_of
 from agentbench.results.counters import Growth, setbacks, window_samples
-from agentbench.results.folder import Run
+from agentbench.results.folder import REQUESTS, Run
 from agentbench.results.summary import Figures
+from agentbench.validity.damage import MOST_DAMAGE
 
-# A silence is a stall if it is above all three: a floor, a share of the window, and the slowest prefills.
-_STALL_FLOOR_S, _STALL_SHARE, _STALL_TTFTS = 1.0, 0.05, 2
+_ABORT_CODES = {
+    "warmup": "warmup-failed",
+    "label": "stopped-early",
+    "proof": "stopped-early",
+    "stalled": "server-stalled",
+}
 # Counters are read each second, and one step of a long prefill can outlast several readings.
 _STANDSTILL_FLOOR_S = 10.0
 
@@ -25,13 +31,25 @@ def check_completion(run: Run, _: Figures) -> Iterator[Finding]:
     for event in run.events_of(ExitEvent):
         if not event.expected:
             yield finding("process-died", "error", f"The {event.process} process exited with {event.status}.")
-    if abort and abort.reason == "warmup":
-        yield finding("warmup-failed", "error", abort.message)
-    elif abort and abort.reason in ("label", "proof"):
-        yield finding("stopped-early", "error", abort.message)
+    if abort and abort.reason in _ABORT_CODES:
+        yield finding(_ABORT_CODES[abort.reason], "error", abort.message)
     elif abort or not run.events_of(EndEvent):
         why = abort.message if abort else "Its records have no end marker."
         yield finding("unfinished", "error", f"The point did not run to its end. {why}")
+
+
+def check_records(run: Run, _: Figures) -> Iterator[Finding]:
+    """A copy may have lost lines, which would pass for a slower server."""
+    scenario = run.manifest.scenario
+    cap_s = min(filter(None, (scenario.system_idle_cap_s, scenario.tree_idle_cap_s)), default=math.inf)
+    for end, window in zip(run.events_of(EndEvent), run.events_of(WindowEvent), strict=False):
+        idle_s = window.end_s - run.measured_columns.end_s.max(initial=window.t_s)
+        if end.requests not in (None, len(run.requests)):
+            seen = f"{REQUESTS} has {len(run.requests):,} lines, and the run wrote {end.requests:,}."
+            yield finding("records-lost", "error", seen)
+        elif end.requests is None and idle_s > cap_s + MOST_DAMAGE * (window.end_s - window.t_s):
+            seen = f"{REQUESTS} ends {idle_s:,.0f} s early, and no pause is above {cap_s:g} s."
+            yield finding("records-lost", "error", seen)
 
 
 def check_survival(run: Run, _: Figures) -> Iterator[Finding]:
@@ -47,15 +65,12 @@ def check_survival(run: Run, _: Figures) -> Iterator[Finding]:
         return
     for source in dict.fromkeys(sample.source for sample in run.samples):
         errors = [sample.error for sample in run.samples if sample.source == source]
-        if None in errors and errors[-1] == REFUSED:
+        # Any other error, such as a 404, is from a process that listened.
+        if errors[-1] == REFUSED and set(errors) != {REFUSED}:
             yield finding("process-died", "error", f"By the end, the {source} process refused connections.")
 
 
 def check_progress(run: Run, _: Figures) -> Iterator[Finding]:
-    yield from list(_hung(run)) or _stood_still(run)
-
-
-def _stood_still(run: Run) -> Iterator[Finding]:
     """Work moves a counter or the KV use, even in the middle of one long prompt."""
 
     def work(values: dict[str, float]) -> list[float]:
@@ -74,24 +89,3 @@ def _stood_still(run: Run) -> Iterator[Finding]:
     if longest_s > _STANDSTILL_FLOOR_S:
         seen = f"The server's counters stood still for {longest_s:.0f} s while it held requests."
         yield finding("server-stalled", "warning", seen)
-
-
-def _hung(run: Run) -> Iterator[Finding]:
-    """A hung engine cuts only a request for each lane, and leaves every latency looking normal."""
-    cut = [request for request in run.measured if request.status == "cut"]
-    finished = bool(run.events_of(EndEvent))
-    if not (cut and run.completed and finished):
-        return
-    (window,) = run.events_of(WindowEvent)
-    heard_s = [request.start_s + (request.e2e_s or 0) for request in run.measured if request.e2e_s]
-    silent_s = window.end_s - max(min(request.start_s for request in cut), *heard_s, window.t_s)
-    slowest_s = max(request.ttft_s or 0 for request in run.measured)
-    if silent_s > max(_STALL_FLOOR_S, _STALL_SHARE * (window.end_s - window.t_s), _STALL_TTFTS * slowest_s):
-        seen = (
-            f"{len(cut)} requests waited, and no token came, from {silent_s:.0f} s before the window's end."
-        )
-        # A server that answers nobody ever again is dead. One lost stream does not show that,
-        # unless it waits in an idle server: vLLM defers a request for good if LMCache dies in its lookup.
-        last = Growth({}, next((s.values for s in reversed(window_samples(run.pooled)[:-1])), {}))
-        is_deferring = last.of(WAITING) and last.of(RUNNING) == 0
-        yield finding("server-stalled", "error" if len(cut) > 1 or is_deferring else "warning", seen)

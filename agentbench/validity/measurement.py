@@ -6,19 +6,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from agentbench.core.findings import Finding, Level, finding
-from agentbench.core.records import ClientEvent, Request, WindowEvent
-from agentbench.results.figures import token_bounds
+from agentbench.core.records import ClientEvent, Request, TraceSet, WindowEvent
+from agentbench.results.figures import token_bounds, window_s
 from agentbench.results.folder import Run
 from agentbench.results.summary import Figures
+from agentbench.validity.damage import MOST_DAMAGE, level_of
 
 _FEWEST_REQUESTS = {"p75": 4, "p90": 10, "p95": 20, "p99": 100}
 _SHORTEST_AGENTIC_S = 900  # InferenceX's rule
-_DRIFT_SHARE = 0.02
 _STALL_S = 0.1
 _LEAST_COUNTED_SHARE = 0.98
+_ALONE_SHARE = 0.9  # of our prompts. A server that counts fewer may be one of several replicas
+_ROLES_REMEDY = "If the workers are disaggregated, write prefill=URL and decode=URL."
 # Lag is material when it is above both: the scenario's limit, and this share of the latency.
 _LAG_SHARE = 0.1
-_SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
 def check_failures(run: Run, figures: Figures) -> Iterator[Finding]:
@@ -39,20 +40,24 @@ def check_failures(run: Run, figures: Figures) -> Iterator[Finding]:
         yield finding("requests-failed", "warning", f"{seen}; most often with: {_commonest_error(early)}.")
 
 
-def check_replies(run: Run, figures: Figures) -> Iterator[Finding]:
-    total, counts = len(run.measured), figures.requests
-    if counts["cut"]:
+def check_cuts(run: Run, figures: Figures) -> Iterator[Finding]:
+    if count := figures.requests["cut"]:
         cut = run.measured_columns.where(run.measured_columns.having("cut"))
-        seen = f"{counts['cut']} of {total} requests were still running at the end."
+        seen = f"{count} of {len(run.measured)} requests were still running at the end."
         if uncounted := (~np.isnan(cut.ttft_s) & ~cut.has_usage).sum():
             seen += f" Throughput lacks the tokens of {uncounted}, for which the server had sent no count."
-        yield finding("requests-cut", "warning", seen)
-    if counts["short"]:
-        seen = f"{counts['short']} of {total} replies were shorter than asked."
-        yield finding("requests-short", "warning", seen)
-    if missing := (~run.completed_columns.has_usage).sum():
-        seen = f"{missing} of {total} replies gave no token counts, so throughput is unknown."
-        yield finding("usage-missing", "unknown", seen)
+        yield finding("requests-cut", level_of(_uncounted_share(run, figures)), seen)
+
+
+def _uncounted_share(run: Run, figures: Figures) -> float:
+    """Of the output: what cut replies without a count had sent by the window's end, at the usual pace."""
+    window, pace_s = window_s(run), figures.tpot_s.p50
+    if not (window and pace_s and (counted := figures.tokens.output)):
+        return 0.0
+    cut = run.measured_columns.where(run.measured_columns.having("cut") & ~run.measured_columns.has_usage)
+    streamed_s = np.maximum(np.minimum(cut.start_s + cut.e2e_s, window[1]) - cut.first_s, 0)
+    tokens = float(np.nansum(np.minimum(streamed_s / pace_s, cut.planned_output_tokens)))
+    return tokens / (tokens + counted)
 
 
 def check_sample_size(run: Run, _: Figures) -> Iterator[Finding]:
@@ -73,18 +78,8 @@ def _commonest_error(requests: list[Request]) -> str:
     return Counter(request.error or "no message" for request in requests).most_common(1)[0][0].rstrip(".")
 
 
-def check_text(run: Run, _: Figures) -> Iterator[Finding]:
-    """Latencies are timed on text, so tokens without any can hide time."""
-    done = run.completed_columns
-    silent_s = done.end_s - done.start_s - done.e2e_s
-    hidden = (np.isnan(silent_s) | (silent_s > np.maximum(_SILENT_FLOOR_S, _SILENT_SHARE * done.e2e_s))).sum()
-    if hidden > _SILENT_SHARE * len(run.completed):
-        seen = f"{hidden} of {len(run.completed)} replies had no text, or went on well after their last."
-        yield finding("text-missing", "warning", seen)
-
-
-def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
-    traces, drift = run.manifest.traces, figures.tokens.input_drift
+def check_workload(run: Run, _: Figures) -> Iterator[Finding]:
+    traces = run.manifest.traces
     if traces and (traces.left_out or traces.stopped):
         things = "requests" if run.manifest.open_loop else "traces"
         seen = (
@@ -95,10 +90,13 @@ def check_workload(run: Run, figures: Figures) -> Iterator[Finding]:
         yield finding("traces-left-out", "warning", f"{seen}{stopped}.")
     if run.manifest.text_measured is False:
         yield finding("text-unmeasured", "warning", "Prompts were sized by an estimate of the tokenizer.")
-    if drift is not None and abs(drift) > _DRIFT_SHARE:
-        way = "more" if drift > 0 else "fewer"
-        seen = f"The server counted {abs(drift):.1%} {way} prompt tokens than planned."
-        yield finding("token-drift", "warning", seen)
+    yield from check_hashes(traces) if traces else ()
+
+
+def check_hashes(traces: TraceSet) -> Iterator[Finding]:
+    if (share := traces.unhashed_share or 0) > MOST_DAMAGE:
+        seen = f"{share:.0%} of the prompt tokens have no hash id, so they are replayed as never seen before."
+        yield finding("traces-unhashed", "warning", seen)
 
 
 def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
@@ -126,22 +124,28 @@ def check_counters(run: Run, figures: Figures) -> Iterator[Finding]:
         if None in errors and (missed := list(filter(None, errors))):
             seen = f"{len(missed)} of {len(errors)} readings of the {source} metrics failed ({missed[0]})."
             yield finding("scrapes-missed", "warning", seen)
+    yield from _miscounts(run, figures)
+
+
+def _miscounts(run: Run, figures: Figures) -> Iterator[Finding]:
     counted = {"input": figures.tokens.server_input, "output": figures.tokens.server_output}
-    for kind, (low, high) in token_bounds(run).items():
-        if (theirs := counted[kind]) is not None and not low <= theirs <= high:
-            seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
-            # Of whole requests, since some engines count no other.
-            whole = np.nansum(getattr(run.completed_columns, f"{kind}_tokens"))
-            yield _miscount(run, seen, theirs / max(1, whole), is_more=theirs > high)
-
-
-def _miscount(run: Run, seen: str, share: float, *, is_more: bool) -> Finding:
     is_listed = run.manifest.metrics_urls and not run.manifest.commands  # by a user, who may have slipped
-    if is_more:
-        roleless = is_listed and not run.manifest.point.disaggregated
-        remedy = "If the workers are disaggregated, write prefill=URL and decode=URL." if roleless else None
-        return finding("other-traffic", "warning", seen, remedy)
-    if is_listed and share < _LEAST_COUNTED_SHARE:
-        remedy = "Give every worker with --metrics-url: the GPUs of one that is missing are not counted."
-        return finding("counters-differ", "error", seen, remedy)
-    return finding("counters-differ", "warning", seen)
+    prompts_share = 0.0
+    for kind, (low, high) in token_bounds(run).items():
+        if (theirs := counted[kind]) is None:
+            continue
+        seen = f"The server counted {theirs:,} {kind} tokens in the window, and our requests {low:,}."
+        # Of whole requests, since some engines count no other.
+        share = theirs / max(1, np.nansum(getattr(run.completed_columns, f"{kind}_tokens")))
+        if theirs > high:
+            roleless = is_listed and not run.manifest.point.disaggregated
+            remedy = _ROLES_REMEDY if roleless else None
+            yield finding("other-traffic", level_of(theirs / max(1, high) - 1), seen, remedy)
+        elif is_listed and share < _LEAST_COUNTED_SHARE:
+            remedy = "Give every worker with --metrics-url: the GPUs of one that is missing are not counted."
+            yield finding("counters-differ", "error", seen, remedy)
+        elif prompts_share > _ALONE_SHARE and share < (1 - MOST_DAMAGE) * min(1, prompts_share):
+            yield finding("counters-differ", "error", seen, "Its replies claim tokens that it did not make.")
+        elif theirs < low:
+            yield finding("counters-differ", "warning", seen)
+        prompts_share = share

@@ -22,6 +22,7 @@ _SURE_SHARE = 0.7
 _NEEDED_SHARE = 0.05
 # A hit ends on a whole unit, half a unit short on average, and drafting gives up one more.
 _LOST_UNITS = 1.5
+_NOTHING = "This point says nothing of the backend's hits."
 
 
 def host_proven(run: Run, figures: Figures) -> bool | None:
@@ -112,8 +113,10 @@ def _why_idle(run: Run, figures: Figures, proven: bool) -> Finding:
     new_tokens = (engine.of(records.BY_SOURCE, records.COMPUTED) or 0) + (
         engine.of(records.GENERATED_TOKENS) or 0
     )
+    if max(reusable / counted, served_share) < _NEEDED_SHARE:
+        return finding("offload-not-needed", "warning", f"{seen}: hardly any was used again.", _NOTHING)
     if missed_share < _NEEDED_SHARE or new_tokens < (info.gpu_kv_tokens or 0):
-        remedy = "This point says nothing of the backend's hits." if run.manifest.open_loop else None
+        remedy = _NOTHING if run.manifest.open_loop else None
         return finding("offload-not-needed", "warning", f"{seen}: the GPU kept what was used again.", remedy)
 
     seen += f", while {missed_share:.0%} or more had been seen before and were computed again"

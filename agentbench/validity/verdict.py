@@ -9,23 +9,29 @@ from agentbench.results.expected import expected_reuse
 from agentbench.results.figures import figures
 from agentbench.results.folder import SUMMARY, Run, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
-from agentbench.validity import completion, measurement
+from agentbench.validity import completion, measurement, replies
 from agentbench.validity.acceptance import check_acceptance, observed_info
+from agentbench.validity.load import check_lanes
 from agentbench.validity.offload import check_offload, host_proven
 from agentbench.validity.workers import check_transfer, check_workers
 
 _RULES = (
     completion.check_completion,
+    completion.check_records,
     completion.check_survival,
+    check_lanes,
     completion.check_progress,
     check_acceptance,
     check_offload,
     check_transfer,
     measurement.check_failures,
-    measurement.check_replies,
+    measurement.check_cuts,
+    replies.check_lengths,
     measurement.check_sample_size,
-    measurement.check_text,
+    replies.check_streaming,
+    replies.check_text,
     measurement.check_workload,
+    replies.check_prompts,
     measurement.check_client,
     measurement.check_counters,
 )

@@ -76,7 +76,18 @@ def select_traces(
         left_out=left_out,
         stopped=stopped,
         max_context_tokens=limit,
+        unhashed_share=msgspec.UNSET if scenario.isl else _unhashed_share(replayed) or msgspec.UNSET,
     )
+
+
+def _unhashed_share(traces: list[Trace]) -> float:
+    """Shrinking rounds a prompt's size, which can leave one block without an id."""
+    unhashed = tokens = 0
+    for trace in traces:
+        for call in (call for stream in trace.streams for call in stream.calls):
+            blocks, tokens = call.unhashed_blocks(trace.block_tokens), tokens + call.input_tokens
+            unhashed += blocks * trace.block_tokens if blocks > 1 else 0
+    return unhashed / tokens
 
 
 def as_replayed(scenario: Scenario, traces: list[Trace], conc: int) -> Scenario:

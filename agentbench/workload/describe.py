@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from agentbench.core.blocks import count_blocks
 from agentbench.core.records import TraceSet
 from agentbench.workload.trace import Trace
 
@@ -15,7 +14,7 @@ def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | N
     streams = [stream for trace in traces for stream in trace.streams if stream.calls]
     inputs, outputs = [call.input_tokens for call in calls], [call.output_tokens for call in calls]
     subagents = [s for s in streams if s.name.startswith("sa:") and ":fa:" not in s.name]
-    blocks = sum(count_blocks(call.listed_blocks or call.blocks) for call in calls)
+    blocks = sum(trace.blocks() for trace in traces)
     return {
         "source": selection.source,
         "fingerprint": selection.fingerprint,
@@ -31,6 +30,7 @@ def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | N
         "input_tokens": sum(inputs),
         "output_tokens": sum(outputs),
         "blocks": blocks,
+        "unhashed_share": selection.unhashed_share or 0.0,
         "reused_blocks": round((ideal_hit_rate or 0) * blocks),
         "ideal_hit_rate": ideal_hit_rate,
         "request_input_tokens": _spread(inputs),

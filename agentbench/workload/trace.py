@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from agentbench.core.blocks import Runs
+from agentbench.core.blocks import Runs, count_blocks
 
 ROOT = 0
 
@@ -25,6 +25,10 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def asked_tokens(self) -> int:
         return max(self.output_tokens, 1)
+
+    def unhashed_blocks(self, block_tokens: int) -> int:
+        """Whole ones that the trace gives no id. They can never be hit."""
+        return max(0, self.input_tokens // block_tokens - count_blocks(self.blocks))
 
 
 class Spawn(msgspec.Struct, frozen=True):
@@ -63,6 +67,13 @@ class Trace(msgspec.Struct, frozen=True, kw_only=True):
 
     def calls(self) -> list[Call]:
         return [self.call(turn) for turn in self.order]
+
+    def blocks(self) -> int:
+        """Of all its prompts, with or without an id."""
+        return sum(
+            count_blocks(call.listed_blocks or call.blocks) + call.unhashed_blocks(self.block_tokens)
+            for call in self.calls()
+        )
 
     def turns_before(self, position: int) -> list[int]:
         """For each stream, how many of its calls are among the trace's first `position`."""

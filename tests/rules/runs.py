@@ -32,7 +32,12 @@ def request(status="ok", start_s=200.0, **changes):
     times = {"ttft_s": 1.0, "e2e_s": 3.0} if answered else NO_TEXT
     return {
         **{"lane": 0, "play": 0, "trace": "t", "stream": "root", "turn": 0, "phase": "measure"},
-        **{"status": status, "start_s": start_s, "end_s": start_s + (changes.get("e2e_s") or 3.0), **times},
+        **{
+            "status": status,
+            "start_s": start_s,
+            "end_s": start_s + (changes.get("e2e_s") or 1 + 2 * answered),
+            **times,
+        },
         **({"input_tokens": 1000, "output_tokens": 101} if answered else NO_USAGE),
         **{"send_lag_s": 0.0, "cached_tokens": None, "finish_reason": None, "error": None},
         **{"planned_input_tokens": 1000, "planned_output_tokens": 101, "ideal_tokens": 0, "blocks": []},
@@ -85,6 +90,7 @@ def write_run(
     events=(),
     clients=None,
     end_s=END_S,
+    end=None,
     without=(),
 ):
     """The dicts are laid over the usual ones, and lists replace them. `without` names kinds of event."""
@@ -95,7 +101,8 @@ def write_run(
         {"event": "window", "t_s": OPEN_S, "end_s": end_s},
         *([client(100)] if clients is None else clients),
     ]
-    events = [event for event in (*usual, *events, END) if event["event"] not in without]
+    end = END | {"requests": len(requests)} | (end or {})
+    events = [event for event in (*usual, *events, end) if event["event"] not in without]
     stored = {"point": POINT | (point or {}), "scenario": {"duration-s": 1000} | (scenario or {})}
     (folder / "point.json").write_bytes(msgspec.json.encode(_MANIFEST | stored | (manifest or {})))
     for name, lines in (("requests", requests), ("server", samples), ("events", events)):

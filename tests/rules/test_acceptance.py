@@ -132,5 +132,5 @@ def test_the_counters_stand_in_for_a_server_that_does_not_tell(expect, drafts, c
 
 
 def test_counters_that_hold_other_traffic_measure_nothing(expect):
-    findings = ["warning other-traffic", UNKNOWN, "unknown cache-unknown"]
+    findings = ["error other-traffic", UNKNOWN, "unknown cache-unknown"]
     expect(findings, **drafting(), counters={DRAFTS: 4000, ACCEPTED: 1000, OUTPUT: 20_000})

@@ -1,7 +1,7 @@
 """Whether the point, and its server, lasted to the end."""
 
 import pytest
-from runs import END_S, OUTPUT, PROMPT, RUNNING, WAITING, counted, many, request, sample, window
+from runs import OUTPUT, PROMPT, RUNNING, WAITING, counted, many, sample, window
 
 from agentbench.core.errors import BEFORE_LOG
 
@@ -28,6 +28,7 @@ def exited(expected):
             "error launch-failed: Why. Read",
         ),
         ([abort("warmup"), abort("error")], "error warmup-failed: Why."),
+        ([abort("stalled")], "error server-stalled: Why."),
         ([abort("label")], "error stopped-early: Why."),
         ([abort("proof")], "error stopped-early: Why."),
         ([abort("failures")], "error unfinished: The point did not run to its end. Why."),
@@ -84,6 +85,8 @@ def test_counters_that_begin_again_show_a_restart(expect, name, readings, failur
         ([None, REFUSED], [exited(False)], ["error process-died...exited", "warning scrapes-missed"]),
         ([None, REFUSED, None], [], "warning scrapes-missed"),
         ([REFUSED, REFUSED], [], None),
+        (["HTTP 404", "HTTP 404"], [], None),
+        (["HTTP 404", REFUSED], [], "error process-died: By the end"),
     ],
 )
 def test_a_process_that_stops_listening_has_died(expect, errors, events, findings):
@@ -92,44 +95,21 @@ def test_a_process_that_stops_listening_has_died(expect, errors, events, finding
 
 
 @pytest.mark.parametrize(
-    ("window_s", "ttft_s", "silent_s", "stalled"),
+    ("end", "last_s", "scenario", "findings"),
     [
-        (10, 0.1, 1, False),
-        (10, 0.1, 1.25, True),
-        (1000, 1, 50, False),
-        (1000, 1, 51, True),
-        (1000, 40, 80, False),
-        (1000, 40, 81, True),
+        ({}, 200, {}, None),
+        ({"requests": 101}, 1099, {}, "error records-lost: requests.jsonl has 100 lines...101."),
+        ({"requests": 99}, 1099, {}, "error records-lost"),
+        # Without a count, only a silence longer than any pause shows it.
+        ({"requests": None}, 1037, {}, None),
+        ({"requests": None}, 1036, {}, "error records-lost: requests.jsonl ends 61 s early...above 10 s."),
+        ({"requests": None}, 747, {"system-idle-cap-s": None}, None),
+        ({"requests": None}, 746, {"system-idle-cap-s": None}, "error records-lost"),
+        ({"requests": None}, 200, {"system-idle-cap-s": None, "tree-idle-cap-s": None}, None),
     ],
 )
-@pytest.mark.parametrize("last", ["reply", "request"])
-def test_a_silence_is_a_stall_above_a_second_a_share_of_the_window_and_two_prefills(
-    expect, window_s, ttft_s, silent_s, stalled, last
-):
-    end_s = 100.0 + window_s
-    heard_s, sent_s = (end_s - silent_s - 2 * (last != kind) for kind in ("reply", "request"))
-    requests = many(100, start_s=100.0, ttft_s=ttft_s, e2e_s=heard_s - 100)
-    requests += [request("cut", sent_s), request("cut", end_s - 0.5)]
-    stall = f"error server-stalled: 2 requests waited, and no token came, from {silent_s:.0f} s before"
-    expect([stall, CUT] if stalled else CUT, requests=requests, end_s=end_s)
-
-
-@pytest.mark.parametrize(
-    ("gauges", "level"),
-    [
-        ({}, "warning"),
-        ({RUNNING: 0, WAITING: 0}, "warning"),
-        ({RUNNING: 1, WAITING: 1}, "warning"),
-        ({RUNNING: 0, WAITING: 1}, "error"),
-    ],
-)
-def test_one_lost_stream_is_an_error_only_if_it_waits_in_an_idle_server(expect, gauges, level):
-    samples = window(USUAL, sample(300, {RUNNING: 5}), sample(END_S, gauges))
-    expect([f"{level} server-stalled: 1 req", CUT], requests=many(100) + many(1, "cut"), samples=samples)
-
-
-def test_an_unfinished_point_has_not_stalled(expect):
-    expect(["error unfinished", CUT], requests=many(100) + many(2, "cut"), without=["end"])
+def test_a_copy_that_lost_requests_is_invalid(expect, end, last_s, scenario, findings):
+    expect(findings, requests=many(100, start_s=last_s), end=end, scenario=scenario)
 
 
 STILL, KV = "warning server-stalled: The server's counters stood still for 11 s", "vllm:kv_cache_usage_perc"

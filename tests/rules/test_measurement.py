@@ -5,7 +5,6 @@ from runs import (
     COMPUTED,
     GPU,
     HOST,
-    NO_TEXT,
     NO_USAGE,
     OUTPUT,
     PROMPT,
@@ -65,18 +64,16 @@ def test_lost_requests_above_their_limit_make_a_point_invalid(expect, ok, lost, 
             + many(1, "cut", ttft_s=0.1, input_tokens=1000, output_tokens=5, **LATE),
             "warning requests-cut: 3 of 103...lacks the tokens of 2,",
         ),
-        (many(2, "short"), "warning requests-short: 2 of 102 replies"),
-        (many(2, **NO_USAGE), "unknown usage-missing: 2 of 102 replies"),
-        (many(5, **NO_TEXT), None),
-        (many(6, **NO_TEXT), "warning text-missing: 6 of 106 replies"),
-        (many(6, end_s=203.14), None),
-        (many(6, end_s=203.16), "warning text-missing"),
-        (many(6, ttft_s=0.1, e2e_s=0.5, end_s=200.54), None),
-        (many(6, ttft_s=0.1, e2e_s=0.5, end_s=200.56), "warning text-missing"),
     ],
 )
-def test_replies_that_lack_something_are_counted(expect, more, findings):
+def test_cut_requests_are_counted(expect, more, findings):
     expect(findings, requests=many(100) + more)
+
+
+@pytest.mark.parametrize(("streamed_s", "level"), [(10.6, "warning"), (10.7, "error")])
+def test_throughput_may_lack_five_percent_for_cut_replies_without_a_count(expect, streamed_s, level):
+    times = {"start_s": 1099 - streamed_s, "ttft_s": 1.0, "e2e_s": 20.0, "planned_output_tokens": 9000}
+    expect(f"{level} requests-cut", requests=many(100) + many(1, "cut", **times))
 
 
 @pytest.mark.parametrize(
@@ -120,10 +117,8 @@ def test_an_agentic_window_lasts_900_seconds(expect, scenario, findings):
         ({"traces": TRACES | {"left_out": 2}, "open_loop": True}, 1000, "warning...2 of 9 requests were"),
         ({"traces": None, "text_measured": None}, 1000, None),
         ({"text_measured": False}, 1000, "warning text-unmeasured: Prompts were sized"),
-        ({}, 1019, None),
-        ({}, 1021, "warning token-drift: The server counted 2.1% more prompt"),
-        ({}, 981, None),
-        ({}, 979, "warning token-drift: The server counted 2.1% fewer prompt"),
+        ({"traces": TRACES | {"unhashed_share": 0.05}}, 1000, None),
+        ({"traces": TRACES | {"unhashed_share": 0.06}}, 1000, "warning traces-unhashed: 6% of the prompt"),
     ],
 )
 def test_a_workload_that_is_not_the_planned_one_is_told(expect, manifest, tokens, findings):
@@ -139,7 +134,6 @@ def test_a_workload_that_is_not_the_planned_one_is_told(expect, manifest, tokens
         (0.5, 3.0, [51_000], "error client-bound"),
         (2.5, 3.0, [49_000], None),
         (2.5, 3.0, [51_000], "error client-bound"),
-        (0.5, 0.5, [49_000], None),
         (2.0, 4.0, [99_999], None),
         (2.0, 4.0, [100_000], "warning client-bound"),
         (2.0, 4.0, [2000] * 9000 + [900_000], "warning...up to 900 ms late (2 ms at p99)...TTFT 2000 ms"),
@@ -164,6 +158,13 @@ TRAFFIC, DIFFER = "warning other-traffic: The server counted", "counters-differ:
         ({PROMPT: 102_000}, {}, TRAFFIC),
         ({PROMPT: 102_001}, {}, [TRAFFIC, "unknown cache-unknown: Where the prompt"]),
         ({OUTPUT: 10_303}, {}, [TRAFFIC, "unknown cache-unknown"]),
+        ({PROMPT: 104_999}, {}, [TRAFFIC, "unknown cache-unknown"]),
+        ({PROMPT: 105_001}, {}, ["error other-traffic", "unknown cache-unknown"]),
+        ({OUTPUT: 10_606}, {}, ["error other-traffic", "unknown cache-unknown"]),
+        ({OUTPUT: 9596}, {}, f"warning {DIFFER}"),
+        ({OUTPUT: 9594}, {}, f"error {DIFFER}...claim tokens that it did not make"),
+        ({PROMPT: 90_001, OUTPUT: 5000}, {}, [f"error {DIFFER}", f"warning {DIFFER}"]),
+        ({PROMPT: 90_000, OUTPUT: 5000}, {}, [f"warning {DIFFER}"] * 2),
         ({PROMPT: 99_999}, {}, f"warning {DIFFER} 99,999 input"),
         ({PROMPT: 50_000}, {"commands": []}, f"warning {DIFFER}"),
         ({PROMPT: 50_000}, LISTED | {"commands": [["vllm"]]}, f"warning {DIFFER}"),

@@ -4,7 +4,7 @@ import pytest
 from runs import COMPUTED, GPU, HOST, HOST_HITS, counted, many, request, sample, window
 
 UNPROVEN, LOST = "unknown offload-unproven", "offload-lost"
-IDLE = "warning offload-not-needed: 0.0% of the prompt tokens came from the host: the GPU kept"
+IDLE = "warning offload-not-needed: 0.0% of the prompt tokens came from the host:"
 
 
 def tier(name="vllm-simple", **server):
@@ -41,7 +41,7 @@ def test_a_point_without_offload_has_no_host_hit(expect, offload, hits, findings
         ([], 999, True, "warning offload-not-needed"),
         ([], 0, None, [IDLE, f"{UNPROVEN}...never seen to serve. No proof was tried."]),
         ([proof(None)], 0, None, [IDLE, f"{UNPROVEN}...never seen to serve. Detail."]),
-        ([proof(True)], 0, True, f"{IDLE}...Raise --conc."),
+        ([proof(True)], 0, True, f"{IDLE}...says nothing"),
         ([proof(False), degraded(False)], 1000, False, "error offload-broken: Detail."),
         ([proof(True), proof(True, closing=True)], 1000, True, None),
         ([proof(True), proof(False, closing=True)], 0, False, f"error {LOST}...after the window. Detail."),
@@ -93,7 +93,7 @@ STORED, EVICTED = "lmcache_mp_l1_write_chunks_total", "lmcache_mp_l1_evicted_chu
     ("changes", "gpu_hits", "findings"),
     [
         # Of each prompt's 1,000 tokens, a hit loses one and a half units of 16.
-        (tier(), 92_700, IDLE),
+        (tier(), 92_700, f"{IDLE} the GPU kept"),
         (tier(), 92_500, f"{SMALL}: 0.0% of..., while 5% or more...again. It passed its proof"),
         (tier(chunk_tokens=256), 56_700, IDLE),
         (tier(chunk_tokens=256), 56_500, SMALL),
@@ -119,6 +119,11 @@ STORED, EVICTED = "lmcache_mp_l1_write_chunks_total", "lmcache_mp_l1_evicted_chu
 def test_an_idle_host_tier_was_not_needed_or_too_small_or_broken(expect, changes, gpu_hits, findings):
     counters = {GPU: gpu_hits, COMPUTED: 100_000 - gpu_hits}
     expect(findings, **{"events": [proof(True)]} | changes, requests=turns(10), counters=counters)
+
+
+@pytest.mark.parametrize(("ideal_tokens", "findings"), [(73, f"{IDLE} hardly any was used"), (75, SMALL)])
+def test_a_workload_without_reuse_is_not_said_to_have_stayed_on_the_gpu(expect, ideal_tokens, findings):
+    expect(findings, **tier(), events=[proof(True)], requests=many(100, ideal_tokens=ideal_tokens))
 
 
 @pytest.mark.parametrize(("repeats", "findings"), [(5, SMALL), (6, BROKEN)])
