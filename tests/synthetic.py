@@ -91,7 +91,7 @@ def write_point(
         {"event": "window", "t_s": OPEN_S, "end_s": OPEN_S + window_s},
         {"event": "client", "t_s": OPEN_S + window_s, "elapsed_s": 1, "cpu_s": 0.1, "tick_s": 0.01}
         | {"lags_us": [100]},
-        *([{"event": "end", "t_s": OPEN_S + window_s + 9}] if finished else []),
+        *([{"event": "end", "t_s": OPEN_S + window_s + 9, "requests": len(requests)}] if finished else []),
     ]
     name = "_".join(map(str, (offload, point["tp"], point["dcp"], point["variant"], conc, point["repeat"])))
     (folder := Path(out, name)).mkdir(parents=True)

@@ -126,7 +126,7 @@ def test_other_traffic_leaves_the_cache_shares_unknown(tmp_path):
     with Scripted(pages={"/metrics": metrics}) as server:
         result = run(tmp_path, "--url", server.url)
     assert result.summary["cache"]["gpu_share"] is None
-    assert result.findings()["other-traffic"] == "warning"
+    assert result.findings()["other-traffic"] == "error"
 
 
 def test_a_server_that_goes_away_makes_the_point_invalid(tmp_path):

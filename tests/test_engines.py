@@ -174,8 +174,9 @@ def counting(page, pages):
     totals = Counter()
 
     def script(chat):
-        totals.update(requests=1, prompt=400, gpu=200, host=100, output=chat.asked)
-        return [*plain(chat)[:-3], *chat.ending(prompt_tokens=400)]
+        quarter = chat.tokens // 4
+        totals.update(requests=1, prompt=4 * quarter, gpu=2 * quarter, host=quarter, output=chat.asked)
+        return [*plain(chat)[:-3], *chat.ending(prompt_tokens=4 * quarter)]
 
     return Scripted(script, pages={"/metrics": lambda: page(totals).encode(), **pages})
 

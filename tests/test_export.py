@@ -54,6 +54,7 @@ def test_the_aggregate_follows_inferencex_s_formulas(tmp_path):
     names = ("phase", "status", "start_s", "ttft_s", "e2e_s", "input_tokens", "output_tokens")
     for request, row in zip(requests, rows, strict=True):
         request |= dict(zip(names, row, strict=True)) | {"end_s": row[2] + (row[4] or 0)}
+        request |= {f"planned_{kind}_tokens": request[f"{kind}_tokens"] or 1 for kind in ("input", "output")}
     requests[4]["error"] = "HTTP 500: no"
     write_point(tmp_path, "lmcache", requests=requests, dcp=8)
     (found,) = json.loads(export(tmp_path, "--format", "InferenceX"))

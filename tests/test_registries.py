@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 
 import pytest
 from scripted import Scripted
@@ -58,7 +59,9 @@ def test_a_command_reads_back_as_the_point_that_it_was_written_for(engine, backe
     assert next(filter(None, map(command.value, reader.dcp_flags)), "1") == str(point.dcp)
     assert reader.tiers(command) == ([backend] if point.offloads else [])
     if point.offloads:
-        assert 8 * offload.BACKENDS[backend].read_budget(command, 8).gb_per_gpu == pytest.approx(1200)
+        budget = offload.BACKENDS[backend].read_budget(command, 8)
+        assert 8 * budget.gb_per_gpu == pytest.approx(1200)
+        assert re.search(offload.BACKENDS[backend].reads, budget.pattern, re.IGNORECASE)
 
 
 @pytest.mark.parametrize("part", [Backend, Storage, Evidence, Sidecar, Engine, Launcher, Reader, Monitor])

@@ -19,7 +19,7 @@ from agentbench.core.errors import Incomplete, InputError, Refusal
 from agentbench.core.model import Shape
 from agentbench.core.point import VLLM, Point
 from agentbench.core.text import listed
-from agentbench.offload import backend_of, check_offered, taking
+from agentbench.offload import BACKENDS, backend_of, check_offered, taking
 from agentbench.offload.backend import ROW_KEY, Setting
 
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
@@ -160,7 +160,9 @@ def _check_settings(point: Point) -> None:
             raise Refusal(
                 f"{key} is for {listed(taking(key))}, not {point.offload}. Remove it.", ROW_KEY, key
             )
-        if any(spells(name, owned) if key == "args" else name == owned for owned in backend.settings[key]):
+        # Of any backend: a row that was copied from another's would keep a setting that does nothing.
+        owned = (word for one in BACKENDS.values() for word in one.settings.get(key, ()))
+        if any(spells(name, word) if key == "args" else name == word for word in owned):
             remedy = "Use the budget, lazy or chunk-size; addresses are chosen."
             raise Refusal(f"{name} sets what the point owns. {remedy}", ROW_KEY, key, name)
     if backend.check:
