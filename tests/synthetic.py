@@ -103,7 +103,8 @@ def write_point(
 
 
 def _samples(requests, host_share, length, window_s, count):
-    prompt, output = (sum(r[f"{kind}_tokens"] or 0 for r in requests) for kind in ("input", "output"))
+    sent = [request for request in requests if request["phase"] == "measure"]
+    prompt, output = (sum(r[f"{kind}_tokens"] or 0 for r in sent) for kind in ("input", "output"))
     shares = {"local_cache_hit": 0.4, "external_kv_transfer": host_share, "local_compute": 0.6 - host_share}
     totals = {f'prompt_tokens_by_source_total{{source="{name}"}}': prompt * s for name, s in shares.items()}
     totals |= {"prompt_tokens_total": prompt, "generation_tokens_total": output}
