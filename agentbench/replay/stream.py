@@ -29,10 +29,19 @@ class _ToolCall(msgspec.Struct, gc=False):
     function: _Function | None = None
 
 
+class _Reasoning(msgspec.Struct, gc=False):
+    """Envoy AI Gateway's, up to 1.0, in place of the text. It may hold only a signature."""
+
+    text: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.text or "")
+
+
 class _Delta(msgspec.Struct, gc=False):
     content: str | None = None
     reasoning: str | None = None
-    reasoning_content: str | None = None
+    reasoning_content: str | _Reasoning | None = None
     tool_calls: list[_ToolCall] | None = None
 
     def has_text(self) -> bool:
@@ -62,6 +71,11 @@ class _Chunk(msgspec.Struct, gc=False):
     error: Any = None
     object: str | None = None
 
+    def __post_init__(self) -> None:
+        # Where it has nothing to tell, a gateway may send zeros, or no keys, in place of null.
+        if self.usage and not (self.usage.prompt_tokens or self.usage.completion_tokens):
+            self.usage = None
+
 
 _decode = msgspec.json.Decoder(_Chunk).decode
 
@@ -79,6 +93,7 @@ class Reply:
     error: str | None = None
     done: bool = False
 
+    _event: bytes = b""  # its name
     _line: bytearray = field(default_factory=bytearray)
     _data: list[bytes] = field(default_factory=list)
     _event_bytes: int = 0
@@ -127,11 +142,20 @@ class Reply:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
                 self._event_bytes += len(line)
-        elif self._data:
-            data = b"\n".join(self._data).strip()
+            elif line.startswith(b"event:"):
+                self._event = line[6:].strip()
+            # Dynamo has put an error's cause in a comment, and llama-server in a field of that name.
+            elif line.startswith(b"error:") or (self._event == b"error" and line.startswith(b":")):
+                self._event = b"error"
+                self._data.append(line.partition(b":")[2])
+                self._event_bytes += len(line)
+        elif self._data or self._event:
+            data, event = b"\n".join(self._data).strip(), self._event
             self._data.clear()
-            self._event_bytes = 0
-            if data and not self.over:
+            self._event, self._event_bytes = b"", 0
+            if event == b"error" and not self.over:
+                self.error = error_message(data) or "the server sent an error event with no message"
+            elif data and not self.over and event != b"ping":
                 self._read_event(data)
 
     def _read_event(self, data: bytes) -> None:
