@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import ssl
+import subprocess
 import threading
 from dataclasses import dataclass
 
@@ -50,19 +52,46 @@ def plain(chat):
     return [0.02, delta(content="a"), 0.02, delta(content="b"), *chat.ending()]
 
 
+def private_ca(folder, name="IP:127.0.0.1"):
+    """A server's TLS context, and the file by which a client trusts it."""
+    key, certificate = folder / "key.pem", folder / "ca.pem"
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test -addext"
+    )
+    files = ("-keyout", key, "-out", certificate)
+    subprocess.run([*request.split(), f"subjectAltName={name}", *files], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    return tls, certificate
+
+
 class Scripted:
     """`script` gives a chat's reply: a web.Response, or a list of bytes to send and seconds to wait.
 
     `pages` maps further GET paths to a JSON value, bytes, a web.Response, or a function giving one.
+    `gate` sees each request with its JSON body, and may answer in the server's place.
     """
 
-    def __init__(self, script=plain, *, pages=None, limit=None, tokenize=True, keepalive_s=75, port=0):
+    def __init__(
+        self,
+        script=plain,
+        *,
+        pages=None,
+        limit=None,
+        tokenize=True,
+        keepalive_s=75,
+        port=0,
+        gate=None,
+        tls=None,
+    ):
         self.chats = []
+        self.trials = []  # the chats by which a run settles its settings, before any point
+        self.requests = []  # the path and the headers of every one
+        self._gate, self._tls = gate, tls
         self.open_now = self.most_open = 0
         self._script = script
         self._port = port
         self._pages = {"/v1/models": {"data": [{"id": "scripted", "max_model_len": limit}]}, **(pages or {})}
-        app = web.Application(client_max_size=2**26)
+        app = web.Application(client_max_size=2**26, middlewares=[self._guard])
         app.router.add_post("/v1/chat/completions", self._chat)
         if tokenize:
             app.router.add_post("/tokenize", self._tokenize)
@@ -76,7 +105,7 @@ class Scripted:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self.url = f"http{'s' * bool(self._tls)}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     def __exit__(self, *_):
@@ -87,7 +116,13 @@ class Scripted:
 
     async def _listen(self):
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024, ssl_context=self._tls).start()
+
+    @web.middleware
+    async def _guard(self, request, handler):
+        self.requests.append((request.path, request.headers))
+        answer = self._gate and self._gate(request, await request.json() if request.can_read_body else {})
+        return await handler(request) if answer is None else answer
 
     async def _page(self, request):
         page = self._pages.get(request.path)
@@ -103,8 +138,10 @@ class Scripted:
 
     async def _chat(self, request):
         body = await request.json()
-        self.chats.append(chat := Chat(len(self.chats), body, dict(request.headers)))
-        steps = self._script(chat)
+        is_trial = body["messages"][0]["content"].startswith("A trial of agentbench")
+        chats = self.trials if is_trial else self.chats
+        chats.append(chat := Chat(len(chats), body, dict(request.headers)))
+        steps = chat.ending() if is_trial else self._script(chat)
         if isinstance(steps, web.Response):
             return steps
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

@@ -5,6 +5,7 @@ from support import cli, plan, refusal
 from typer.main import get_command
 
 from agentbench.cli.main import app
+from agentbench.core.errors import InputError
 
 DRAFTS = {"--draft-tokens", "--spec-method", "--draft-model", "--draft-sample-method"}
 GEOMETRY = {"--tp", "--dcp", "--offload", "--dram-gb"}
@@ -49,6 +50,27 @@ def test_every_released_flag_is_still_there(name):
 @pytest.mark.parametrize("name", ["run", "plan", "predict", "check", "eval", "sim"])
 def test_a_command_that_describes_a_server_takes_all_of_its_geometry_and_drafting(name):
     assert flags_of(name) >= DRAFTS | GEOMETRY
+
+
+def test_no_flag_of_any_command_may_be_empty():
+    for name, command in get_command(app).commands.items():
+        for parameter in command.params:
+            if (flag := parameter.opts[0]).startswith("--") and not parameter.is_flag:
+                with pytest.raises(InputError, match=f"^{flag} is empty"):
+                    command.make_context(name, [flag, " "])
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        (("plan", "one-gpu", "--key", "*", "--key", ""), "--key"),
+        (("check", "one-gpu", "--waivers="), "--waivers"),
+        (("traces", "--scenario", ""), "--scenario"),
+        (("compare", ""), "RUN"),
+    ],
+)
+def test_an_unset_shell_variable_picks_no_default(words, name):
+    assert f"{name} is empty" in refusal(*words)
 
 
 def test_plan_takes_a_model_as_run_does():

@@ -3,11 +3,10 @@
 import asyncio
 import gzip
 import ssl
-import subprocess
 import time
 
 import pytest
-from scripted import DONE, delta, usage
+from scripted import DONE, delta, private_ca, usage
 
 from agentbench.replay.stream import Reply
 from agentbench.replay.wire import find_route, post
@@ -21,7 +20,7 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None):
+async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, trusting=None, reply=None):
     """The reply's status and error, and the request's head."""
     heads, reply = [], reply or Reply()
 
@@ -36,7 +35,7 @@ async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, reply=None
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
-        route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"})
+        route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"}, trusting)
         await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply, time.monotonic), 30)
     return reply.status(1), reply.error or "", b"".join(heads)
 
@@ -75,16 +74,12 @@ async def test_chunks_that_arrive_together_have_no_pace():
     assert reply.first_text_s == reply.last_text_s > 0
 
 
-async def test_tls_is_verified_by_the_server_s_name(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    request = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    )
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+async def test_tls_is_verified_by_the_server_s_name(tmp_path):
+    tls, certificate = private_ca(tmp_path, "DNS:localhost")
     answer, url = OK + CHUNKED + chunk(EVENTS + DONE), "https://localhost:{}/a b"
-    assert "CERTIFICATE_VERIFY_FAILED" in (await exchange(answer, url=url, tls=tls))[1]
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    status, _, head = await exchange(answer, url=url, tls=tls)
+    trusting = ssl.create_default_context()
+    assert "CERTIFICATE_VERIFY_FAILED" in (await exchange(answer, url=url, tls=tls, trusting=trusting))[1]
+    trusting.load_verify_locations(certificate)
+    status, _, head = await exchange(answer, url=url, tls=tls, trusting=trusting)
     assert (status, head.split(b"\r\n")[0]) == ("ok", b"POST /a%20b HTTP/1.1")
     assert all(line in head for line in (b"\r\nHost: localhost:", b"\r\nA: b\r\n", b"\r\nC: d\r\n"))

@@ -1,19 +1,24 @@
 """An lm-eval task: its command, and the score in what it writes."""
 
 import asyncio
+import contextlib
 import json
 import math
 import os
+import secrets
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from aiohttp import web
 
-from agentbench.core.addresses import LOOPBACK
-from agentbench.core.endpoint import Endpoint
+from agentbench.core.addresses import LOOPBACK, listen, local_url
+from agentbench.core.endpoint import CHAT, MAX_REPLY_BYTES, Endpoint, Unreachable
 from agentbench.core.errors import InputError, LaunchError, choices_hint
 from agentbench.core.service import NO_TELEMETRY, Service, as_flags
+from agentbench.replay.wire import why_refused
 from agentbench.serving.processes import Process, find_program
 
 _PROGRAM = "lm_eval"
@@ -74,7 +79,6 @@ async def score(
 ) -> Score:
     settings = {
         "model": model,
-        "base_url": f"{server.url}/v1/chat/completions",
         "num_concurrent": conc,
         "timeout": _REQUEST_TIMEOUT_S,
         "tokenized_requests": False,
@@ -84,15 +88,48 @@ async def score(
     tokens = task.max_tokens or min(_MOST_OUTPUT_TOKENS, (context or math.inf) // 2)
     flags = {
         "model": "local-chat-completions",
-        "model_args": settings,
         "gen_kwargs": f"max_gen_toks={tokens:.0f}",
         "apply_chat_template": True,
         "log_samples": True,
         "limit": task.limit,
     }
-    env = {"OPENAI_API_KEY": server.headers.get("Authorization", "").removeprefix("Bearer ")}
-    env["no_proxy"] = f"{LOOPBACK},{os.getenv('no_proxy') or os.getenv('NO_PROXY', '')}"
-    return await _run(task, folder, flags, env)
+    no_proxy = f"{LOOPBACK},{os.getenv('no_proxy') or os.getenv('NO_PROXY', '')}"
+    async with _relay(server) as (url, key):
+        flags["model_args"] = settings | {"base_url": url + CHAT}
+        return await _run(task, folder, flags, {"OPENAI_API_KEY": key, "no_proxy": no_proxy})
+
+
+@contextlib.asynccontextmanager
+async def _relay(server: Endpoint) -> AsyncIterator[tuple[str, str]]:
+    """A loopback address that passes lm-eval's requests on, and the key without which it does not.
+
+    lm-eval takes headers only on its command line, and copies them into its results.
+    """
+    key = secrets.token_hex(16)
+
+    async def forward(request: web.Request) -> web.Response:
+        if not secrets.compare_digest(ascii(request.headers.get("Authorization")), ascii(f"Bearer {key}")):
+            raise web.HTTPUnauthorized
+        try:
+            # The user's keys go over the task's, such as its temperature.
+            body = await request.json() | server.extra_body
+            answer = await server.fetch(CHAT, body, timeout_s=_REQUEST_TIMEOUT_S)
+        except Unreachable as problem:
+            return web.Response(status=502, text=f"{server.url}: {problem}")
+        if answer.status == 200:
+            return web.Response(body=answer.body, content_type="application/json")
+        cause = why_refused(answer.status, answer.body, answer.location)
+        return web.Response(status=answer.status if answer.status >= 400 else 502, text=cause)
+
+    app = web.Application(client_max_size=MAX_REPLY_BYTES)
+    app.router.add_post(CHAT, forward)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_POLL_S)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener := listen(LOOPBACK)).start()
+        yield local_url(LOOPBACK, listener.getsockname()[1]), key
+    finally:
+        await runner.cleanup()
 
 
 async def _run(task: Task, folder: Path, flags: dict[str, Any], env: dict[str, str]) -> Score:

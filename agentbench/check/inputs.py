@@ -13,10 +13,11 @@ from msgspec import structs
 from agentbench.check.command import check_text
 from agentbench.check.stored import check_folder
 from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, golden_values, judge, only
-from agentbench.core.endpoint import Endpoint, key_headers, open_session
+from agentbench.core.endpoint import endpoint_for, open_session
 from agentbench.core.errors import InputError, NewerFormat, Placed
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.findings import Finding
+from agentbench.core.point import RequestOptions
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.engines import LAUNCHERS, translated
 from agentbench.engines.engine import Reading
@@ -93,7 +94,7 @@ def config_points(typed: str, choices: Choices) -> tuple[list[Planned], list[str
     asked = choices.drafting
     drafting = Drafting(model_prefix=asked.model_prefix, thinking=asked.thinking, golden=asked.golden)
     picked = Choices(keys=choices.keys, grid=choices.grid, runners=choices.runners, drafting=drafting)
-    return expand_config(typed, replace(picked, reviewing=True))
+    return expand_config(typed, replace(picked, request=choices.request, reviewing=True))
 
 
 def check_points(
@@ -151,10 +152,12 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
     return judge(Reading(info), Rules(asked=asked, verified=verified, without_curve="warning"))
 
 
-async def check_server(url: str, model: str | None, claims: Grid, rules: Rules) -> Checked:
+async def check_server(
+    url: str, request: RequestOptions, model: str | None, claims: Grid, rules: Rules
+) -> Checked:
     """Its counters are those since it started, whoever sent the requests."""
     async with open_session() as session:
-        engine = Endpoint(session, url, key_headers(None))
+        engine = endpoint_for(session, url, request)
         info = await read_server_info(engine, model)
         growth = Growth({}, translated((await scrape(engine, ENGINE, time.monotonic)).values))
     asked = rules.asked

@@ -26,7 +26,7 @@ _ONLY_WITH = {
     "runners": ("a config",),
     **dict.fromkeys(("base", "pr", "deprecations"), ("a checkout",)),
     **dict.fromkeys(("eval", "model_prefix"), ("a config", "a run folder", "a command", "--url", _FLAGS)),
-    **dict.fromkeys(("tp", "dcp", "offload"), ("--url", "--dry")),
+    **dict.fromkeys(("tp", "dcp", "offload", "header", "extra_body"), ("--url", "--dry")),
     **dict.fromkeys(("model", "dram_gb", "lazy_offload", "acceptance_length"), ("--url", _FLAGS)),
     **dict.fromkeys(
         ("draft_tokens", "spec_method", "draft_model", "draft_sample_method", "scenario"),
@@ -44,7 +44,7 @@ _OWN = (
 )
 
 
-@takes(_OWN, options.ROWS, options.CONC, options.SERVER, options.DRY)
+@takes(_OWN, options.ROWS, options.CONC, options.SERVER, options.REQUESTS, options.DRY)
 def check(
     given: Given,
     paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=_PATHS)] = None,
@@ -93,8 +93,6 @@ def _kinds(paths: list[str], given: Given) -> dict[str, str]:
         if sys.stdin.isatty():
             raise InputError("Give a config, a run folder, a file with a launch command, or --url.")
         paths = [STDIN]
-    if not all(path.strip() for path in paths):
-        raise InputError("A PATH is empty.")
     kinds: dict[str, str] = {path: kind_of(path) for path in paths}
     for path, kind in kinds.items():
         if dry and kind != "a config":
@@ -141,6 +139,7 @@ def _check_all(
     retired = load_deprecations(given["deprecations"])
     review = Review(asked=asked, deprecations=retired, keys=choices.keys, base=given["base"], pr=given["pr"])
     checked, lead, planned, notes = [], [], [], list[str]()
+    request = choices.request
     for path, kind in kinds.items():
         if kind == "a checkout":
             found, lines = check_checkout(user_path(path), review)
@@ -151,6 +150,7 @@ def _check_all(
             found, launchable, more = inputs.check_points(points, given["engine_args"], recorded)
             notes += (*lines, *([] if dry else more))
             planned += launchable
+            request = points[0].point.request
         elif kind == "a run folder":
             found = inputs.check_run(path, recorded)
         else:
@@ -163,5 +163,5 @@ def _check_all(
         checked += uvloop.run(check_launches_dry(planned, dry))
         lead += [DRY] * any(one.dry for one in checked)
     if url:
-        checked.append(uvloop.run(inputs.check_server(base_url(url), model, choices.grid, launched)))
+        checked.append(uvloop.run(inputs.check_server(base_url(url), request, model, choices.grid, launched)))
     return checked, lead, notes

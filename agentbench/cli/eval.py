@@ -41,8 +41,8 @@ def evaluate(
 ) -> None:
     """Score a point with lm-eval under real verification, and check a restore from its host tier.
 
-    With a CONFIG it launches the servers, and arguments after `--` go to the engine. Exit status:
-    0 passed, 1 failed, 2 bad input, 3 undecided.
+    With a CONFIG and no --url it launches the servers, and arguments after `--` go to the engine.
+    Exit status: 0 passed, 1 failed, 2 bad input, 3 undecided.
     """
     import shutil
 
@@ -60,7 +60,7 @@ def evaluate(
         raise InputError("Give a CONFIG to launch, or the --url of a running server.")
     if not 0 <= (given["threshold"] or 0) <= 1:
         raise InputError("--threshold is a score from 0 to 1, such as 0.9.")
-    values.refuse_strays(given, values.ONLY_WITH, "CONFIG" if config else "--url")
+    values.refuse_strays(given, values.ONLY_WITH, values.way_of(given))
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
     folder, path = values.out_folder(given["out"]), user_path(task.strip())
     if slurm:
@@ -106,17 +106,20 @@ def _sweep(given: Given, choices: "Choices") -> "Sweep":
     from agentbench.runner.attach import attach
     from agentbench.sweep.config import expand_config
 
-    if given["config"]:
+    planned, notes = expand_config(given["config"], choices) if given["config"] else ([], [])
+    planned = planned if choices.grid.conc else highest(planned)
+    tell(*notes)
+    if not given["url"]:
         typed, host = given["verification"], given["host"] or LOOPBACK
         verifier = typed and choice(typed, ("standard", "block"), "--verification")
-        planned, notes = expand_config(given["config"], choices)
-        tell(*notes)
-        planned = [verifying(one, verifier) for one in (planned if choices.grid.conc else highest(planned))]
+        planned = [verifying(one, verifier) for one in planned]
         sweep = target.launch(planned, host, given["engine_args"], submitting=given["slurm"])
     else:
         grid = replace(choices.grid, conc=choices.grid.conc or (_ATTACHED_CONC,))
         claims = replace(choices, grid=grid, scenario=None)
-        sweep = uvloop.run(attach(given["url"], given["model"], claims, given["metrics_url"] or (), None))
+        sweep = uvloop.run(
+            attach(given["url"], given["model"], claims, planned, given["metrics_url"] or (), None)
+        )
         uvloop.run(refuse_synthetic(sweep.target, sweep.planned[0].point))
     prefix = choices.drafting.model_prefix
     named = [replace(one, point=structs.replace(one.point, model_prefix=prefix)) for one in sweep.planned]

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
+from typer.core import TyperCommand
 
+from agentbench.core.errors import InputError
 from agentbench.core.point import MAX_DRAFT_TOKENS, MAX_RANKS
 from agentbench.offload import offered, taking
 
@@ -16,6 +18,21 @@ Group = tuple[Parameter, ...]
 Command = Callable[..., None]
 
 DEFAULT_SEED = 42
+
+
+class NothingEmpty(TyperCommand):
+    """An unset shell variable must not pick a default, or the working folder, or the simulator."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # As typed: once it is a Path, an empty one reads as ".".
+        typed, _, _ = self.make_parser(ctx).parse_args(list(args))
+        for parameter in self.params:
+            given = typed.get(parameter.name or "")
+            for value in given if isinstance(given, list | tuple) else [given]:
+                if isinstance(value, str) and not value.strip():
+                    name = parameter.opts[0] if parameter.opts[0][0] == "-" else parameter.metavar
+                    raise InputError(f"{(name or 'An argument').strip('[].')} is empty.")
+        return super().parse_args(ctx, args)
 
 
 def takes(*groups: Group) -> Callable[[Command], Command]:
@@ -50,10 +67,18 @@ ROWS = (
     flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
 )
 MODEL = (flag("--model", "NAME", "The model to serve, or with --url which of the server's."),)
+REQUESTS = (
+    flag(
+        "--header", "'NAME: VALUE'", "Sent with every request. The value may name a ${VARIABLE}.", list[str]
+    ),
+    flag("--extra-body", "JSON", "Further keys for the body of every request."),
+    flag("--ca-file", "FILE", "Trust these certificates too, for an https --url."),
+)
 ATTACHING = (
     flag("--url", "URL", "Attach to this server or router."),
     flag("--metrics-url", "[ROLE=]URL", "Once for each worker behind it. ROLE: prefill, decode.", list[str]),
     flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
+    *REQUESTS,
 )
 CONC = (flag("--conc", "N,...", "Conversations that are live at once."),)
 GEOMETRY = (

@@ -24,7 +24,7 @@ def plan(
     choices = values.read_choices(given)
     if not (config or given["model"]):
         raise InputError("Give a CONFIG, or the --model to launch.")
-    values.refuse_strays(given, values.ONLY_WITH, "CONFIG" if config else "--model")
+    values.refuse_strays(given, values.ONLY_WITH, values.way_of(given))
     planned, notes = expand(config, given["model"], choices)
     planned, unchecked = check_launches(planned, given["engine_args"], download=False)
     ordered = in_order(planned, repeats, services_for)

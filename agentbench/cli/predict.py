@@ -20,7 +20,7 @@ _OWN = (
 )
 
 
-@takes(options.POINTS, options.DRY, options.PROFILE, _OWN)
+@takes(options.POINTS, options.DRY, options.PROFILE, options.REQUESTS, _OWN)
 def predict(
     given: Given,
     config: options.Config,
@@ -51,6 +51,8 @@ def predict(
         raise InputError("--target-conc does not go with --no-search. Leave one of them out.")
     if dry_options := values.read_dry(given):
         values.refuse_strays(given, dict.fromkeys(_NOT_DRY, ()), "--dry")
+    if not url:
+        values.refuse_strays(given, {one.name: () for one in options.REQUESTS}, "a forecast without --url")
     planned, notes = expand_config(config, values.read_choices(given))
     tell(*notes)
     stated = Stated(
@@ -59,7 +61,7 @@ def predict(
         gpu_tokens=_tokens("--gpu-kv-tokens", gpu_kv_tokens),
         host_tokens=_tokens("--host-kv-tokens", host_kv_tokens),
     )
-    server = uvloop.run(ask_server(base_url(url))) if url else None
+    server = uvloop.run(ask_server(base_url(url), planned[0].point.request)) if url else None
     asked = Asked(stated, given["kv_block_size"], server, given["calibrate"], seed)
     seeds, trials = given["seeds"] or (1 if dry_options else _SEEDS), None
     if dry_options:

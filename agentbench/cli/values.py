@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 _MAX_PROOF_S = 86_400
+_BOTH = "CONFIG and --url"
 # The ways of getting a server in which a flag does something.
 ONLY_WITH: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("key", "runners", "slurm", "verification"), ("CONFIG",)),
-    **dict.fromkeys(("url", "metrics_url", "session_header", "reset_cache"), ("--url",)),
-    "model": ("--url", "--model"),
+    **dict.fromkeys(("key", "runners"), ("CONFIG", _BOTH)),
+    **dict.fromkeys(("slurm", "verification"), ("CONFIG",)),
+    **dict.fromkeys(("metrics_url", "session_header", "reset_cache", "ca_file"), ("--url", _BOTH)),
+    "model": ("--url", "--model", _BOTH),
     **dict.fromkeys(("chunk_size", "kv_block_size"), ("--model",)),
     "lazy_offload": ("--url", "--model", "the simulator"),
     "profile": ("the simulator",),
@@ -38,12 +40,13 @@ def read_choices(given: Given) -> "Choices":
     from agentbench.sweep.config import Choices
     from agentbench.sweep.golden import Drafting
     from agentbench.sweep.grid import Grid
+    from agentbench.sweep.request import from_flags
 
     get = given.get
-    # An unset shell variable must not turn a real run into a simulated one, or pick a default.
-    for name, value in given.items():
-        if isinstance(value, str) and not value.strip():
-            raise InputError(f"{'CONFIG' if name == 'config' else '--' + name.replace('_', '-')} is empty.")
+    urls = ",".join((get("url") or "", *(get("metrics_url") or ())))
+    # A URL that lacks its scheme is taken for http://, and the keys would go out in clear.
+    if get("ca_file") and "https://" not in urls.lower():
+        raise InputError("--ca-file goes only with a --url that begins with https://.")
     dram_gb, (low_gb, high_gb) = get("dram_gb"), DRAM_RANGE_GB
     if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
         raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
@@ -72,11 +75,19 @@ def read_choices(given: Given) -> "Choices":
         keys=_list("--key", ",".join(get("key") or ()) or None, str),
         grid=grid,
         drafting=drafting,
+        request=from_flags(get("header") or (), get("extra_body"), get("ca_file")),
         runners=get("runners"),
         scenario=get("scenario"),
         traces=get("traces"),
         duration_s=get("duration"),
     )
+
+
+def way_of(given: Given) -> str:
+    """How a command gets its server."""
+    if given.get("url"):
+        return _BOTH if given["config"] else "--url"
+    return "CONFIG" if given["config"] else "--model" if given["model"] else "the simulator"
 
 
 def refuse_strays(given: Given, only_with: dict[str, tuple[str, ...]], way: str) -> None:

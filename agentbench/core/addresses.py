@@ -41,6 +41,11 @@ def destination(url: str) -> tuple[str, int | None, str]:
     return host, parts.port, parts.path
 
 
+def without_query(url: str) -> str:
+    """A redirect's may hold a ticket."""
+    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
+
+
 def base_url(typed: str, flag: str = "--url") -> str:
     """Without /v1, since /metrics and /tokenize lie beside it."""
     typed = typed.strip()
@@ -53,7 +58,7 @@ def base_url(typed: str, flag: str = "--url") -> str:
     if not usable:
         raise InputError(f"{flag} is not an HTTP address. Give one such as http://localhost:8000.")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError(f"{flag} takes no user, password or query. Put an API key in OPENAI_API_KEY.")
+        raise InputError(f"{flag} takes no user, password or query. Put a key in OPENAI_API_KEY or --header.")
     path = re.sub(
         r"/(v1(/chat/completions|/completions|/models)?|metrics)$", "", parts.path.rstrip("/"), flags=re.I
     )

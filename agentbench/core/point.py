@@ -18,6 +18,8 @@ DRAM_TOLERANCE = 0.01
 SAMPLE_METHODS = ("greedy", "probabilistic")
 
 VLLM, SIMULATOR = "vllm", "simulator"
+# By these a router keeps a conversation with one worker.
+SESSION_HEADERS = ("X-Correlation-ID", "X-Session-Affinity", "X-Session-ID")
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,6 +49,14 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
     command_prefix: tuple[str, ...] = ()
     ready_timeout_s: float = 7200.0  # large models load for a long time
     expect_log: tuple[str, ...] = ()
+
+
+class RequestOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What every request carries, beyond our own."""
+
+    headers: dict[str, str] = {}  # as typed, so a value may name a ${VARIABLE}
+    extra_body: dict[str, Any] = {}
+    ca_file: str | None = None
 
 
 class Dry(msgspec.Struct, frozen=True, kw_only=True):
@@ -126,6 +136,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     router: str | None = None
     router_args: tuple[str, ...] = ()
     dry: Dry | None = None
+    request: RequestOptions = RequestOptions()
 
     @property
     def engine(self) -> str:

@@ -12,6 +12,7 @@ import msgspec
 from agentbench.core.blocks import Runs
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
+from agentbench.core.secrets import mask_values, recorded_variables
 
 FORMAT = 1
 _SAME_CAPACITY = 1.02
@@ -77,6 +78,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     metrics_urls: dict[str, str] = {}  # of the workers behind a router, by name
     session_header: str | None = None
     slurm_job: str | None = None
+    continuous_usage: bool = True  # whether requests ask for usage in every chunk, which some gateways refuse
+
+    def __post_init__(self) -> None:
+        # Also on reading, since a folder of an earlier release may hold these in clear.
+        msgspec.structs.force_setattr(self, "env", mask_values(self.env))
+        msgspec.structs.force_setattr(self, "inherited_env", recorded_variables(self.inherited_env))
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -11,6 +11,7 @@ import msgspec
 from agentbench.core.arguments import json_or_text, split_argument
 from agentbench.core.point import Point
 from agentbench.core.records import Manifest
+from agentbench.core.secrets import MASK
 from agentbench.core.workers import ROLES
 from agentbench.inputs.result import Settings
 from agentbench.offload import SIDECARS
@@ -35,6 +36,7 @@ def settings_of(run: Run) -> Settings:
         "label": labels_of(point) | texts({"scenario": judging, "profile": with_defaults(manifest.profile)}),
         "workload": workload_of(manifest),
     }
+    settings["label"] |= _of_requests(manifest)
     if point.workers and manifest.commands:
         settings["argument"], settings["variable"] = _of_workers(manifest)
     elif manifest.commands or point.engine_args:
@@ -58,6 +60,15 @@ def workload_of(manifest: Manifest) -> dict[str, str]:
     found = {name: _text(value) for name, value in scenario.items() if not _NOT_WORKLOAD.fullmatch(name)}
     replayed = {"traces": f"{traces.fingerprint[:16]} ({traces.used} traces)"} if traces else {}
     return replayed | {"seed": str(manifest.seed)} | found
+
+
+def _of_requests(manifest: Manifest) -> dict[str, str]:
+    """A key is no setting, in whichever place it is sent."""
+    asked = manifest.point.request
+    found = {f"header {name}": value for name, value in asked.headers.items()}
+    found |= dict(_flat(asked.extra_body, "extra-body."))
+    found |= {} if manifest.continuous_usage else {"continuous_usage_stats": "refused"}
+    return {name: value for name, value in found.items() if value != MASK}
 
 
 def texts(values: dict[str, Any]) -> dict[str, str]:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from agentbench.core.endpoint import Endpoint, key_headers, open_session
+from agentbench.core.endpoint import endpoint_for, open_session
 from agentbench.core.errors import InputError
+from agentbench.core.point import RequestOptions
 from agentbench.core.records import ServerInfo
 from agentbench.inputs.load import Input, each_run, find_inputs
 from agentbench.predict.calibrate import Fit, Rows, fit, joined, rows_of
@@ -22,9 +23,9 @@ class Calibration:
     servers: list[KnownServer]  # one for each point
 
 
-async def ask_server(url: str) -> KnownServer:
+async def ask_server(url: str, request: RequestOptions) -> KnownServer:
     async with open_session() as session:
-        info = await read_server_info(Endpoint(session, url, key_headers(None)), None)
+        info = await read_server_info(endpoint_for(session, url, request), None)
     if not info.gpu_kv_tokens:
         raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")
     (point,) = attached_points(Grid(), info)

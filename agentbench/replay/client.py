@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentbench.core.point import SESSION_HEADERS
 from agentbench.core.records import Request, Status
 from agentbench.core.secrets import mask
 from agentbench.replay.scheduler import Send
@@ -18,13 +19,12 @@ from agentbench.workload.text import TextPool
 from agentbench.workload.trace import Trace
 
 _ERROR_CHARACTERS = 500
-_SESSION_HEADERS = ("X-Correlation-ID", "X-Session-Affinity", "X-Session-ID")
 
 
 def session_headers(session: str, own_name: str | None) -> dict[str, str]:
     """By which a router keeps a conversation with one worker."""
-    own = [own_name] if own_name and own_name.lower() not in map(str.lower, _SESSION_HEADERS) else []
-    return dict.fromkeys((*_SESSION_HEADERS, *own), session)
+    own = [own_name] if own_name and own_name.lower() not in map(str.lower, SESSION_HEADERS) else []
+    return dict.fromkeys((*SESSION_HEADERS, *own), session)
 
 
 def rank_pins(rank: int | None, key: str | None) -> tuple[dict[str, str], dict[str, int]]:
@@ -32,6 +32,18 @@ def rank_pins(rank: int | None, key: str | None) -> tuple[dict[str, str], dict[s
     if rank is None:
         return {}, {}
     return {"X-data-parallel-rank": str(rank)}, {key: rank} if key else {}
+
+
+def chat_settings(model: str, output_tokens: int, *, continuous_usage: bool) -> dict[str, Any]:
+    # Usage in every chunk tells how far a request had come when it was cut.
+    in_every_chunk = {"continuous_usage_stats": True} if continuous_usage else {}
+    return {
+        "model": model,
+        "stream": True,
+        "stream_options": {"include_usage": True, **in_every_chunk},
+        "max_completion_tokens": output_tokens,
+        "ignore_eos": True,
+    }
 
 
 def record_of(send: Send, **observed: Any) -> Request:
@@ -61,6 +73,8 @@ class Client:
     engines: int
     rank_key: str | None = None
     session_header: str | None = None
+    extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
+    continuous_usage: bool = True
     clock: Callable[[], float]
     on_record: Callable[[Request], None]
     _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
@@ -87,15 +101,8 @@ class Client:
 
     def _body(self, send: Send, pin: dict[str, int]) -> bytes:
         prompts = self.prompts_for(send.lane, send.play, send.trace)
-        settings = {
-            "model": self.model,
-            "stream": True,
-            # Usage in every chunk tells how far a request had come when it was cut.
-            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-            "max_completion_tokens": send.output_tokens,
-            "ignore_eos": True,
-            **pin,
-        }
+        ours = chat_settings(self.model, send.output_tokens, continuous_usage=self.continuous_usage)
+        settings = self.extra_body | ours | pin
         parts = prompts.messages(send.stream, send.turn)
         return b"".join((json.dumps(settings)[:-1].encode(), b', "messages":', *parts, b"}"))
 

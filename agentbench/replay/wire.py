@@ -13,6 +13,8 @@ from urllib.parse import quote, urlsplit
 
 import httptools
 
+from agentbench.core.addresses import without_query
+from agentbench.core.endpoint import why_unconnected
 from agentbench.replay.stream import Reply, error_message
 
 _MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
@@ -27,11 +29,10 @@ class Route:
     head: str  # the lines that all requests share
 
 
-async def find_route(url: str, headers: dict[str, str]) -> Route:
+async def find_route(url: str, headers: dict[str, str], tls: ssl.SSLContext | None) -> Route:
     """Raises OSError if nothing listens there."""
     parts = urlsplit(url)
-    name, is_tls = parts.hostname or "", parts.scheme == "https"
-    port = parts.port or (443 if is_tls else 80)
+    name, port = parts.hostname or "", parts.port or (443 if tls else 80)
     # By connecting, since a name such as localhost has several addresses, and a server may take only one.
     transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, name, port)
     address = transport.get_extra_info("peername")[0]
@@ -44,8 +45,9 @@ async def find_route(url: str, headers: dict[str, str]) -> Route:
         "Connection": "close",
         "User-Agent": "agentbench",
     }
+    fixed = {key: value for key, value in fixed.items() if key.lower() not in map(str.lower, headers)}
     head = f"POST {quote(parts.path, safe='/%:@')} HTTP/1.1\r\n{_lines(fixed | headers)}"
-    return Route(address, port, ssl.create_default_context() if is_tls else None, name, head)
+    return Route(address, port, tls, name, head)
 
 
 async def post(
@@ -64,7 +66,7 @@ async def post(
             server_hostname=route.name if route.tls else None,
         )
     except OSError as error:
-        reply.error = f"cannot connect: {type(error).__name__}: {error}"
+        reply.error = f"cannot connect: {why_unconnected(error)}"
         return
     try:
         transport.writelines((head.encode(), *body))
@@ -72,6 +74,15 @@ async def post(
         await reader.ended
     finally:
         transport.abort()
+
+
+def why_refused(status: int, body: bytes, location: str = "") -> str:
+    """In the server's own words, on one line."""
+    if 300 <= status < 400:
+        where = f" to {without_query(location)}" * bool(location)
+        return f"HTTP {status}: a redirect{where}, which would be timed too. Give --url the final address"
+    kind = "HTTP 200, but not a stream" if status == 200 else f"HTTP {status}"
+    return ": ".join(filter(None, (kind, " ".join(error_message(body).split()))))
 
 
 def _lines(headers: dict[str, str]) -> str:
@@ -89,6 +100,7 @@ class _Reader(asyncio.Protocol):
         self._head_bytes = 0
         self._read_s = 0.0
         self._status = 0  # until the head is whole
+        self._begun = False
         self._refusal: bytearray | None = None  # the body, if it is no stream
 
     def data_received(self, data: bytes) -> None:
@@ -105,20 +117,26 @@ class _Reader(asyncio.Protocol):
             self._limit_head(self._head_bytes)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value.lower()
+        self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         if self._parser and (status := self._parser.get_status_code()) >= 200:  # else another head follows
             self._status = status
             self._limit_head(sum(len(name) + len(value) for name, value in self._headers.items()))
             if 300 <= status < 400:
-                self._end(f"HTTP {status}: a redirect would be timed too. Give --url the final address")
-            elif self._headers.get(b"content-encoding", b"identity") != b"identity":
+                location = self._headers.get(b"location", b"").decode(errors="replace")
+                self._end(why_refused(status, b"", location))
+            elif self._headers.get(b"content-encoding", b"identity").lower() != b"identity":
                 self._end(f"HTTP {status}, with a Content-Encoding. Turn off the proxy's compression")
-            elif status != 200 or self._headers.get(b"content-type", b"").startswith(b"application/json"):
+            elif status != 200:
                 self._refusal = bytearray()
 
     def on_body(self, received: bytes) -> None:
+        if not self._begun and (start := received.lstrip()):
+            self._begun = True
+            # Not by Content-Type, which a proxy may set wrongly either way.
+            if self._refusal is None and start[0] in b"{[<":
+                self._refusal = bytearray()
         if self._refusal is None:
             self._reply.feed(received, self._read_s)
             if self._reply.over:
@@ -147,8 +165,7 @@ class _Reader(asyncio.Protocol):
         if self.ended.done():
             return
         if self._refusal is not None:
-            kind = "HTTP 200, but not a stream" if self._status == 200 else f"HTTP {self._status}"
-            self._reply.error = f"{kind}: {error_message(bytes(self._refusal))}"
+            self._reply.error = why_refused(self._status, bytes(self._refusal))
         elif problem:
             self._reply.error = problem
         elif not self._reply.over:

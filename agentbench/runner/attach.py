@@ -1,6 +1,5 @@
 """The points of a deployment that someone else started."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,36 +7,68 @@ from dataclasses import replace
 from msgspec import structs
 
 from agentbench.core.addresses import base_url, destination
-from agentbench.core.endpoint import Endpoint, key_headers, open_session
+from agentbench.core.endpoint import Endpoint, endpoint_for, headers_for, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
-from agentbench.core.point import Worker
+from agentbench.core.point import Point, Server, Worker
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.core.scenario import AGENTIC
 from agentbench.core.text import listed
-from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, worker_name
+from agentbench.core.workers import DECODE, EITHER, PREFILL, ROLES, slots, worker_name
 from agentbench.engines import MONITORS, engine_behind, titles
 from agentbench.runner.target import Sweep, Target
-from agentbench.serving.info import combined, find_model, read_server_info
+from agentbench.serving.info import combined, find_model, read_server_info, takes_continuous_usage
 from agentbench.serving.scrape import scrape
 from agentbench.sweep.config import Choices
 from agentbench.sweep.grid import Grid, attached_points
-from agentbench.sweep.planned import replaying
+from agentbench.sweep.planned import Planned, located, replaying
+from agentbench.sweep.request import session_header_name
 from agentbench.sweep.speculation import for_attached
 
 _FLAG = "--metrics-url"
-_TAKEN_HEADERS = (
-    r"authorization|host|connection|(content|transfer|accept)(-.*)?|x-request-id|x-data-parallel-rank"
+_AS_CLAIMS = (
+    "With --url the config launches nothing: its labels are claims, and its arguments are not applied."
+)
+_NO_CONTINUOUS_USAGE = (
+    "The server refuses continuous_usage_stats, so usage comes only at a reply's end. A request that is "
+    "cut has none: give the scenario a grace-s that lets the last ones finish."
+)
+# What one running server has only one of.
+_OF_SERVER = (
+    *(
+        "model",
+        "framework",
+        "precision",
+        "image",
+        "runner",
+        "tp",
+        "pp",
+        "ep",
+        "dp_attn",
+        "dcp",
+        "pcp",
+        "workers",
+    ),
+    *("offload", "dram_gb", "lazy_offload", "chunk_tokens", "spec_decoding", "speculation"),
 )
 
 
 async def attach(
-    url: str, model: str | None, choices: Choices, metrics_urls: Sequence[str], session_header: str | None
+    url: str,
+    model: str | None,
+    choices: Choices,
+    rows: list[Planned],
+    metrics_urls: Sequence[str],
+    session_header: str | None,
 ) -> Sweep:
-    grid, asked = choices.grid, choices.drafting
-    url, session_header = base_url(url), session_header and _header_name(session_header)
+    """`rows` are a config's points, if there is one."""
+    requests = [one.point.request for one in rows] or [choices.request]
+    url, session_header = base_url(url), session_header and session_header_name(session_header, requests)
+    if rows:
+        _check_one_server(rows)
+        model = model or rows[0].point.model
     async with open_session() as session:
-        front = Endpoint(session, url, key_headers(None))
+        front = endpoint_for(session, url, requests[0])
         if metrics_urls:
             urls, infos = await _workers(front, metrics_urls, (await find_model(front, model)).id)
         else:
@@ -49,10 +80,6 @@ async def attach(
             "This address speaks for one worker of a disaggregated deployment, so the GPUs cannot be "
             "counted. Give every worker with --metrics-url."
         )
-    scenario = choices.load_scenario("demo" if info.simulated else AGENTIC)
-    speculation = for_attached(asked, info, verified=choices.verified or bool(scenario.isl))
-    points = attached_points(grid, info, speculation, asked.draft_tokens == 0)
-    workers = _sizes(infos, grid) if len(infos) > 1 else ()
     target = Target(
         url=url,
         metrics_urls=urls,
@@ -60,17 +87,76 @@ async def attach(
         simulated=info.simulated or info.dry,
         max_model_len=info.max_model_len,
     )
+    if rows:
+        return Sweep([_claimed(one, info, infos, choices) for one in rows], target, (*notes, _AS_CLAIMS))
+    grid, asked = choices.grid, choices.drafting
+    scenario = choices.load_scenario("demo" if info.simulated else AGENTIC)
+    speculation = for_attached(asked, info, verified=choices.verified or bool(scenario.isl))
+    points = attached_points(grid, info, speculation, asked.draft_tokens == 0)
+    workers = _sizes(infos, grid) if len(infos) > 1 else ()
     points = [structs.replace(point, workers=workers, framework=info.engine) for point in points]
-    return Sweep(replaying(scenario, points), target, tuple(notes))
+    return Sweep(replaying(scenario, points, choices.request), target, tuple(notes))
 
 
-def _header_name(typed: str) -> str:
-    name = typed.strip().removesuffix(":")
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or re.fullmatch(_TAKEN_HEADERS, name, re.IGNORECASE):
-        raise InputError(
-            "--session-header takes the name of a header of the router's, such as X-Routing-Key."
-        )
-    return name
+async def with_usage_settled(sweep: Sweep) -> Sweep:
+    """Before any point, so that no timed request is refused for it."""
+    point = sweep.planned[0].point
+    async with open_session() as session:
+        if await takes_continuous_usage(endpoint_for(session, sweep.target.url, point.request), point.model):
+            return sweep
+    target = replace(sweep.target, continuous_usage=False)
+    return replace(sweep, target=target, notes=(*sweep.notes, _NO_CONTINUOUS_USAGE))
+
+
+def _check_one_server(rows: list[Planned]) -> None:
+    """Else one server would be measured under several names, and noise would choose among them."""
+    first, launches = _unlaunched(rows[0].point), dict[tuple[object, ...], Point]()
+    for one in rows:
+        point = _unlaunched(one.point)
+        differing = [name for name in _OF_SERVER if getattr(point, name) != getattr(first, name)]
+        launch = structs.replace(one.point, key=None, variant=None, request=first.request)
+        if launches.setdefault((point.scenario, point.isl, point.osl, point.conc), launch) != launch:
+            differing = differing or ["how they are launched"]
+        if differing:
+            raise InputError(
+                f"{one.locate(())}--url is one server, but the chosen rows differ in {listed(differing)}. "
+                "Choose its own with --key, --tp, --dcp, --offload, --scenario or --conc."
+            )
+        with located(one.locate, "server", "headers"):
+            headers_for(point.request, None)
+
+
+def _unlaunched(point: Point) -> Point:
+    """Without what only a launch would make true, and no server could confirm."""
+    return structs.replace(
+        point,
+        engine_args=(),
+        server=Server(kv_block_tokens=point.server.kv_block_tokens),
+        workers=tuple(structs.replace(worker, args=(), env={}) for worker in point.workers),
+        speculation=point.speculation and structs.replace(point.speculation, extras={}),
+        backend_version=None,
+        connector_extras={},
+        sidecar_args=(),
+        store={},
+        router_args=(),
+    )
+
+
+def _claimed(one: Planned, info: ServerInfo, infos: dict[str, ServerInfo], choices: Choices) -> Planned:
+    point = _unlaunched(one.point)
+    names, drafts = [slot.name for slot in slots(point)], point.speculation
+    with located(one.locate):
+        if set(names) != set(infos):
+            seen = f"The row has {listed(names)}, but the addresses give {listed(infos)}."
+            raise InputError(f"{seen} Give {_FLAG} once for each of its workers.")
+        if info.engine and point.engine in MONITORS and point.engine != info.engine:
+            raise InputError(f"The row is for {point.engine}, but the server is {info.engine}.")
+        if point.spec_decoding != "none" and not drafts:  # InferenceX's rows leave the rest to a script
+            if info.draft_tokens == 0:
+                raise InputError(f"The row has spec-decoding {point.spec_decoding}, but the server has none.")
+            drafts = for_attached(choices.drafting, info, verified=choices.verified or bool(point.isl))
+    point = structs.replace(point, model=info.model, framework=info.engine, speculation=drafts)
+    return replace(one, point=point, reason=None)
 
 
 async def _workers(
@@ -81,7 +167,7 @@ async def _workers(
     for role, url in map(_role_and_url, filter(str.strip, ",".join(typed).split(","))):
         if destination(url) in (destination(earlier) for _, earlier, _ in found):
             raise InputError(f"{_FLAG} has {url} twice, which would count it twice. Give it once.")
-        info = await _worker_info(replace(front, url=url), model)
+        info = await _worker_info(front.beside(url), model)
         if info.role == EITHER and not role:
             raise InputError(f"{url} does not tell its role. Write prefill=URL or decode=URL.")
         found.append((role or info.role, url, info))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import shutil
 import threading
@@ -14,13 +15,13 @@ import aiohttp
 from msgspec import structs
 
 from agentbench.core.addresses import local_url
-from agentbench.core.endpoint import Endpoint, key_headers, open_session
+from agentbench.core.endpoint import Endpoint, endpoint_for, headers_for, open_session
 from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.records import ENGINE, ROUTER, RUNNING, WAITING, Facts, OffloadCheck, ServerInfo
-from agentbench.core.secrets import point_secrets
-from agentbench.core.service import sidecar_name
+from agentbench.core.secrets import maskable, point_secrets, request_secrets, variable_secrets
+from agentbench.core.service import Service, sidecar_name
 from agentbench.core.workers import DECODE, Slot, slots
 from agentbench.dry.plugin.protocol import WorkerSizes
 from agentbench.engines import monitor_of
@@ -32,7 +33,7 @@ from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.target import Target
 from agentbench.serving.deployment import free_site
 from agentbench.serving.info import read_server_info, take_first_step
-from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, read_machine
+from agentbench.serving.machine import Machine, gpu_shortage, host_shortage, inherited_variables, read_machine
 from agentbench.serving.offload_check import BUDGET_S, SIMULATED_BUDGET_S, prove
 from agentbench.serving.prober import Prober
 from agentbench.serving.processes import Process, wait_until_healthy
@@ -42,6 +43,7 @@ from agentbench.workload.text import TextPool, pieces, rough_count
 
 MEMORY_WAIT_S, IDLE_WAIT_S = 900.0, 30.0
 _MEMORY_POLL_S, _IDLE_POLL_S = 2.0, 0.2
+_FOR_GUARD = "AGENTBENCH_LOG_SECRET"  # a name whose values the guard masks
 
 
 class Launch:
@@ -60,13 +62,24 @@ class Launch:
         self.logs = {slot.name: folder / f"{slot.name}.log" for slot in self.slots if self.services}
         self.started = False
         self.proof: OffloadCheck | None = None
-        self.target, self.point, self.folder, self.secrets = target, point, folder, point_secrets([point])
+        self.target, self.point, self.folder = target, point, folder
+        sent = request_secrets(headers_for(point.request, None), point.request.extra_body)
+        inherited = (secret for service in self.services for secret in _inherited_secrets(service))
+        self.secrets = maskable((*point_secrets([point]), *sent, *inherited))
         self._processes: list[Process] = []
 
-    def endpoints(self, session: aiohttp.ClientSession) -> dict[str, Endpoint]:
-        keys = {slot.name: key_headers(slot.point if self.services else None) for slot in self.slots}
-        keys[ROUTER] = keys[self.slots[0].name]
-        return {name: Endpoint(session, url, keys.get(name, {})) for name, url in self.urls.items()}
+    def endpoints(self, session: aiohttp.ClientSession, point: Point | None = None) -> dict[str, Endpoint]:
+        """Points that share a launch may differ in their requests. A sidecar gets none of the keys."""
+        asked = (point or self.point).request
+        workers = {slot.name: slot.point for slot in self.slots} | {ROUTER: self.slots[0].point}
+
+        def endpoint(name: str, url: str) -> Endpoint:
+            if name not in workers:
+                return Endpoint(session, url)
+            front = endpoint_for(session, url, asked, workers[name] if self.services else None)
+            return front if name == self.front else front.beside(url)
+
+        return {name: endpoint(name, url) for name, url in self.urls.items()}
 
     async def start(self, session: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
         try:
@@ -85,7 +98,8 @@ class Launch:
         for stage in grouped(self.services, lambda service: service.stage).values():
             say(f"starting {', '.join(service.name for service in stage)}")
             for service in stage:
-                self._processes.append(Process(service, self.folder, more_env))
+                hidden = {_FOR_GUARD: json.dumps(_inherited_secrets(service))}
+                self._processes.append(Process(service, self.folder, more_env | hidden))
             for process in self._processes[-len(stage) :]:
                 if endpoint := endpoints.get(process.service.name):
                     await wait_until_healthy(process, self._processes, endpoint, server.ready_timeout_s)
@@ -204,6 +218,12 @@ class Launch:
         for name in names if folder != self.folder else ():
             with contextlib.suppress(OSError):
                 shutil.copyfile(self.folder / name, folder / name)
+
+
+def _inherited_secrets(service: Service) -> list[str]:
+    """Not what its command says anyway: the log must still confirm that."""
+    command = " ".join(service.command)
+    return [secret for secret in variable_secrets(inherited_variables(service.env)) if secret not in command]
 
 
 async def wait_for_memory(

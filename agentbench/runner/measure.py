@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentbench.core.endpoint import Endpoint
+from agentbench.core.endpoint import CHAT, Endpoint
 from agentbench.core.records import HOST_HIT, ROUTER, Manifest, Request, Sample, ServerInfo, WindowEvent
+from agentbench.core.secrets import maskable
 from agentbench.engines import monitor_of
 from agentbench.replay.client import Client
 from agentbench.replay.driver import Abort, Driver
@@ -65,7 +66,7 @@ async def measure(
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
-        route = await find_route(f"{front.url}/v1/chat/completions", front.headers)
+        route = await find_route(front.url + CHAT, front.headers, front.tls)
     except OSError as error:
         raise Abort("warmup", f"Cannot reach {front.url}: {error}.") from None
     async with _beside(sampler.keep_sampling()):
@@ -73,12 +74,14 @@ async def measure(
             route=route,
             model=info.model,
             session_header=manifest.session_header,
+            extra_body=front.extra_body,
+            continuous_usage=manifest.continuous_usage,
             engines=1 if len(infos) > 1 else engines,  # a router chooses among them
             rank_key=monitor_of(info).rank_key,
             pool=pool,
             seed=manifest.seed,
             nonce=manifest.nonce,
-            secrets=launch.secrets,
+            secrets=maskable((*launch.secrets, *front.secrets)),
             clock=clock,
             on_record=record,
         )

@@ -18,7 +18,14 @@ from agentbench.core.errors import InputError
 from agentbench.core.point import MAX_CONC
 from agentbench.core.records import FORMAT, ROUTER, Manifest
 from agentbench.core.scenario import Scenario
-from agentbench.core.secrets import mask_arguments, mask_point, mask_values, point_secrets
+from agentbench.core.secrets import (
+    mask_arguments,
+    mask_invocation,
+    mask_point,
+    mask_values,
+    point_secrets,
+    recorded_variables,
+)
 from agentbench.core.service import Service
 from agentbench.core.text import tell
 from agentbench.core.workers import slots
@@ -92,7 +99,8 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
     inherited = inherited_variables(env) if services and (point.dry or not target.simulates(point)) else {}
     # What a cluster adds inside a job is kept apart, or --resume would take it for a change.
     if target.submitted_with is not None:
-        env = {name: value for name, value in inherited.items() if name not in target.submitted_with} | env
+        added = {name: value for name, value in inherited.items() if name not in target.submitted_with}
+        env = recorded_variables(added) | env
         inherited = {name: value for name, value in inherited.items() if name in target.submitted_with}
     routed = any(service.name == ROUTER for service in services)
     return Manifest(
@@ -107,15 +115,16 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         versions={"agentbench": version("agentbench"), "python": platform.python_version(), **used},
         commands=[mask_arguments(service.command, job.secrets) for service in services],
         env=mask_values(env, job.secrets),
-        inherited_env=mask_values(inherited, job.secrets),
+        inherited_env=inherited,
         profile=msgspec.to_builtins(target.profile),
         reused_server=reused,
         position=planned.position,
         open_loop=job.traces[planned.scenario][0].open_loop,
-        invocation=mask_arguments(job.invocation, job.secrets),
+        invocation=mask_invocation(job.invocation, job.secrets),
         metrics_urls=target.metrics_urls
         or {s.name: local_url(s.host, s.port) for s in services if routed and s.point and s.health_path},
         session_header=target.session_header,
+        continuous_usage=target.continuous_usage,
         slurm_job=os.getenv("SLURM_JOB_ID"),
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from agentbench.core.addresses import LOOPBACK
-from agentbench.core.endpoint import key_headers
+from agentbench.core.endpoint import headers_for
 from agentbench.core.errors import InputError, Refusal
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC
@@ -45,6 +45,7 @@ class Target:
     url: str = ""
     metrics_urls: dict[str, str] = field(default_factory=dict)  # of the workers behind it, by name
     session_header: str | None = None
+    continuous_usage: bool = True
     host: str = ""
     services: Services = lambda *_: []
     simulated: bool = False
@@ -71,7 +72,7 @@ def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Plann
         return expand_config(config, choices)
     scenario = choices.load_scenario(AGENTIC)
     speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
-    return replaying(scenario, launched_points(choices.grid, model, speculation)), []
+    return replaying(scenario, launched_points(choices.grid, model, speculation), choices.request), []
 
 
 def launch(
@@ -89,6 +90,9 @@ def launch(
     if reasons := [one.reason for one in planned if one.reason]:
         others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
         raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
+    for one in planned:
+        with located(one.locate, "server", "headers"):
+            headers_for(one.point.request, None)
     if dry:
         planned = [make_dry(one, dry) for one in planned]
         target, said = dry_target(planned)
@@ -127,7 +131,7 @@ def _local_target(
         with located(one.locate):
             _check_nodes(node_count(point), allocation)
             for service in reversed(services_for(point, site)):
-                key_headers(service.point)
+                headers_for(point.request, service.point)
                 resolved(service)
             check_versions(point, machine := machine_for(point))
             # On resuming, the budget has fitted before, and the engine that was cut off may still hold it.
@@ -167,6 +171,7 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
     profile = load_profile(profile_name)
     points = simulated_points(profile, None, choices.grid, choices.drafting)
     free_site(host)
+    headers_for(choices.request, None)
     target = Target(
         host=host,
         services=partial(simulator.services, profile=profile_name),
@@ -175,4 +180,4 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
         max_model_len=min(setup_for(point, profile).max_model_len for point in points),
     )
     note = "With no config, --url or --model, this run uses the simulator."
-    return Sweep(replaying(scenario, points), target, (note,))
+    return Sweep(replaying(scenario, points, choices.request), target, (note,))

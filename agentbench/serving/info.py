@@ -7,12 +7,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from agentbench.core.endpoint import Endpoint, Unreachable
+from agentbench.core.endpoint import CHAT, Answer, Endpoint, Unreachable
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.point import SIMULATOR_OWNER, VLLM, model_name
 from agentbench.core.records import Facts, ServerInfo, told
 from agentbench.core.workers import DECODE
 from agentbench.engines import MONITORS, engine_behind
+from agentbench.replay.client import chat_settings
+from agentbench.replay.stream import Reply
+from agentbench.replay.wire import why_refused
 from agentbench.serving.scrape import read_values
 
 _DRAFTING = (
@@ -21,6 +24,9 @@ _DRAFTING = (
 )
 _MODELS_TIMEOUT_S = 15.0
 _FIRST_STEP_TIMEOUT_S = 120.0
+_TRIAL_TIMEOUT_S = 10.0  # a refusal comes at once, however busy the engine is
+_CAUSE_CHARACTERS = 300
+_TRIAL = [{"role": "user", "content": "A trial of agentbench's settings."}]
 _COUNTED_AFTER_S = 0.2  # it updates its metrics just after it hands out the tokens
 
 
@@ -84,13 +90,34 @@ async def take_first_step(engine: Endpoint, model: str) -> str | None:
     """Some backends tell their size only then. Returns what went wrong."""
     asked = {"model": model, "messages": [{"role": "user", "content": "x"}], "max_completion_tokens": 8}
     try:
-        answer = await engine.fetch("/v1/chat/completions", asked, timeout_s=_FIRST_STEP_TIMEOUT_S)
+        answer = await engine.fetch(CHAT, asked, timeout_s=_FIRST_STEP_TIMEOUT_S)
     except Unreachable as error:
         return str(error)
     await asyncio.sleep(_COUNTED_AFTER_S)
-    return (
-        None if answer.status == 200 else f"HTTP {answer.status} {answer.body[:300].decode(errors='replace')}"
-    )
+    return None if answer.status == 200 else _cause(answer)
+
+
+async def takes_continuous_usage(front: Endpoint, model: str) -> bool:
+    """False only if a request is refused with it, and not without. Any other fault is the run's to record."""
+
+    async def is_refused(continuous_usage: bool) -> bool:
+        body = chat_settings(model, 8, continuous_usage=continuous_usage) | {"messages": _TRIAL}
+        try:
+            answer = await front.fetch(CHAT, body, timeout_s=_TRIAL_TIMEOUT_S)
+        except Unreachable:
+            return False
+        # A gateway may pass its backend's 400 on as another status, or within a stream.
+        reply = Reply()
+        reply.feed(answer.body, 0.0)
+        reply.close()
+        said = (reply.error or "") if answer.status == 200 else answer.body.decode()
+        return answer.status in (400, 422) or "continuous_usage_stats" in said
+
+    return not await is_refused(True) or await is_refused(False)
+
+
+def _cause(answer: Answer) -> str:
+    return why_refused(answer.status, answer.body, answer.location)[:_CAUSE_CHARACTERS].rstrip(".")
 
 
 async def find_model(engine: Endpoint, wanted: str | None) -> _Model:
@@ -100,9 +127,11 @@ async def find_model(engine: Endpoint, wanted: str | None) -> _Model:
     except Unreachable as problem:
         raise InputError(f"Cannot reach {engine.url}: {problem}. Check the URL and the server.") from None
     if answer.status in (401, 403):
-        raise InputError(f"{place} answers HTTP {answer.status}. Put the server's key in OPENAI_API_KEY.")
+        raise InputError(f"{place} answers {_cause(answer)}. Put its key in OPENAI_API_KEY or a --header.")
     if answer.status in (404, 405) and wanted:
         return _Model(wanted)  # some routers list no models
+    if answer.status not in (200, 404, 405):
+        raise InputError(f"{place} answers {_cause(answer)}. Check the URL and the key.")
     listing = answer.parsed(_Models)
     if not (listing and listing.data):
         raise InputError(

@@ -8,6 +8,7 @@ from agentbench.core.prometheus import parse_series, series_lines
 from agentbench.core.records import Sample
 from agentbench.engines import MONITORS
 from agentbench.offload import SIDECARS
+from agentbench.replay.wire import why_refused
 
 _TIMEOUT_S = 10.0
 _SERIES = (*(monitor.series for monitor in MONITORS.values()), *(sidecar.series for sidecar in SIDECARS))
@@ -19,7 +20,9 @@ _KEPT_LABELS = tuple(dict.fromkeys(label for monitor in MONITORS.values() for la
 async def scrape(endpoint: Endpoint, source: str, clock: Callable[[], float]) -> Sample:
     try:
         answer = await endpoint.fetch("/metrics", timeout_s=_TIMEOUT_S)
-        error = None if answer.status == 200 else f"HTTP {answer.status}"
+        error = (
+            None if answer.status == 200 else why_refused(answer.status, answer.body, answer.location)[:200]
+        )
     except Unreachable as problem:
         error = str(problem)
     values = {} if error else read_values(answer.body)

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import VLLM, Point
+from agentbench.core.point import VLLM, Point, RequestOptions
 from agentbench.core.scenario import AGENTIC, FIXED, Scenario
 from agentbench.core.text import listed
 from agentbench.engines import LAUNCHERS, titles
@@ -21,6 +21,7 @@ from agentbench.sweep.args import argument_words
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, Stated, located
+from agentbench.sweep.request import from_config, overlaid
 from agentbench.sweep.rows import ConfigRow, read_rows, with_keys
 from agentbench.sweep.runners import Runners, budget_gb
 from agentbench.sweep.scenarios import load_scenario, source_beside
@@ -40,6 +41,7 @@ class Choices:
     keys: tuple[str, ...] = ()
     grid: Grid = field(default_factory=Grid)
     drafting: Drafting = field(default_factory=Drafting)
+    request: RequestOptions = field(default_factory=RequestOptions)
     runners: Path | None = None
     scenario: str | None = None
     traces: str | None = None
@@ -200,6 +202,9 @@ def _row_points(
             gpu_tokens=server.gpu_kv_tokens,
             host_tokens=None if choices.grid.dram_gb else server.host_kv_tokens,  # of the config's budget
         )
+        with located(locate):
+            ca_file = server.ca_file and str(row.file.path.parent.absolute() / user_path(server.ca_file))
+            request = from_config((level.headers for level in levels), server.extra_body, ca_file)
         for conc in concs:
             point = structs.replace(
                 _bare_point(row, conc),
@@ -209,6 +214,7 @@ def _row_points(
                 dram_gb=dram_gb,
                 spec_decoding=label,
                 variant="-".join(filter(None, (variant, twin))) or None,
+                request=overlaid(request, choices.request),
             )
             refusal = None
             try:

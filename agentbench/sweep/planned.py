@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from agentbench.core.errors import InputError, Keys, Placed, Refusal
-from agentbench.core.point import Point
+from agentbench.core.point import Point, RequestOptions
 from agentbench.core.scenario import Scenario
+from agentbench.sweep.request import overlaid
 
 Locate = Callable[[Keys], str]  # `file:line: `, or nothing for a point from flags
 
@@ -37,9 +38,10 @@ class Planned:
     position: int = 0  # in the order in which the sweep runs
 
 
-def replaying(scenario: Scenario, points: list[Point]) -> list[Planned]:
+def replaying(scenario: Scenario, points: list[Point], flags: RequestOptions) -> list[Planned]:
+    request = overlaid(RequestOptions(), flags)
     labels = {"scenario": scenario.name, "isl": scenario.isl, "osl": scenario.osl}
-    return [Planned(point=replace(point, **labels), scenario=scenario) for point in points]
+    return [Planned(point=replace(point, **labels, request=request), scenario=scenario) for point in points]
 
 
 @contextmanager

@@ -38,6 +38,9 @@ class ServerKeys(_Keys, kw_only=True):
     model_config: _Text | None = None
     gpu_kv_tokens: _Tokens | None = None
     host_kv_tokens: _Tokens | None = None
+    headers: dict[str, str | None] = {}
+    extra_body: dict[str, Any] = {}
+    ca_file: _Text | None = None
 
 
 class BackendKeys(_Keys, kw_only=True):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from aiohttp import web
-from scripted import Scripted, plain
+from scripted import Scripted, plain, private_ca
 from support import cli, evaluate, levels, offloading, refusal, write_config, write_task
 
 pytestmark = pytest.mark.cluster
@@ -113,6 +113,25 @@ def test_a_tier_that_is_not_stated_is_no_pass(tmp_path):
     with toy_tier([SOUND]) as server:
         got, result = evaluate("--url", server.url, *flags(tmp_path), "--threshold", 0.5)
     assert (got, levels(result).keys() - {"label-unconfirmed"}) == (3, {"restore-unknown"})
+
+
+@pytest.mark.parametrize("conc", [1, 2])  # lm-eval has another HTTP client for each
+def test_a_config_is_scored_through_a_gateway(tmp_path, conc):
+    tls, ca_file = private_ca(tmp_path)
+    reply = {"choices": [{"index": 0, "message": {"content": "token"}}]}
+    pages = {"/metrics": b"vllm:generation_tokens_total 0\n"}
+    asked = {"headers": {"X-Api-Key": "${KEY}"}, "extra-body": {"temperature": 0.5}, "ca-file": ca_file.name}
+    config = write_config(tmp_path, {"conc-list": [conc]}, model="scripted", server=asked)
+    with Scripted(lambda chat: web.json_response(reply), tls=tls, pages=pages) as server:
+        more = ("--url", server.url, "--threshold", 0.5, "--extra-body", '{"api_key": "in-the-body"}')
+        status, result = evaluate(config, *flags(tmp_path), *more, env={"KEY": "in-the-header"})
+    assert (status, result["score"]) == (0, 0.5)
+    assert {headers["X-Api-Key"] for _, headers in server.requests} == {"in-the-header"}
+    assert {(chat.body["temperature"], chat.body["api_key"]) for chat in server.chats} == {
+        (0.5, "in-the-body")
+    }
+    assert result["request"]["extra_body"] == {"temperature": 0.5, "api_key": "***"}
+    assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and b"in-the-" in p.read_bytes()]
 
 
 def test_the_key_is_sent_and_never_stored(tmp_path):
