@@ -75,6 +75,9 @@ class Connection(asyncio.Protocol):
 
     def chat(self, body):
         edges = self.start + self.tail
+        if b"A trial of agentbench" in edges:  # sent before the traces load, and no part of the workload
+            self.reply(200, b"")
+            return
         asked = int(re.search(rb'"max_completion_tokens": ?(\d+)', edges)[1])
         self.note = note = {"began_s": self.began_s, "bytes": self.received, "asked": asked, "sent": 0}
         NOTES.append(note)

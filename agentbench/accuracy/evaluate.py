@@ -18,7 +18,7 @@ from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import Point
 from agentbench.core.records import FORMAT, ServerInfo
-from agentbench.core.secrets import mask, mask_arguments
+from agentbench.core.secrets import mask, mask_arguments, recorded_request
 from agentbench.core.text import tell
 from agentbench.results.counters import Growth
 from agentbench.results.figures import transfer_of
@@ -170,5 +170,6 @@ def _result(point: Point, task: Task, seen: _Seen, simulated: bool, commands: li
         "restore": msgspec.to_builtins(seen.restores),
         "server": msgspec.to_builtins(seen.info),
         "commands": commands,
+        "request": msgspec.to_builtins(recorded_request(point.request)),
         "versions": {"agentbench": version("agentbench")},
     }

@@ -10,6 +10,7 @@ from agentbench.cli.compare import compare
 from agentbench.cli.eval import evaluate
 from agentbench.cli.export import export
 from agentbench.cli.golden import golden
+from agentbench.cli.options import NothingEmpty
 from agentbench.cli.plan import plan
 from agentbench.cli.predict import predict
 from agentbench.cli.report import report
@@ -27,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (run, evaluate, plan, predict, check, compare, report, export, golden, traces, sim):
-    app.command("eval" if command is evaluate else None)(command)
+    app.command("eval" if command is evaluate else None, cls=NothingEmpty)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -36,8 +36,8 @@ def run(
     """Measure TTFT, TPOT and throughput at each point.
 
     With a CONFIG or --model it launches servers, and arguments after `--` go to the engine; with a CONFIG,
-    the geometry flags pick its rows. With --url it attaches to a server, and they are claims for that
-    server to confirm. With none of these it uses the simulator. With --dry, a launch needs no GPU.
+    the geometry flags pick its rows. With --url it attaches to a server, and they, or the rows, are claims
+    for that server to confirm. With none of these it uses the simulator. With --dry, a launch needs no GPU.
     """
     from agentbench.core.cores import import_numpy_on_one_core
 

@@ -203,7 +203,7 @@ def _prepare(node: yaml.Node | None, seen: set[yaml.Node]) -> None:
 def _keep_as_typed(name: str, value: yaml.Node) -> None:
     """YAML would read the version 0.10 as 0.1, the time 6:00:00 as 21600, and `true` or `on` as True."""
     nodes = [value] if name in _AS_TYPED else []
-    if name == "env" and isinstance(value, yaml.MappingNode):
+    if name in ("env", "headers") and isinstance(value, yaml.MappingNode):
         nodes = [item for _, item in value.value]
     elif name == "variants" and isinstance(value, yaml.MappingNode):
         nodes = [key for key, _ in value.value if key.value != "<<"]

@@ -87,7 +87,7 @@ class PointRun:
         async with open_session() as session:
             if not launch.started:
                 await launch.start(session, self._progress.say)
-            endpoints = launch.endpoints(session)
+            endpoints = launch.endpoints(session, self._point)
             info = combined(infos := await self._confirm(endpoints))
             traces, selection = select_traces(job.traces[scenario], scenario, info.max_model_len)
             pool, text_measured = await launch.text_pool(endpoints, info.model)

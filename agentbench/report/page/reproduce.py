@@ -10,6 +10,7 @@ import yaml
 from agentbench.compare.arms import Arm
 from agentbench.core.groups import grouped
 from agentbench.core.records import Manifest
+from agentbench.core.secrets import MASK
 from agentbench.core.text import one_line, printable
 from agentbench.core.workers import ROLES
 from agentbench.inputs.result import Result
@@ -62,6 +63,9 @@ def _commands(manifest: Manifest, concs: list[int]) -> str:
             flags |= {"--acceptance-length": f"{drafts.acceptance_length:g}"}
     flags |= {"--session-header": manifest.session_header} if manifest.session_header else {}
     words = [word for pair in flags.items() for word in pair]
+    asked = manifest.point.request
+    words += (word for name in asked.headers for word in ("--header", f"{name}: {MASK}"))
+    words += ("--extra-body", msgspec.json.encode(asked.extra_body).decode()) if asked.extra_body else ()
     for name, url in manifest.metrics_urls.items():
         role = next((f"{role}=" for role in ROLES if name.startswith(role)), "")
         words += ("--metrics-url", role + url)
