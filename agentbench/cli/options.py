@@ -66,7 +66,7 @@ ROWS = (
     flag("--key", "GLOB", "Only these entries of the config.", list[str]),
     flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
 )
-MODEL = (flag("--model", "NAME", "The model to serve, or with --url which of the server's."),)
+MODEL = (flag("--model", "NAME", "The model to serve, or which of a running server's."),)
 REQUESTS = (
     flag(
         "--header", "'NAME: VALUE'", "Sent with every request. The value may name a ${VARIABLE}.", list[str]
@@ -83,8 +83,8 @@ ATTACHING = (
 CONC = (flag("--conc", "N,...", "Conversations that are live at once."),)
 GEOMETRY = (
     flag("--tp", "N", "Tensor-parallel size.", int, min=1, max=MAX_RANKS),
-    flag("--dcp", "N,...", "Decode-context-parallel sizes."),
-    flag("--offload", "NAME,...", f"{', '.join(offered())}."),
+    flag("--dcp", "N,...", "Decode-context-parallel size. Several make a sweep."),
+    flag("--offload", "NAME,...", f"{', '.join(offered())}. Several make a sweep."),
     flag("--dram-gb", "GB", "Host memory for KV: decimal GB, all ranks together.", float),
 )
 _LAZY = flag("--lazy-offload", None, f"{', '.join(taking('lazy'))} stores only what the GPU evicts.")

@@ -17,7 +17,10 @@ def sim(
     port: Annotated[int, Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")] = 8000,
     role: Annotated[str | None, Option(metavar="prefill|decode", help="Be a worker for vllm-router.")] = None,
 ) -> None:
-    """Serve a simulated vLLM. Its costs come from a profile, so it ranks no real backends."""
+    """Serve a simulated vLLM. Its costs come from a profile, so it ranks no real backends.
+
+    It takes one --dcp and one of vLLM's backends: by default 1, the simple one, and the profile `node`.
+    """
     import uvloop
 
     from agentbench.core.workers import ROLES
