@@ -12,7 +12,7 @@ _ACCOUNT = json.loads((_FORMAT1 / "events.jsonl").read_text().splitlines()[0])["
 _STEPS = 200
 OPEN_S = 10.0
 # Standard deviations of a latency's logarithm, drawn anew for each run, and the share of the window over
-# which the noise in time forgets itself.
+# which the noise in time forgets itself. A "run" moves TTFT, TPOT and the pace of a whole run, each apart.
 NOISE = {"conversation": 0.10, "time": 0.05, "call": 0.15, "memory": 0.05}
 QUIET = {"conversation": 0, "time": 0, "call": 0.002, "memory": 0.05}
 
@@ -23,7 +23,9 @@ def _noise(rng, noise, conversation, moment):
         drift[step] = kept * drift[step - 1] + np.sqrt(1 - kept**2) * drift[step]
     by_conversation = rng.normal(0, noise["conversation"], conversation.max() + 1)[conversation]
     by_time = noise["time"] * drift[(moment * _STEPS).astype(int) % _STEPS]
-    return np.exp(by_conversation + by_time + rng.normal(0, noise["call"], len(moment)))
+    by_call = rng.normal(0, noise["call"], len(moment))
+    by_run = rng.normal(0, noise["run"]) if "run" in noise else 0
+    return np.exp(by_conversation + by_time + by_call + by_run)
 
 
 def make_requests(
@@ -31,6 +33,7 @@ def make_requests(
 ):
     """`workload` fixes the calls, `seed` the noise. At a higher `pace` the lanes reach more of the calls."""
     calls, rng = np.random.default_rng([0, workload]), np.random.default_rng([1, seed])
+    pace *= np.exp(rng.normal(0, noise["run"])) if "run" in noise else 1
     lane, turn = (grid.ravel() for grid in np.mgrid[:lanes, : 2 * turns])
     size = np.exp(calls.normal(0, 0.4, lanes)[lane] + calls.normal(0, 0.4, len(lane)))
     output = calls.integers(20, 200, len(lane))

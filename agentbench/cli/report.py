@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from agentbench.cli import options
+from agentbench.cli.compare import RunSpread, read_run_spread
 from agentbench.core.text import printable, tell
 
 
@@ -17,6 +18,7 @@ def report(
     baseline: options.Baseline = None,
     as_repeats: options.AsRepeats = False,
     force: options.Force = False,
+    run_spread: RunSpread = None,
 ) -> None:
     """Write one HTML file that works offline, with the answer, the charts and the commands."""
     from pathlib import Path
@@ -27,10 +29,16 @@ def report(
     from agentbench.report.page.page import build_page
     from agentbench.results.folder import REPORT
 
-    inputs = find_inputs(runs)
+    spread_share, inputs = read_run_spread(run_spread), find_inputs(runs)
     usual = user_path(runs[0]) if len(runs) == 1 and user_path(runs[0]).is_dir() else Path()
     path = output_path(str(usual) if out is None else out, REPORT, inputs)
-    page = build_page(load(inputs, detail=True), baseline=baseline, as_repeats=as_repeats, force=force)
+    page = build_page(
+        load(inputs, detail=True),
+        baseline=baseline,
+        as_repeats=as_repeats,
+        force=force,
+        run_spread=spread_share,
+    )
     write_output(path, page.html)
     tell(*page.left_out)
     print(printable(str(path)))

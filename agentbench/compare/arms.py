@@ -87,11 +87,6 @@ class Contest:
     def results(self) -> list[Result]:
         return [result for side in self.sides for result in side.results]
 
-    @property
-    def valid_sides(self) -> list[Side]:
-        kept = ((side, [result for result in side.results if result.valid]) for side in self.sides)
-        return [side if valid == side.results else Side(side.arm, valid) for side, valid in kept if valid]
-
     def pairs(self) -> list[tuple[Side, Side]]:
         """Each arm after its baseline: of several, the one that it has most in common with."""
 

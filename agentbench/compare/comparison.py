@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import comb
 from operator import itemgetter
 
-from agentbench.compare.answer import answer
+from agentbench.compare.answer import Compare, answer
 from agentbench.compare.arms import Arm, Contest, Side, find_contests
+from agentbench.compare.caveats import warnings_sentence
 from agentbench.compare.differences import Difference, find_differences
+from agentbench.compare.noise import RUN_SPREAD, Standard
 from agentbench.compare.objections import invalid_points, objections, unknown_budgets
-from agentbench.compare.ratios import SMALLEST_WIN, Pair, compare_sides
+from agentbench.compare.ratios import SMALLEST_WIN, TELLING_COUNT, Pair, compare_sides
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
 from agentbench.results.expected import MOST_REQUESTS
@@ -24,6 +27,11 @@ class ComparisonPlan:
     contests: list[Contest]
     twins: bool
     objections: list[str]  # in a comparison, those that were overruled
+    left_out: list[str]  # each a sentence
+
+    @property
+    def held(self) -> list[Contest]:
+        return [contest for contest in self.contests if contest.pairs()]
 
     @property
     def unmatched(self) -> list[Contest]:
@@ -39,45 +47,65 @@ class Comparison:
     answer: list[str]
 
 
-def plan_comparison(arms: list[Arm], baseline: str | None, *, gating: bool = False) -> ComparisonPlan:
+def plan_comparison(
+    arms: list[Arm], baseline: str | None, *, gating: bool = False, force: bool = False
+) -> ComparisonPlan:
+    """Invalid points are left out, unless forced."""
     contests, twins = find_contests(arms, baseline, gating=gating)
+    invalid = [f"{why}." for why in invalid_points([result for arm in arms for result in arm.results])]
+    if not force:
+        # A gate or a twin is held against that baseline or none: another would answer another question.
+        any_baseline = baseline is None and not (gating or twins)
+        contests = [kept for contest in contests if (kept := _valid(contest, any_baseline)).sides]
     found = grouped(((c, why) for c in contests if c.pairs() for why in objections(c)), lambda one: one[1])
     reasons = [f"At concurrency {listed(c.conc for c, _ in same)}, {why}." for why, same in found.items()]
-    reasons += (f"{why}." for why in invalid_points([result for arm in arms for result in arm.results]))
-    return ComparisonPlan(contests=contests, twins=twins, objections=reasons)
+    overruled, left_out = (invalid, []) if force else ([], invalid)
+    return ComparisonPlan(contests=contests, twins=twins, objections=reasons + overruled, left_out=left_out)
 
 
-def without_objections(plan: ComparisonPlan, *, first_as_baseline: bool) -> ComparisonPlan:
-    """Leaves out the invalid points, and then the concurrencies that still cannot be compared."""
-    kept = []
-    for contest in plan.contests:
-        sides = contest.valid_sides
-        baselines = [side for side in sides if side.arm in [one.arm for one in contest.baselines]]
-        contest = replace(contest, sides=sides, baselines=baselines or sides[:first_as_baseline])
-        kept += [contest] if sides and not objections(contest) else []
-    return replace(plan, contests=kept, objections=[])
+def _valid(contest: Contest, any_baseline: bool) -> Contest:
+    kept = (Side(side.arm, [result for result in side.results if result.valid]) for side in contest.sides)
+    sides = [side for side in kept if side.results]
+    baselines = [side for side in sides if side.arm in [one.arm for one in contest.baselines]]
+    return replace(contest, sides=sides, baselines=baselines or sides[:any_baseline])
 
 
-def carry_out(plan: ComparisonPlan) -> Comparison:
+def without_objections(plan: ComparisonPlan) -> ComparisonPlan:
+    """Leaves out the concurrencies that cannot be compared."""
+    kept = [contest for contest in plan.contests if not objections(contest)]
+    return replace(plan, contests=kept, objections=[], left_out=plan.left_out + plan.objections)
+
+
+def comparer(contests: list[Contest], run_spread: float) -> Compare:
+    """The answer may rest on any metric of any two arms at any concurrency, so all share the error rate."""
+    pairs = sum(comb(sum(side.measured for side in contest.sides), 2) for contest in contests)
+    standard = Standard(run_spread, intervals=TELLING_COUNT * pairs)
     compared: dict[tuple[Side, Side], Pair] = {}
 
     def known(baseline: Side, arm: Side) -> Pair:
         if (baseline, arm) not in compared:
-            compared[baseline, arm] = pair = compare_sides(baseline, arm)
+            compared[baseline, arm] = pair = compare_sides(baseline, arm, standard)
             compared[arm, baseline] = pair.turned()
         return compared[baseline, arm]
 
-    held = [contest for contest in plan.contests if contest.pairs()]
-    pairs = [known(baseline, arm) for contest in held for baseline, arm in contest.pairs()]
+    return known
+
+
+def carry_out(plan: ComparisonPlan, run_spread: float = RUN_SPREAD) -> Comparison:
+    held = plan.held
+    compare = comparer(held, run_spread)
+    pairs = [compare(baseline, arm) for contest in held for baseline, arm in contest.pairs()]
     differences = find_differences(held)
-    sentences = answer(held, known, twins=plan.twins)
+    sentences = answer(held, compare, twins=plan.twins)
     if sentences and (unexplained := list(dict.fromkeys(d.name for d in differences if not d.labelled))):
         more = len(unexplained) - _NAMED_IN_ANSWER
         names = listed(unexplained[:_NAMED_IN_ANSWER] + [f"{more} more"] * (more > 0))
         sentences.append(f"The arms also differ in {names}, which may be the cause.")
+    if warnings := warnings_sentence(pairs):
+        sentences.append(warnings)
     if plan.objections:
         sentences.insert(0, "FORCED: this comparison is not of like with like.")
-    notes = [*_scope(plan), *_pair_cautions(pairs), *_arm_cautions(held, pairs)] if pairs else []
+    notes = [*_scope(plan), *_pair_cautions(pairs, run_spread), *_arm_cautions(held, pairs)] if pairs else []
     return Comparison(plan=plan, pairs=pairs, differences=differences, notes=notes, answer=sentences)
 
 
@@ -92,7 +120,7 @@ def _scope(plan: ComparisonPlan) -> Iterator[str]:
         yield f"{name} has nothing to be held against at concurrency {listed(conc for _, conc in same)}."
 
 
-def _pair_cautions(pairs: list[Pair]) -> Iterator[str]:
+def _pair_cautions(pairs: list[Pair], run_spread: float) -> Iterator[str]:
     def where(chosen: list[Pair]) -> str:
         arms = grouped(chosen, lambda pair: pair.arm.arm.name)
         return "; ".join(f"{name} at {listed(pair.conc for pair in same)}" for name, same in arms.items())
@@ -106,7 +134,8 @@ def _pair_cautions(pairs: list[Pair]) -> Iterator[str]:
     if single := [pair for pair in measured if len(pair.results) == 2]:
         yield (
             f"One run of each arm{'' if len(single) == len(measured) else f' ({where(single)})'} cannot show "
-            "run-to-run variation: the intervals hold only the noise within a run. Use --repeats 3."
+            f"run-to-run variation, so {run_spread * 100:g}% is assumed (--run-spread). "
+            "Use --repeats 3 to measure it."
         )
     if few := [p for p in measured if p.conversations and p.conversations < _FEWEST_CONVERSATIONS]:
         yield f"Under {_FEWEST_CONVERSATIONS} conversations stand behind {where(few)}: others may differ."

@@ -1,9 +1,10 @@
 """The verdict of --fail-on-regression."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentbench.compare.comparison import Comparison
+from agentbench.compare.noise import measured_margin
 from agentbench.compare.ratios import Pair, Ratio
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
@@ -29,6 +30,11 @@ def gate(comparison: Comparison, limit_share: float) -> Gate:
 
 
 def _gaps(comparison: Comparison, limit_share: float) -> Iterator[str]:
+    if comparison.plan.left_out:
+        yield "not every point is valid"
+    compared = {result.source for pair in comparison.pairs for result in pair.results}
+    given = dict.fromkeys(r.source for contest in comparison.plan.contests for r in contest.results)
+    yield from (f"nothing of {source} was compared" for source in given if source not in compared)
     for pair in comparison.pairs:
         if why := _unjudged(pair, limit_share):
             yield f"{pair.arm.arm.name} at concurrency {pair.conc}: {why}"
@@ -55,5 +61,12 @@ def _unjudged(pair: Pair, limit_share: float) -> str | None:
         return f"only one side observed {listed(pair.lacking)}"
     if not pair.has_intervals:
         return "there is no interval"
-    far = [r for r in pair.telling if r.loss > limit_share + (_FAR_PAST_SHARE if r.interval else 0)]
-    return f"{far[0].metric.name} is {far[0].loss:.0%} worse, on too little evidence" if far else None
+    for ratio in pair.telling:
+        seen = f"{ratio.metric.name} is {ratio.loss:.0%} worse"
+        if ratio.loss > limit_share + (_FAR_PAST_SHARE if ratio.interval else 0):
+            return f"{seen}, on too little evidence"
+        # Else the caution that keeps noise from winning would let a steady regression pass.
+        alone = ratio.noise and replace(ratio, margin=measured_margin(ratio.noise))
+        if ratio.loss > limit_share and alone and alone.verdict == "worse":
+            return f"{seen}, which more runs must tell from chance"
+    return None

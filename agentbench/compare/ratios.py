@@ -9,15 +9,25 @@ from typing import Literal
 import numpy as np
 
 from agentbench.compare.arms import Side
-from agentbench.compare.resample import STRETCHES, Estimate, Series, estimate, lone_margin, percentiles, total
+from agentbench.compare.noise import Noise, Standard, margin
+from agentbench.compare.resample import (
+    STRETCHES,
+    Estimate,
+    Series,
+    estimate,
+    lone_variance,
+    percentiles,
+    total,
+)
 from agentbench.inputs.result import Records, Result
 from agentbench.results.columns import Ids
 from agentbench.results.metrics import COMPARED, INTERACTIVITY, LATENCIES, PER_GPU, PERCENTS, RATES, Metric
 
 Verdict = Literal["better", "worse", "undecided"]
 
-# The whole interval must lie further from 1 than this: no restart of a server repeats a figure more closely.
+# The whole interval must lie further from 1 than this: a smaller difference is no reason to choose.
 SMALLEST_WIN = 0.02
+TELLING_COUNT = len(COMPARED) - 1  # the most metrics that a pair is judged by
 _FEWEST_CALLS = {50: 10, 90: 20}  # for each percentile
 _FEWEST_TRACES = 8
 
@@ -29,6 +39,7 @@ class Ratio:
     arm_value: float
     margin: float | None  # None: there is no interval
     unpaired: float  # the ratio over all the calls of each
+    noise: Noise | None = None  # behind the margin
 
     @property
     def ratio(self) -> float:
@@ -81,7 +92,8 @@ class Pair:
     def turned(self) -> "Pair":
         """With the arm as the baseline."""
         ratios = [
-            Ratio(r.metric, r.arm_value, r.baseline_value, r.margin, 1 / r.unpaired) for r in self.ratios
+            replace(r, baseline_value=r.arm_value, arm_value=r.baseline_value, unpaired=1 / r.unpaired)
+            for r in self.ratios
         ]
         return replace(self, baseline=self.arm, arm=self.baseline, ratios=ratios)
 
@@ -93,8 +105,11 @@ class Pair:
             return [ratio for ratio in self.ratios if ratio.metric != PER_GPU]
         return [r for r in self.ratios if r.metric == PER_GPU or r.metric not in RATES]
 
+    def decided(self, verdict: Verdict) -> tuple[Metric, ...]:
+        return tuple(ratio.metric for ratio in self.telling if ratio.verdict == verdict)
 
-def compare_sides(baseline: Side, arm: Side) -> Pair:
+
+def compare_sides(baseline: Side, arm: Side, standard: Standard) -> Pair:
     results, split = baseline.results + arm.results, len(baseline.results)
     records = [result.records for result in results if result.records]
     published = len(records) < len(results)
@@ -110,15 +125,16 @@ def compare_sides(baseline: Side, arm: Side) -> Pair:
         # A lone conversation's luck is in its throughput as it is in its pace.
         lone = estimates.get(INTERACTIVITY.at(50)) if conversations == 1 and len(results) == 2 else None
         for metric, rate in _throughputs(results, split):
-            estimates[metric] = replace(rate, margin=max(rate.margin, lone.margin)) if lone else rate
+            estimates[metric] = rate.at_least(lone.noise.within) if lone else rate
     ratios = []
     for metric in COMPARED:
         values = [metric.of(result.figures_beside(published)) or 0.0 for result in results]
         if min(values) > 0:
             before, after = geometric_mean(values[:split]), geometric_mean(values[split:])
             found = estimates.get(metric)
-            if found and np.isfinite(found.margin):
-                ratios.append(Ratio(metric, found.baseline, found.arm, found.margin, after / before))
+            if found and np.isfinite(found.noise.within.value):
+                width = margin(found.noise, standard)
+                ratios.append(Ratio(metric, found.baseline, found.arm, width, after / before, found.noise))
             else:
                 ratios.append(Ratio(metric, before, after, None, after / before))
     return Pair(results[0].point.conc, baseline, arm, share, paired, conversations, ratios)
@@ -169,10 +185,10 @@ def _latencies(
             for value, conversation, row, kept in zip(values, conversations, rows, known, strict=True)
         ]
         found = estimate(series[:split], series[split:], partial(percentiles, percents))
-        least = lone_margin(series, paired)
+        least = lone_variance(series, paired)
         for percent, one in zip(percents, found, strict=True):
             both = (one.baseline, one.arm) if latency.unit == "ms" else (1 / one.baseline, 1 / one.arm)
-            yield latency.at(percent), Estimate(*both, max(one.margin, least))
+            yield latency.at(percent), Estimate(*both, one.noise).at_least(least)
 
 
 def _stretches(places: Ids) -> Ids:
@@ -200,4 +216,4 @@ def _throughputs(results: list[Result], split: int) -> Iterator[tuple[Metric, Es
         ]
         (found,) = estimate(series[:split], series[split:], total)
         before, after = ((rate.per_gpu and results[side].point.gpus) or 1 for side in (0, -1))
-        yield rate, Estimate(found.baseline / before, found.arm / after, found.margin)
+        yield rate, Estimate(found.baseline / before, found.arm / after, found.noise)

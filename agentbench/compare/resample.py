@@ -1,4 +1,4 @@
-"""95% intervals for the ratio of a figure between two arms, whose calls are not independent.
+"""The noise in the ratio of a figure between two arms, whose calls are not independent.
 
 Whole conversations are resampled, then whole stretches of time, with the same draws in every run so
 that what the runs share cancels. Each of the two variances holds the calls' own noise, so that of
@@ -6,12 +6,13 @@ resampling their intersections is taken off once (Cameron, Gelbach and Miller's 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agentbench.compare.noise import Noise, Variance
 from agentbench.results.columns import Floats, Ids
 
 # Few and long, since a queue or a cache that has gone bad stays so for minutes.
@@ -35,7 +36,10 @@ class Series:
 class Estimate:
     baseline: float
     arm: float
-    margin: float  # the interval is the ratio, divided and multiplied by this
+    noise: Noise
+
+    def at_least(self, within: Variance) -> "Estimate":
+        return replace(self, noise=replace(self.noise, within=max(self.noise.within, within)))
 
 
 # Given how often each draw takes each cluster, and each value's cluster: a row of figures for each draw.
@@ -103,34 +107,28 @@ def estimate(baseline: list[Series], arm: list[Series], statistic: Statistic) ->
         for part, freedom in ((by_conversation, conversations), (by_time, stretches))
     )
     freedom = np.minimum(variance**2 / np.maximum(doubt, 1e-300), max(conversations, stretches))
-    half = _half_width(variance, freedom)
-    if len(runs) > 2:
-        # Repeats show what no single run can: whatever one launch has and the next has not.
-        squares = sum(part.var(axis=0) * len(part) for part in (logs[:split], logs[split:]))
-        between = squares / (len(runs) - 2) * (1 / split + 1 / len(arm))
-        half = np.maximum(half, _half_width(np.asarray(between), len(runs) - 2))
-    found = np.exp([logs[:split].mean(axis=0), logs[split:].mean(axis=0), half])
-    return [Estimate(*map(float, column)) for column in found.T]
+    factor, between = 1 / split + 1 / len(arm), len(runs) - 2
+    squares = logs[:split].var(axis=0) * split + logs[split:].var(axis=0) * len(arm)
+    columns = np.array([*np.exp([logs[:split].mean(axis=0), logs[split:].mean(axis=0)]), variance, freedom])
+    found = []
+    for (before, after, within, degrees), square in zip(columns.T.tolist(), squares.tolist(), strict=True):
+        repeats = Variance(square / between * factor, between) if between else None
+        found.append(Estimate(before, after, Noise(Variance(within, max(degrees, 1)), repeats, factor)))
+    return found
 
 
-def lone_margin(runs: list[Series], paired: bool) -> float:
+def lone_variance(runs: list[Series], paired: bool) -> Variance:
     """One conversation cannot show how conversations vary, so it is trusted no more than one call."""
     if len(runs) > 2 or min(_effective_count(np.bincount(run.conversation)) for run in runs) >= 2:
-        return 1.0
+        return Variance(0)
     logs = np.log(runs[1].values / runs[0].values if paired else runs[0].values)
     low, high = np.percentile(logs, (16, 84))  # two standard deviations apart
-    return float(np.exp(high - low))
+    return Variance(float((high - low) / 2) ** 2)
 
 
 def _effective_count(sizes: Ids) -> float:
     """Of clusters with these sizes: one long conversation among short ones is nearly the only evidence."""
     return float(sizes.sum() ** 2 / (sizes**2).sum())
-
-
-def _half_width(variance: Floats, freedom: Floats | float) -> Floats:
-    from scipy.special import stdtrit  # slow to import, and a run of one arm never needs it
-
-    return np.asarray(stdtrit(np.maximum(freedom, 1), 0.975) * np.sqrt(variance))
 
 
 def _clusters(ids: list[Ids]) -> tuple[list[Ids], Ids]:

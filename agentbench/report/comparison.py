@@ -17,7 +17,8 @@ from agentbench.results.metrics import Metric
 
 EXPECTED = (*SHARES, "delivered_share")
 LEGEND = (
-    "Each ratio is arm / baseline, with its 95% interval. Latencies are over the calls that both reached. "
+    "Each ratio is arm / baseline. The intervals hold all together, with 95% confidence, so more arms and "
+    "concurrencies widen them. Latencies are over the calls that both reached. "
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )
 
@@ -113,6 +114,10 @@ def tables(comparison: Comparison) -> list[str]:
     return lines
 
 
+def left_out(comparison: Comparison) -> list[str]:
+    return [f"Not compared: {reason}" for reason in comparison.plan.left_out]
+
+
 def remarks(comparison: Comparison) -> list[str]:
     """All that follows the tables. The answer comes last."""
     lines: list[str] = []
@@ -126,7 +131,8 @@ def remarks(comparison: Comparison) -> list[str]:
     for title, said in (("Overruled by --force", comparison.plan.objections), ("Notes", comparison.notes)):
         lines += ("", f"{title}:") if said else ()
         lines += (line for note in said for line in wrapped(note, "  - ", "    "))
-    return [*lines, "", *(line for sentence in comparison.answer for line in wrapped(sentence))]
+    ending = left_out(comparison) + comparison.answer
+    return [*lines, "", *(line for sentence in ending for line in wrapped(sentence))]
 
 
 def gate_lines(gate: Gate, limit_share: float) -> list[str]:

@@ -12,6 +12,7 @@ import jinja2
 
 from agentbench.compare.arms import find_arms
 from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
+from agentbench.compare.noise import RUN_SPREAD
 from agentbench.compare.ratios import Pair, Ratio
 from agentbench.core.text import number, one_line, percent
 from agentbench.inputs.detail import REUSED_SHARE, Detail
@@ -39,12 +40,17 @@ class Page:
 
 
 def build_page(
-    results: list[Result], *, baseline: str | None = None, as_repeats: bool = False, force: bool = False
+    results: list[Result],
+    *,
+    baseline: str | None = None,
+    as_repeats: bool = False,
+    force: bool = False,
+    run_spread: float = RUN_SPREAD,
 ) -> Page:
     arms = find_arms(results, as_repeats=as_repeats)
-    plan = plan_comparison(arms, baseline)
-    comparison = carry_out(plan if force else without_objections(plan, first_as_baseline=baseline is None))
-    left_out = [] if force else [f"Not compared: {reason}" for reason in plan.objections]
+    plan = plan_comparison(arms, baseline, force=force)
+    comparison = carry_out(plan if force else without_objections(plan), run_spread)
+    left_out = shown.left_out(comparison)
     points = list(each_point(arms))
     library = files("plotly") / "package_data" / "plotly.min.js"
     scripts = [path.read_text(encoding="utf-8") for path in (library, _HERE / "page.js")]

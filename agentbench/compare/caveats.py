@@ -1,0 +1,39 @@
+"""The points' warnings that bear on a ratio, as a sentence of the answer."""
+
+from collections.abc import Iterator
+
+from agentbench.compare.ratios import Pair
+from agentbench.core.groups import grouped
+from agentbench.core.text import listed
+from agentbench.inputs.result import Result
+
+# Any warning that is in neither set is named, so that a new one cannot be dropped by oversight.
+# These leave the figures true, or are in the intervals and the cache shares already.
+_HARMLESS = {"few-samples", "short-window", "scrapes-missed", "offload-not-needed", "offload-too-small"}
+# These cancel in a ratio if all its runs have them.
+_HARMLESS_IF_SHARED = {"token-drift", "text-unmeasured", "traces-left-out", "acceptance-no-curve"}
+
+
+def warnings_sentence(pairs: list[Pair]) -> str | None:
+    found = list(dict.fromkeys(one for pair in pairs for one in _bearing(pair)))
+    points = {(s.arm.name, pair.conc) for pair in pairs for s in (pair.baseline, pair.arm) if s.measured}
+    parts = []
+    for code, same in grouped(found, lambda one: one[0]).items():
+        arms = grouped(same, lambda one: one[1])
+        where = "; ".join(f"{arm} at {listed(conc for *_, conc in ones)}" for arm, ones in arms.items())
+        parts.append(f"{code} ({'all points' if len(same) == len(points) > 1 else where})")
+    if not parts:
+        return None
+    return f"Warnings bear on these figures: {listed(parts)}. agentbench check has the details."
+
+
+def _bearing(pair: Pair) -> Iterator[tuple[str, str, int]]:
+    """Each warning's code, arm and concurrency."""
+    shared = {code for code in _HARMLESS_IF_SHARED if all(code in _codes(one) for one in pair.results)}
+    for side in (pair.baseline, pair.arm):
+        codes = (code for result in side.results for code in _codes(result))
+        yield from ((code, side.arm.name, pair.conc) for code in codes if code not in _HARMLESS | shared)
+
+
+def _codes(result: Result) -> list[str]:
+    return [found.code for found in result.findings if found.level == "warning"]
