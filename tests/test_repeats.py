@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import count
 
 import pytest
+from support import compare
 from synthetic import NOISE, QUIET, make_requests, write_point
 
 from agentbench.compare.repeats import worth_repeating
@@ -50,6 +51,15 @@ def test_a_pair_closes_once_no_difference_worth_having_is_left(tmp_path):
             write_run(tmp_path, "none", conc, repeat=repeat)
             write_run(tmp_path, "lmcache", conc, ttft, repeat)
         assert wanted(tmp_path) == again
+
+
+@pytest.mark.parametrize(("ttft", "again"), [(1.16, [("lmcache", 32), ("none", 32)]), (1.3, [])])
+def test_a_bare_verdict_after_several_rounds_may_be_chance_and_is_run_again(tmp_path, ttft, again):
+    for repeat, luck in enumerate((1, 1.04, 0.96), 1):
+        write_run(tmp_path, "none", ttft=luck, repeat=repeat, host_share=0)
+        write_run(tmp_path, "lmcache", ttft=ttft * luck, repeat=repeat, host_share=0)
+    assert compare(tmp_path).row("ttft_s.p50")["verdict"] == "worse"
+    assert wanted(tmp_path) == again
 
 
 @pytest.mark.parametrize("unfit", [{"finished": False}, {"manifest": {"seed": 7}}, {"turns": 1}])

@@ -76,10 +76,13 @@ def without_objections(plan: ComparisonPlan) -> ComparisonPlan:
     return replace(plan, contests=kept, objections=[], left_out=plan.left_out + plan.objections)
 
 
-def comparer(contests: list[Contest], run_spread: float) -> Compare:
+def standard_of(contests: list[Contest], run_spread: float) -> Standard:
     """The answer may rest on any metric of any two arms at any concurrency, so all share the error rate."""
     pairs = sum(comb(sum(side.measured for side in contest.sides), 2) for contest in contests)
-    standard = Standard(run_spread, intervals=TELLING_COUNT * pairs)
+    return Standard(run_spread, intervals=TELLING_COUNT * pairs)
+
+
+def comparer(standard: Standard) -> Compare:
     compared: dict[tuple[Side, Side], Pair] = {}
 
     def known(baseline: Side, arm: Side) -> Pair:
@@ -93,7 +96,7 @@ def comparer(contests: list[Contest], run_spread: float) -> Compare:
 
 def carry_out(plan: ComparisonPlan, run_spread: float = RUN_SPREAD) -> Comparison:
     held = plan.held
-    compare = comparer(held, run_spread)
+    compare = comparer(standard_of(held, run_spread))
     pairs = [compare(baseline, arm) for contest in held for baseline, arm in contest.pairs()]
     differences = find_differences(held)
     sentences = answer(held, compare, twins=plan.twins)

@@ -1,11 +1,12 @@
 """Which points of a sweep are worth another run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import permutations
 
 from agentbench.compare.answer import Compare, host_served, offload_pairs, pays
 from agentbench.compare.arms import Side, find_arms
-from agentbench.compare.comparison import comparer, plan_comparison, without_objections
+from agentbench.compare.comparison import comparer, plan_comparison, standard_of, without_objections
 from agentbench.compare.noise import RUN_SPREAD, Standard, margin
 from agentbench.compare.ratios import Pair
 from agentbench.core.groups import grouped
@@ -23,7 +24,7 @@ def worth_repeating(results: list[Result]) -> list[Result]:
     Noisy arms may stay open for any number of runs, so the caller needs a budget.
     """
     plan = without_objections(plan_comparison(find_arms(results), None))
-    compare = comparer(plan.held, RUN_SPREAD)
+    compare = _sequential(standard_of(plan.held, RUN_SPREAD))
     wanted = {
         side.results[0]
         for contest in plan.held
@@ -32,6 +33,20 @@ def worth_repeating(results: list[Result]) -> list[Result]:
         for side in (pair.baseline, pair.arm)
     }
     return [result for result in results if result in wanted]
+
+
+def _sequential(standard: Standard) -> Compare:
+    """To stop at the first verdict would give chance a try each round, so the nth gets 1/n² of the error."""
+    known = comparer(standard)
+
+    def compare(baseline: Side, arm: Side) -> Pair:
+        pair, runs = known(baseline, arm), min(len(baseline.results), len(arm.results))
+        stricter = replace(standard, intervals=standard.intervals * runs**2)
+        return replace(
+            pair, ratios=[replace(r, margin=r.noise and margin(r.noise, stricter)) for r in pair.ratios]
+        )
+
+    return compare
 
 
 def _deciding(sides: list[Side], compare: Compare) -> Iterator[Pair]:
