@@ -37,6 +37,7 @@ def test_only_open_pairs_that_could_change_the_answer_are_repeated(tmp_path, ttf
     assert wanted(tmp_path) == [(offload, 32) for offload in again]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("host_share", "again"), [(0.4, [("lmcache", 32), ("none", 32)]), (0, [])])
 def test_losers_are_repeated_while_they_could_show_that_offload_pays(tmp_path, host_share, again):
     write_run(tmp_path, "none")
@@ -62,6 +63,7 @@ def test_a_bare_verdict_after_several_rounds_may_be_chance_and_is_run_again(tmp_
     assert wanted(tmp_path) == again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unfit", [{"finished": False}, {"manifest": {"seed": 7}}, {"turns": 1}])
 def test_what_more_runs_cannot_mend_is_not_repeated(tmp_path, unfit):
     write_run(tmp_path, "none")

@@ -49,6 +49,7 @@ def test_no_interval_is_a_point(tmp_path):
         assert {round(row["low"], 3) <= low for row in compare(tmp_path, *flags).rows} == {True}
 
 
+@pytest.mark.slow
 def test_every_arm_and_concurrency_behind_the_answer_widens_the_intervals(tmp_path):
     highs = []
     write_runs(tmp_path, "none", [1])
@@ -60,6 +61,7 @@ def test_every_arm_and_concurrency_behind_the_answer_widens_the_intervals(tmp_pa
     assert np.log(highs) / (np.log(1.05) * 2**0.5) == pytest.approx([2.734, 3.078, 3.163], abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("runs", "spread"), [(1, 0.05), (2, 0.05), (3, 0.05), (3, 0.15), (6, 0.15)])
 def test_an_interval_misses_about_as_often_as_it_may(runs, spread):
     logs = np.random.default_rng(0).normal(0, np.log1p(spread), (2000, 2, runs))
@@ -132,6 +134,7 @@ def test_the_gate_passes_no_sweep_with_an_invalid_point_and_still_fails_one(one_
     compare(one_invalid, "--fail-on-regression", 5, "--baseline", "lmcache", status=1)
 
 
+@pytest.mark.slow
 def test_an_invalid_baseline_gives_way_only_where_nobody_chose_it(tmp_path):
     for position, offload in enumerate(("none", "lmcache", "vllm-simple")):
         write_runs(tmp_path, offload, [1], finished=offload != "none", manifest={"position": position})

@@ -42,9 +42,8 @@ def _sequential(standard: Standard) -> Compare:
     def compare(baseline: Side, arm: Side) -> Pair:
         pair, runs = known(baseline, arm), min(len(baseline.results), len(arm.results))
         stricter = replace(standard, intervals=standard.intervals * runs**2)
-        return replace(
-            pair, ratios=[replace(r, margin=r.noise and margin(r.noise, stricter)) for r in pair.ratios]
-        )
+        ratios = [replace(r, margin=margin(r.noise, stricter)) if r.noise else r for r in pair.ratios]
+        return replace(pair, ratios=ratios)
 
     return compare
 
