@@ -99,7 +99,8 @@ def test_simulated_and_invalid_points_stay_marked_in_every_format(tmp_path):
     export(out, "--format", "inferencex", "--force", "--out", f"{tmp_path}/each/")
     assert len(list((tmp_path / "each").glob("agg_*.json"))) == 2
     said = refusal("compare", tmp_path / "each")
-    assert ("is invalid" in said, "simulated figures stand against real" in said) == (True, True)
+    assert "is invalid" in said
+    assert "simulated figures stand against real" in compare(tmp_path / "each", "--force").said
 
 
 def test_our_own_export_read_back_equals_its_run(tmp_path):
