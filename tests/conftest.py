@@ -30,6 +30,11 @@ def _no_keys_of_the_developer(monkeypatch):
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_state_of_the_developer(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def test_data():
     folder = os.environ.get("AGENTBENCH_TEST_DATA")

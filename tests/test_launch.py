@@ -128,8 +128,9 @@ def test_an_engine_that_exits_gives_one_message_with_the_end_of_its_log(tmp_path
     assert (done.returncode, done.stdout, done.stderr.count("error: ")) == (1, "", 1)
     assert "`vllm serve m` exited with status 1 while starting" in done.stderr
     assert "OutOfMemoryError: on rank 3" in done.stderr
-    assert done.stderr.endswith("RuntimeError: see above\n")
-    summaries = map(agentbench.read_summary, (tmp_path / "out").iterdir())
+    assert "RuntimeError: see above\n\nThe report is" in done.stderr
+    assert "exited with status 1" in (tmp_path / "out" / "report.html").read_text()
+    summaries = map(agentbench.read_summary, (tmp_path / "out").glob("*/"))
     assert list(map(levels, summaries)) == [{"launch-failed": "error"}] * 2
 
 

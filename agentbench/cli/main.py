@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, which keeps --help quick."""
 
+import errno
 import sys
 from typing import Annotated
 
@@ -16,8 +17,10 @@ from agentbench.cli.report import report
 from agentbench.cli.run import run
 from agentbench.cli.sim import sim
 from agentbench.cli.traces import traces
-from agentbench.core.errors import InputError, LaunchError
+from agentbench.core.errors import OUT_OF_MEMORY, InputError, LaunchError
 from agentbench.core.text import tell
+
+_NO_ROOM = ("failed to map segment", "cannot allocate memory", "can't start new thread")
 
 app = typer.Typer(
     add_completion=False,
@@ -49,14 +52,45 @@ def _agentbench(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    ours, for_engine = sys.argv[1:], []
-    launches = ours[:1] in (["run"], ["plan"], ["eval"]) or (ours[:1] == ["check"] and "--dry" in ours)
-    if launches and "--" in ours:
-        ours, for_engine = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
+    for_engine: list[str] = []
     try:
+        if sys.argv[1:2] == ["run"] and "--resume" in sys.argv:
+            sys.argv[1:] = _continued(sys.argv[1:])
+        ours, for_engine = _split(sys.argv[1:])
         app(ours, prog_name="agentbench", obj=for_engine)
-    except (InputError, LaunchError, OSError) as error:
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if _lacks_memory(error):
+            error.__traceback__ = None  # whose frames hold that memory
+            tell(f"error: {OUT_OF_MEMORY}")
+            sys.exit(2)  # 1 would read as a verdict
+        if not isinstance(error, InputError | LaunchError | OSError):
+            raise
         from agentbench.core.secrets import find_secrets, mask
 
         tell(f"error: {mask(str(error), find_secrets(for_engine))}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _continued(words: list[str]) -> list[str]:
+    from agentbench.core.cores import import_numpy_on_one_core
+
+    import_numpy_on_one_core()
+    from agentbench.cli.command import continued
+
+    return continued(words)
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and the engine's."""
+    launches = words[:1] in (["run"], ["plan"], ["eval"]) or (words[:1] == ["check"] and "--dry" in words)
+    end = words.index("--") if launches and "--" in words else len(words)
+    return words[:end], words[end + 1 :]
+
+
+def _lacks_memory(error: BaseException | None) -> bool:
+    """Under a limit, it may be a library, a thread or a fork that finds no room."""
+    if isinstance(error, ImportError | RuntimeError):
+        return any(words in str(error) for words in _NO_ROOM) or _lacks_memory(error.__cause__)
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)

@@ -1,8 +1,10 @@
 """agentbench run"""
 
+import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +14,16 @@ from typer import Option
 from agentbench.cli import options, values
 from agentbench.cli.options import Given, flag, takes
 from agentbench.core.errors import InputError
-from agentbench.core.text import json_text, tell
+from agentbench.core.text import json_text, listed, tell
 
 if TYPE_CHECKING:
+    from agentbench.results.summary import Summary
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import SweepResult
+    from agentbench.sweep.runners import Runners
 
 
+_RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
 _SESSION = (flag("--session-header", "NAME", "One more header that carries each conversation's id."),)
 
 
@@ -30,7 +35,7 @@ def run(
     repeats: options.Repeats = 1,
     fresh_server: options.FreshServer = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first invalid point.")] = False,
-    resume: Annotated[bool, Option("--resume", help="Run only what is missing, invalid or changed.")] = False,
+    resume: Annotated[bool, Option("--resume", help=_RESUME)] = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure TTFT, TPOT and throughput at each point.
@@ -42,16 +47,12 @@ def run(
     from agentbench.core.cores import import_numpy_on_one_core
 
     import_numpy_on_one_core()
-    import uvloop
-
+    from agentbench.cli.command import invocation
     from agentbench.cli.target import read_sweep
     from agentbench.results.lock import claim
     from agentbench.runner.plan import in_order
     from agentbench.runner.prepare import prepare
-    from agentbench.runner.resume import clear_way
-    from agentbench.runner.sweep import run_points
-    from agentbench.slurm import jobs, queue
-    from agentbench.slurm.sweep import run_on_slurm
+    from agentbench.slurm import jobs
     from agentbench.sweep.config import runners_for
 
     if resume and not given["out"]:
@@ -62,33 +63,61 @@ def run(
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
     sweep = replace(sweep, planned=in_order(sweep.planned, repeats, sweep.target.services))
-    job = prepare(sweep, seed, folder, proving, _invocation())
+    job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]))
+    runners = runners_for(config, choices) if slurm and config else None
     with claim(job.out):
-        if (live := queue.live_tickets(job.out)) and not (slurm and resume):
-            raise InputError(
-                f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
-            )
-        if slurm and config:
-            runners = runners_for(config, choices)
-            outcome = run_on_slurm(
-                job, runners, live, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast
-            )
-        else:
-            done = clear_way(job, resuming=resume)
-            outcome = uvloop.run(run_points(job, done, fresh_server=fresh_server, fail_fast=fail_fast))
+        outcome = _measure(job, runners, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast)
     _finish(job, outcome, as_json)
 
 
-def _invocation() -> list[str]:
-    """As it would be typed to measure the same again, in a new folder."""
-    words = sys.argv[1:]
-    end = words.index("--") if "--" in words else len(words)
-    ours = [
-        word
-        for before, word in zip(["", *words], words[:end], strict=False)
-        if before != "--out" and word.partition("=")[0] not in ("--out", "--resume", "--json")
+def _measure(
+    job: "Job", runners: "Runners | None", *, resuming: bool, fresh_server: bool, fail_fast: bool
+) -> "SweepResult":
+    """Runs those of the job's points that do not stand in its folder: with `runners`, as Slurm jobs."""
+    import uvloop
+
+    from agentbench.runner.sweep import run_points
+    from agentbench.slurm import queue
+    from agentbench.slurm.sweep import run_on_slurm
+
+    if (live := queue.live_tickets(job.out)) and not (runners and resuming):
+        raise InputError(
+            f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
+        )
+    clear_way = partial(_clear_way, job, resuming=resuming)
+    if runners:
+        return run_on_slurm(job, runners, live, clear_way, fresh_server=fresh_server, fail_fast=fail_fast)
+    return uvloop.run(run_points(job, clear_way(job), fresh_server=fresh_server, fail_fast=fail_fast))
+
+
+def _clear_way(job: "Job", rest: "Job", *, resuming: bool) -> "dict[str, Summary]":
+    """Says first what has changed, and asks if it can. `rest` lacks the points that Slurm jobs still have."""
+    from agentbench.cli import command
+    from agentbench.core.groups import grouped
+    from agentbench.runner import resume
+
+    found = resume.survey(rest, resuming=resuming)
+    again = [
+        (change, name)
+        for name in found.changed
+        if name not in found.standing
+        for change in found.changed[name]
     ]
-    return ours + words[end:]
+    doubts = [
+        f"Changed for {same[0][1]}{f' and {len(same) - 1} more' * (len(same) > 1)}: {change}."
+        for change, same in grouped(again, lambda one: one[0]).items()
+    ]
+    if resuming:
+        # A flag that names a point changes no stored one: it brings new points in their stead.
+        left = len(rest.planned) - len(found.standing)
+        if left and (flags := command.flags_left_out(job.out, job.invocation)):
+            doubts.append(f"The last command in {job.out} had {listed(flags)}, which this one lacks.")
+        tell(*doubts, f"{len(found.standing)} of {len(rest.planned)} points are done already.")
+        if doubts and command.can_ask():
+            command.confirm(f"Measure {left} point{'s' * (left > 1)} with these settings?")
+    digests = {one.point.name: resume.digest(job, one) for one in job.planned}
+    command.keep_command(job.out, resume.masked_invocation(job), digests)
+    return resume.clear_way(rest, found)
 
 
 def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
@@ -102,9 +131,10 @@ def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     if as_json or measured:
         print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
     left = len(names) - sum(summary.valid for summary in summaries)
-    if measured:
+    if summaries:
         _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
-        again = f" {left} of {len(names)} points are not done: add --resume --out {job.out} to run them."
+        command = shlex.join(("agentbench", "run", "--resume", "--out", str(job.out)))
+        again = f" {left} of {len(names)} points are not done: `{command}` runs them."
         tell(f"Results are in {job.out}{'.' + again if left else ''}")
     if outcome.error:
         cause = outcome.error.strerror or outcome.error
@@ -123,8 +153,8 @@ def _report(out: Path, say: Callable[..., None]) -> None:
     try:
         page = build_page(load(find_inputs([str(out)]), detail=True))
         write_output(out / REPORT, page.html)
-    except (InputError, OSError) as error:
-        tell(f"warning: no report was written: {error}")
+    except (InputError, OSError, MemoryError) as error:
+        tell(f"warning: no report was written: {str(error) or 'memory ran out.'}")
         return
     if page.answer:
         say("", *(line for sentence in page.left_out + page.answer for line in wrapped(sentence)))

@@ -1,10 +1,12 @@
 """Sharing work among the machine's cores."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 _MOST_WORKERS = 8
@@ -26,6 +28,8 @@ def shared_out(work: Callable[[int], T], count: int, *, worth_it: bool, at_a_tim
     )
     try:
         return list(pool.map(_do, range(count), chunksize=at_a_time))
+    except BrokenProcessPool:  # a worker was killed, as the kernel does when memory is short
+        raise MemoryError from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -40,4 +44,6 @@ def import_numpy_on_one_core() -> None:
 
 
 def _do(number: int) -> Any:
-    return _work[0](number)
+    with contextlib.suppress(MemoryError):
+        return _work[0](number)
+    raise MemoryError  # anew, once the frames of the first have given back what it takes to send one

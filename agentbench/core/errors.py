@@ -38,6 +38,7 @@ class LaunchError(Exception):
     """A server that we started did not come up."""
 
 
+OUT_OF_MEMORY = "Memory ran out, so there is no verdict. Give fewer runs or traces, or more memory."
 BEFORE_LOG = " The end of "  # in its message. A finding keeps only what comes before
 
 

@@ -27,8 +27,9 @@ from agentbench.results.pool import SamplePool
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
-RECORDS = (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS)
-ATTEMPTS = "attempts"  # beside the points: those that --resume has set aside
+EVALUATION = "eval.json"  # all that an accuracy run's point has of these
+RECORDS = (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS, EVALUATION)
+ATTEMPTS = "attempts"  # beside the points: those that --resume has set aside, or is measuring again
 REPORT = "report.html"
 
 E = TypeVar("E")
@@ -132,9 +133,14 @@ def write_whole(path: Path, data: bytes) -> None:
 
 def point_folders(top: Path) -> list[Path]:
     """In a point's folder, a run's, or a folder of runs."""
-    levels = ("", "*/", "*/*/")
-    found = (file for level in levels for name in (MANIFEST, SUMMARY) for file in top.glob(level + name))
+    levels, names = ("", "*/", "*/*/"), (MANIFEST, SUMMARY, EVALUATION)
+    found = (file for level in levels for name in names for file in top.glob(level + name))
     return sorted({file.parent for file in found if ATTEMPTS not in file.relative_to(top).parts})
+
+
+def is_measured(folder: Path) -> bool:
+    """Of a point's folder, which may hold only an evaluation."""
+    return (folder / MANIFEST).exists() or (folder / SUMMARY).exists()
 
 
 class _Format(msgspec.Struct):
@@ -142,12 +148,20 @@ class _Format(msgspec.Struct):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    text = _read_text(folder / MANIFEST)
-    if (found := _decode(text, _Format, folder / MANIFEST).format) != FORMAT:
+    return read_versioned(folder / MANIFEST, Manifest)
+
+
+def read_versioned(path: Path, shape: type[E]) -> E:
+    text = _read_text(path)
+    if (found := _decode(text, _Format, path).format) != FORMAT:
         raise NewerFormat(
-            f"{folder}: has format {found}, and this release reads {FORMAT}. Upgrade agentbench."
+            f"{path.parent}: has format {found}, and this release reads {FORMAT}. Upgrade agentbench."
         )
-    return cast(Manifest, _decode(text, Manifest, folder / MANIFEST))
+    return cast(E, _decode(text, shape, path))
+
+
+def read_json(path: Path, shape: type[E]) -> E:
+    return cast(E, _decode(_read_text(path), shape, path))
 
 
 def read_run(folder: str | os.PathLike[str]) -> Run:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -32,14 +33,14 @@ _WATCH_S = 0.2
 
 
 class PointRun:
-    def __init__(self, job: Job, planned: Planned, launch: Launch, title: str) -> None:
+    def __init__(self, job: Job, planned: Planned, launch: Launch, folder: Path, title: str) -> None:
         self._job, self._planned, self._point, self._launch = job, planned, planned.point, launch
         began_s = time.perf_counter()
         self._progress = Progress(title, lambda: time.perf_counter() - began_s)
         self._manifest = manifest_for(
             job, planned, launch.services, launch.urls[launch.front], reused=launch.started
         )
-        self._recorder = Recorder(job.out / planned.point.name, self._manifest)
+        self._recorder = Recorder(folder, self._manifest)
         self._log_bytes = {log: log.stat().st_size if launch.started else 0 for log in launch.logs.values()}
 
     async def run(self, interrupted: asyncio.Event, *, keep_server: bool) -> str | None:

@@ -1,19 +1,25 @@
 """Which of the points already in a run's folder still stand."""
 
+import contextlib
 import hashlib
-from itertools import count
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from agentbench.core.errors import InputError
+from agentbench.core.errors import InputError, NewerFormat
 from agentbench.core.point import Server
-from agentbench.core.records import Manifest
+from agentbench.core.records import Manifest, TraceSet
+from agentbench.core.secrets import mask
 from agentbench.core.service import Site
-from agentbench.core.text import tell
-from agentbench.results.folder import ATTEMPTS, MANIFEST, SUMMARY, read_manifest, read_run, write_json
+from agentbench.core.text import one_line, tell
+from agentbench.results import attempts
+from agentbench.results.folder import EVALUATION, MANIFEST, SUMMARY, read_manifest, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.serving.machine import PACKAGES
@@ -22,48 +28,114 @@ from agentbench.sweep.planned import Planned
 from agentbench.validity.verdict import summarize
 from agentbench.workload.corpus import select_traces
 
+# The names within those parts of an identity that have none.
+_PAIRS = {"simulation": ("simulated", "profile"), "routing": ("metrics-url", "session-header")}
 
-def clear_way(job: Job, *, resuming: bool) -> dict[str, Summary]:
-    """The summaries of the points that need not run."""
-    if resuming:
-        return _resume(job)
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """By the points' names."""
+
+    standing: dict[str, tuple[Path, Summary]] = field(default_factory=dict)  # in place, or among the attempts
+    changed: dict[str, list[str]] = field(default_factory=dict)  # valid and in place, with other settings
+    unusable: dict[str, str] = field(default_factory=dict)  # in place, and why
+    repeats: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # further ones that are not planned, and changes
+
+
+def survey(job: Job, *, resuming: bool) -> Survey:
+    """Only reads, so that the user can still say no."""
+    found = Survey()
     for one in job.planned:
         if (folder := job.out / one.point.name).exists():
-            raise InputError(
-                f"{folder} exists, and a result is never overwritten. Add --resume, or change --out."
-            )
-    return {}
+            _refuse_to_replace(folder, one, resuming)
+            _judge_in_place(job, one, folder, found)
+        if resuming and folder.name not in found.standing and (earlier := _valid_attempt(job, one, folder)):
+            found.standing[folder.name] = earlier
+    found.repeats.update(_further_repeats(job))
+    return found
 
 
-def _resume(job: Job) -> dict[str, Summary]:
-    """The points that do not stand are moved aside.
+def _further_repeats(job: Job) -> Iterator[tuple[str, list[str]]]:
+    """They are not measured again, but `compare` would pool them with those that are."""
+    planned = {one.point.name for one in job.planned}
+    by_stem = {one.point.name.rpartition("_r")[0]: one for one in job.planned}
+    for folder in job.out.glob("*_r*"):
+        if folder.name not in planned and (one := by_stem.get(folder.name.rpartition("_r")[0])):
+            with contextlib.suppress(InputError):
+                stored = read_manifest(folder)
+                point = replace(stored.point, repeat=one.point.repeat)
+                yield folder.name, _changes(job, one, replace(stored, point=point))
 
-    All of them move now, so that no stale result is left in place should this run be cut short too.
-    """
-    for one in job.planned:
-        if one.point.dry and _may_be_real(folder := job.out / one.point.name):
-            raise InputError(f"{folder} is no dry run's, and a dry point never replaces it. Change --out.")
-    kept = {}
-    for one in job.planned:
-        name = one.point.name
-        if not (folder := job.out / name).exists():
-            continue
-        try:
-            run = read_run(folder)
-            summary = summarize(run)
-            why = _change(job, one, run.manifest) if summary.valid else "it is not valid"
-        except InputError:
-            why = "its records cannot be read"
-        if why:
-            (job.out / ATTEMPTS).mkdir(exist_ok=True)
-            aside = next(p for n in count(1) if not (p := job.out / ATTEMPTS / f"{name}.{n}").exists())
-            folder.rename(aside)
-            tell(f"{name} runs again, since {why}. The attempt is now {aside}.")
-        else:
-            write_json(folder / SUMMARY, as_dict(summary))
-            kept[name] = summary
-    tell(f"{len(kept)} of {len(job.planned)} points are done already.")
-    return kept
+
+def _refuse_to_replace(folder: Path, planned: Planned, resuming: bool) -> None:
+    if (folder / EVALUATION).exists() and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} is an evaluation, which a run never replaces. Change --out.")
+    if not resuming:
+        raise InputError(
+            f"{folder} exists, and a result is never overwritten. Add --resume, or change --out."
+        )
+    if planned.point.dry and _may_be_real(folder):
+        raise InputError(f"{folder} is no dry run's, and a dry point never replaces it. Change --out.")
+
+
+def _judge_in_place(job: Job, planned: Planned, folder: Path, found: Survey) -> None:
+    try:
+        run = read_run(folder)
+        summary = summarize(run)
+    except NewerFormat:
+        raise
+    except InputError:
+        found.unusable[folder.name] = "its records cannot be read"
+        return
+    if not summary.valid:
+        found.unusable[folder.name] = "it is not valid"
+    elif changes := _changes(job, planned, run.manifest):
+        found.changed[folder.name] = changes
+    else:
+        found.standing[folder.name] = folder, summary
+
+
+def _valid_attempt(job: Job, planned: Planned, folder: Path) -> tuple[Path, Summary] | None:
+    for attempt in attempts.attempts_of(folder):
+        with contextlib.suppress(InputError):
+            fits = not _changes(job, planned, read_manifest(attempt))
+            if fits and (summary := summarize(read_run(attempt))).valid:
+                return attempt, summary
+    return None
+
+
+def clear_way(job: Job, found: Survey) -> dict[str, Summary]:
+    """The summaries of the points that need not run. A valid point stays until its replacement is valid."""
+    # Marked first and unmarked last, so that a kill leaves no mixture of settings that looks like one run.
+    changes = found.changed | found.repeats
+    attempts.mark_outdated({job.out / name: changed for name, changed in changes.items() if changed})
+    for folder in (job.out / one.point.name for one in job.planned):
+        if folder.name in found.standing:
+            if (place := found.standing[folder.name][0]) != folder:
+                attempts.put_in_place(folder, place)
+                tell(f"{folder.name} is taken back from {place}, which is valid and has these settings.")
+        elif why := found.unusable.get(folder.name):
+            aside = attempts.set_aside(folder, folder)
+            tell(f"{folder.name} runs again, since {why}. The attempt is now {aside}.")
+        if (failed := attempts.replacement(folder)).exists():
+            attempts.set_aside(folder, failed)
+    for name in (*found.standing, *(name for name in changes if not changes[name])):
+        attempts.unmark(job.out / name)
+    for name, (_, summary) in found.standing.items():
+        write_json(job.out / name / SUMMARY, as_dict(summary))
+    return {name: summary for name, (_, summary) in found.standing.items()}
+
+
+def settle(folder: Path, summary: Summary) -> None:
+    """Once a point has ended, and no server of ours writes its logs there."""
+    if not (attempt := attempts.replacement(folder)).exists():
+        return
+    if summary.valid:
+        attempts.put_in_place(folder, attempt)
+    else:
+        tell(f"{folder.name} keeps its earlier result, since the new one, in {attempt}, is not valid.")
 
 
 def _may_be_real(folder: Path) -> bool:
@@ -86,24 +158,51 @@ def _wanted(job: Job, planned: Planned) -> Manifest:
     return msgspec.json.decode(msgspec.json.encode(wanted), type=Manifest)
 
 
-def _change(job: Job, planned: Planned, stored: Manifest) -> str | None:
+def masked_invocation(job: Job) -> list[str]:
+    return _wanted(job, job.planned[0]).invocation
+
+
+def _changes(job: Job, planned: Planned, stored: Manifest) -> list[str]:
+    """Each setting that differs, with both values."""
     wanted = _wanted(job, planned)
-    before, now = _identity(stored), _identity(wanted)
-    for name in now:
-        if before[name] != now[name]:
-            return f"its {name} changed"
+    before, now = msgspec.to_builtins(_identity(stored)), msgspec.to_builtins(_identity(wanted))
     # A version that could not be read, then or now, is no reason to throw a night away.
     for package in stored.versions.keys() & wanted.versions.keys() & PACKAGES.keys():
-        if stored.versions[package] != wanted.versions[package]:
-            return "its engine's version changed"
-    if job.target.url != ("" if stored.commands else stored.url):
-        return "its server changed"
+        before[f"{package}'s version"] = stored.versions[package]
+        now[f"{package}'s version"] = wanted.versions[package]
+    before["url"], now["url"] = "" if stored.commands else stored.url, job.target.url
     try:
         limit = stored.traces.max_context_tokens if stored.traces else None
-        fingerprint = select_traces(job.traces[planned.scenario], planned.scenario, limit)[1].fingerprint
+        traces = select_traces(job.traces[planned.scenario], planned.scenario, limit)[1]
     except InputError:
-        fingerprint = None
-    return None if stored.traces and stored.traces.fingerprint == fingerprint else "its traces changed"
+        traces = None
+    if not (traces and stored.traces and traces.fingerprint == stored.traces.fingerprint):
+        before["traces"], now["traces"] = _traces_text(stored.traces) or "unknown", _traces_text(traces)
+    return [one_line(mask(change, job.secrets)) for change in _differences("", before, now)]
+
+
+def _traces_text(traces: TraceSet | None) -> str | None:
+    return f"{traces.source} ({traces.used} traces, {traces.fingerprint[:12]})" if traces else None
+
+
+def _differences(name: str, before: Any, now: Any) -> Iterator[str]:
+    if before == now:
+        return
+    if name in _PAIRS:
+        before, now = (dict(zip(_PAIRS[name], pair, strict=True)) for pair in (before, now))
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in before | now:
+            yield from _differences(f"{name}.{key}".lstrip("."), before.get(key), now.get(key))
+        if all(before.get(key) == now.get(key) for key in before | now):  # a null against no key
+            yield f"{name} was {_text(before)}, and is now {_text(now)}"
+    else:
+        yield f"{name.removeprefix('point.')} was {_text(before)}, and is now {_text(now)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple) and all(isinstance(word, str) for word in value):
+        value = shlex.join(value)
+    return "not set" if value in (None, "") else value if isinstance(value, str) else json.dumps(value)
 
 
 def _identity(manifest: Manifest) -> dict[str, Any]:

@@ -5,11 +5,13 @@ import signal
 from dataclasses import dataclass, field
 
 from agentbench.core.text import tell
+from agentbench.results.attempts import place_to_measure
 from agentbench.results.summary import Summary
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import launch_key
 from agentbench.runner.point import PointRun
 from agentbench.runner.prepare import Job
+from agentbench.runner.resume import settle
 from agentbench.runner.target import Target
 from agentbench.sweep.planned import Planned
 from agentbench.validity.verdict import write_summary
@@ -33,15 +35,15 @@ async def run_points(
     launch: Launch | None = None
     try:
         for place, (one, key) in enumerate(zip(to_run, keys, strict=True)):
-            point, folder = one.point, job.out / one.point.name
+            point, folder = one.point, place_to_measure(job.out / one.point.name)
             if launch and not await launch.becomes_idle(interrupted) and launch.services:
-                await launch.stop()
+                await _stop(launch, job, outcome)
                 launch = None
             if interrupted.is_set():
                 break
             launch = launch or Launch(job.target, point, folder)
             keep = keys[place + 1 : place + 2] == [key] and not fresh_server
-            point_run = PointRun(job, one, launch, _title(one, place, len(to_run), job.target))
+            point_run = PointRun(job, one, launch, folder, _title(one, place, len(to_run), job.target))
             try:
                 if failure := failures.get((key, point.repeat)):
                     point_run.skip(failure)
@@ -49,8 +51,10 @@ async def run_points(
                     failures[key, point.repeat] = await _measure(point_run, launch, interrupted, keep)
             finally:
                 summary = outcome.summaries[point.name] = write_summary(folder)
+                if folder != launch.folder:
+                    settle(job.out / point.name, summary)
             if not (keep and _is_reusable(launch, summary)):
-                await launch.stop()
+                await _stop(launch, job, outcome)
                 launch = None
             if fail_fast and not summary.valid:
                 break
@@ -59,9 +63,16 @@ async def run_points(
         outcome.error = error
     finally:
         if launch:
-            await launch.stop()
+            await _stop(launch, job, outcome)
     outcome.interrupted = interrupted.is_set()
     return outcome
+
+
+async def _stop(launch: Launch, job: Job, outcome: SweepResult) -> None:
+    """The folder of its first point holds its live logs, and so could not be moved before."""
+    await launch.stop()
+    if summary := outcome.summaries.get(launch.point.name):
+        settle(job.out / launch.point.name, summary)
 
 
 async def _measure(point_run: PointRun, launch: Launch, interrupted: asyncio.Event, keep: bool) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import uvloop
 
 from agentbench.accuracy.evaluate import evaluate_points
-from agentbench.core.errors import InputError
+from agentbench.core.errors import OUT_OF_MEMORY, InputError
 from agentbench.core.secrets import mask, point_secrets
 from agentbench.core.text import tell
 from agentbench.runner.prepare import prepare
@@ -41,6 +41,9 @@ def work() -> None:
             raise error
     except (InputError, OSError) as error:
         tell(f"error: {mask(str(error), point_secrets(one.point for one in planned))}")
+        sys.exit(1)
+    except MemoryError:
+        tell(f"error: {OUT_OF_MEMORY}")
         sys.exit(1)
     finally:
         if order.container:

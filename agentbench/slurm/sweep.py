@@ -1,11 +1,13 @@
 """A sweep on Slurm: a job for each launch, all writing to one run folder."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.records import AbortEvent
 from agentbench.core.text import tell
+from agentbench.results.attempts import place_to_measure, read_outdated, replacement
 from agentbench.results.folder import Recorder
 from agentbench.results.summary import Summary
 from agentbench.runner import resume as folders
@@ -22,8 +24,15 @@ from agentbench.validity.verdict import write_summary
 
 
 def run_on_slurm(
-    job: Job, runners: Runners, live: list[Ticket], *, resuming: bool, fresh_server: bool, fail_fast: bool
+    job: Job,
+    runners: Runners,
+    live: list[Ticket],
+    clear_way: Callable[[Job], dict[str, Summary]],
+    *,
+    fresh_server: bool,
+    fail_fast: bool,
 ) -> SweepResult:
+    """`clear_way` is given the points that no job has, and gives the summaries of those that stand."""
     by_name = {one.point.name: one for one in job.planned}
     digests = {name: folders.digest(job, one) for name, one in by_name.items()}
     adopted = [ticket for ticket in live if ticket.points.keys() & by_name.keys()]
@@ -34,7 +43,7 @@ def run_on_slurm(
     rest = replace(job, planned=[one for one in job.planned if one.point.name not in taken])
     # First for them all, so that a bad setting stops us before any point is moved aside.
     _requests(job, rest.planned, runners, fresh_server)
-    outcome = SweepResult(folders.clear_way(rest, resuming=resuming))
+    outcome = SweepResult(clear_way(rest))
     to_run = [one for one in rest.planned if one.point.name not in outcome.summaries]
 
     def collect(names: list[str], ending: str) -> bool:
@@ -45,7 +54,7 @@ def run_on_slurm(
     if adopted:
         tell(f"{len(taken)} more are in {len(adopted)} jobs that have not ended.")
     if to_run or adopted:
-        tell(f"Ctrl-C cancels the jobs. If this terminal is lost they go on: add --resume --out {job.out}")
+        tell(f"Ctrl-C cancels the jobs. If this terminal is lost they go on: run --resume --out {job.out}")
     order = Order(
         out=str(job.out.absolute()),
         host=job.target.host,
@@ -69,9 +78,13 @@ def _requests(job: Job, planned: list[Planned], runners: Runners, fresh_server: 
 
 def _summary(job: Job, planned: Planned, ending: str) -> Summary:
     """A point that its job never reached is recorded too, so that it shows as unfinished."""
-    folder = job.out / planned.point.name
-    if not folder.exists():
-        recorder = Recorder(folder, manifest_for(job, planned, [], "", reused=False))
+    folder = place = job.out / planned.point.name
+    if replacement(folder).exists():
+        place = replacement(folder)
+    elif not folder.exists() or read_outdated(folder):
+        place = place_to_measure(folder)
+        recorder = Recorder(place, manifest_for(job, planned, [], "", reused=False))
         recorder.add(AbortEvent(0.0, "error", f"It never began. {ending}"))
         recorder.close()
-    return write_summary(folder)
+    folders.settle(folder, summary := write_summary(place))
+    return summary

@@ -122,9 +122,27 @@ def test_resume_picks_up_the_job_of_a_lost_terminal(tmp_path, slurm):
     (job,) = jobs(slurm)
     assert "still write" in refusal("run", *arguments, "--resume", env=slurm[0])
     assert "other settings" in refusal("run", *arguments, "--resume", "--slurm", "--seed", 1, env=slurm[0])
-    done = cli("run", *arguments, "--resume", "--slurm", env=slurm[0])
+    done = cli("run", "--resume", "--out", tmp_path / "out", env=slurm[0])
     (manifest,) = (tmp_path / "out").glob("**/point.json")
     assert (done.returncode, json.loads(manifest.read_text())["slurm_job"]) == (0, job), done.stderr
+
+
+def test_a_point_is_replaced_only_by_a_job_that_finishes(tmp_path, slurm):
+    out, path = tmp_path / "out", config(tmp_path, {"conc-list": [1, 2]})
+    arguments = path, *run_flags(tmp_path, duration_s=3)
+
+    def seeds():
+        return [json.loads(file.read_text())["seed"] for file in sorted(out.glob("*/point.json"))]
+
+    assert cli("run", *arguments, "--slurm", "--seed", 1, env=slurm[0]).returncode == 0
+    with submit(slurm, *arguments, "--resume") as client:
+        measuring(out / "attempts")
+        slurm[1]("scancel", *jobs(slurm))
+        summaries = json.loads(client.communicate(timeout=120)[0])
+    assert ([levels(summary)["unfinished"] for summary in summaries], seeds()) == (["error"] * 2, [1, 1])
+    assert (cli("run", "--resume", "--out", out, env=slurm[0]).returncode, seeds()) == (0, [42, 42])
+    back = cli("run", *arguments, "--slurm", "--seed", 1, "--resume", env=slurm[0])
+    assert (back.returncode, "job " in back.stderr, seeds()) == (0, False, [1, 1])
 
 
 def test_ctrl_c_cancels_our_jobs_and_no_other(tmp_path, slurm):
