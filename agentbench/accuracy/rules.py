@@ -1,17 +1,16 @@
-"""Rules for an accuracy run: real verification, the threshold, and KV that comes back unharmed."""
+"""Rules for an accuracy run: real verification, and the threshold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import msgspec
 
 from agentbench.compliance.acceptance import ACCURACY_RUN, Rules, judge
 from agentbench.core.files import shipped
-from agentbench.core.findings import Finding, finding
+from agentbench.core.findings import Finding
 from agentbench.core.point import Point
-from agentbench.core.records import ENGINE, ServerInfo
+from agentbench.core.records import ServerInfo
 from agentbench.core.yaml_file import read_yaml
 from agentbench.engines.engine import Reading
-from agentbench.serving.restore import Restore
 from agentbench.sweep.golden import Drafting, open_curves
 
 
@@ -37,31 +36,3 @@ def check_verification(info: ServerInfo, *, launched: bool) -> Iterator[Finding]
     """SGLang never tells. If we started it, its command turns synthetic acceptance off."""
     found = judge(Reading(info), Rules(verified=ACCURACY_RUN)).findings
     return (one for one in found if one.level == "error" or not launched)
-
-
-def check_score(score: float, threshold: float, questions: int, of_questions: int) -> Iterator[Finding]:
-    if not score >= threshold:  # or NaN
-        yield finding(
-            "accuracy-low", "error", f"The score is {score:.4f}, below the threshold of {threshold:g}."
-        )
-    if questions < of_questions:
-        yield finding(
-            "accuracy-partial", "warning", f"Only {questions:,} of {of_questions:,} questions were asked."
-        )
-
-
-def check_restored(point: Point, restores: Mapping[str, Restore]) -> Iterator[Finding]:
-    if not (restores or point.offload):
-        seen = "The server does not tell whether it has a host tier."
-        yield finding("restore-unknown", "unknown", seen, "State it with --offload.")
-    elif not restores and point.offloads:
-        yield finding("restore-unknown", "unknown", "No restore was tried.")
-    for name, restore in restores.items():
-        worker = "" if name == ENGINE else f"{name}: "
-        if restore.matched is None:
-            yield finding("restore-unknown", "unknown", worker + restore.detail)
-        if changed := sum(trial.matched is False for trial in restore.trials):
-            seen = f"Greedy output changed after a restore for {changed} of {len(restore.trials)} prompts."
-            yield finding(
-                "restore-differs", "error" if restore.matched is False else "warning", worker + seen
-            )

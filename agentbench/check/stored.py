@@ -1,4 +1,4 @@
-"""Checks a point's folder: judges its raw records again, and holds its summary against them."""
+"""Checks a point's folder: judges its raw records again, and holds its stored verdict against them."""
 
 import math
 from collections.abc import Iterator
@@ -9,15 +9,17 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from agentbench.accuracy.rules import check_verification
 from agentbench.compliance.acceptance import FIXED_RUN, Checked, Rules, Verdict, judge
 from agentbench.core.findings import Finding, finding
 from agentbench.core.groups import grouped
 from agentbench.engines.engine import Reading
 from agentbench.results.figures import own_growth
-from agentbench.results.folder import SUMMARY, Run, read_run
+from agentbench.results.folder import EVALUATION, SUMMARY, Run, is_measured, read_run
 from agentbench.results.summary import as_dict
 from agentbench.sweep.golden import prefix_of
 from agentbench.validity.acceptance import observed_info
+from agentbench.validity.evaluation import judge_evaluation, passes, read_evaluation
 from agentbench.validity.verdict import summarize
 
 _SHOWN = 3
@@ -25,6 +27,38 @@ _ABOUT_CURVES = ("acceptance-not-golden", "acceptance-no-curve", "acceptance-not
 
 
 def check_folder(folder: Path, rules: Rules) -> Checked:
+    if not (folder / EVALUATION).exists():
+        return _check_measured(folder, rules)
+    evaluated = _check_evaluated(folder)
+    if not is_measured(folder):
+        return evaluated
+    measured = _check_measured(folder, rules)
+    findings = (*measured.verdict.findings, *evaluated.verdict.findings)
+    return replace(measured, verdict=replace(measured.verdict, findings=findings))
+
+
+def _check_evaluated(folder: Path) -> Checked:
+    stored = read_evaluation(folder)
+    findings = judge_evaluation(stored)
+    if stored.server:
+        seen = check_verification(stored.server, launched=bool(stored.commands))
+        findings += [found for found in seen if found.code not in {one.code for one in findings}]
+    if stored.passed and not passes(findings):
+        findings.append(
+            finding("summary-differs", "error", f"Against its contents, {EVALUATION} says passed.")
+        )
+    # As in `eval`, what some engines never tell does not stop a pass.
+    if passes(findings):
+        findings = [Finding(found.code, "warning", found.message) for found in findings]
+    passed = f"It scores {stored.score or 0:.4f} on {stored.task}, and needs {stored.threshold or 0:g}."
+    passed += "".join(f" {restore.detail}" for restore in stored.restore.values())
+    point = stored.point
+    return Checked(
+        Verdict(tuple(findings), passed), str(folder), None, point.key, point.conc, stored.simulated
+    )
+
+
+def _check_measured(folder: Path, rules: Rules) -> Checked:
     run = read_run(folder)
     summary, point = summarize(run), run.manifest.point
     findings, passed = list(summary.findings), "The records make a valid point."

@@ -36,6 +36,8 @@ REMEDIES = {
     "accuracy-partial": "A submission needs them all: leave out --limit.",
     "restore-differs": "The outputs are in eval.json. Try the backend at DCP 1, and without drafts.",
     "restore-unknown": "If time ran out, raise --proof-budget or, with --url, allow --reset-cache.",
+    "accuracy-unknown": "Run `eval` again, and remove that evaluation's folder.",
+    "outdated": "Measure it again with --resume, or resume with the earlier settings.",
     "acceptance-not-real": "Accuracy and fixed-length runs verify their drafts: remove the setting.",
     "token-drift": "The chat template adds tokens to each message, which shows most in short prompts.",
     "text-unmeasured": "Let /tokenize through to the server for exact prompt sizes.",

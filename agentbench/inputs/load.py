@@ -1,10 +1,11 @@
 """From the RUN arguments of a command to their results."""
 
+import contextlib
 import gc
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,9 @@ from msgspec.structs import asdict
 from agentbench.core.cores import shared_out
 from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
+from agentbench.core.text import listed, one_line, tell
 from agentbench.inputs.detail import read_detail
+from agentbench.inputs.findings import check_outdated, with_findings
 from agentbench.inputs.published import read_published
 from agentbench.inputs.result import Records, Result
 from agentbench.inputs.settings import settings_of
@@ -21,18 +24,29 @@ from agentbench.results.calls import read_arrivals, read_calls
 from agentbench.results.figures import span_throughput
 from agentbench.results.folder import (
     ATTEMPTS,
+    EVALUATION,
     MANIFEST,
     RECORDS,
     REPORT,
     REQUESTS,
     Run,
+    is_measured,
     point_folders,
     read_run,
 )
 from agentbench.results.summary import Summary
+from agentbench.validity.evaluation import (
+    Evaluation,
+    carried,
+    is_of_arm,
+    judge_evaluation,
+    passes,
+    read_evaluation,
+)
 from agentbench.validity.verdict import summarize
 
 _FEWEST_BYTES_TO_SHARE = 20 * 2**20
+_VERDICTS = {True: "passed", False: "failed", None: "is undecided"}
 
 T = TypeVar("T")
 
@@ -42,6 +56,7 @@ class Input:
     source: str
     path: Path
     published: bool  # a file of aggregate JSON, not a point's folder
+    evaluations: tuple[Evaluation, ...] = ()  # those that bear on it if they are of its arm
 
 
 def find_inputs(typed: Sequence[str]) -> list[Input]:
@@ -52,8 +67,26 @@ def find_inputs(typed: Sequence[str]) -> list[Input]:
     paths = [path for path in paths if path.name not in (ATTEMPTS, REPORT)] or paths
     paths = [path.parent if path.name in RECORDS and path.is_file() else path for path in paths]
     paths = [sweep for path in paths for sweep in _sweeps_in(path)]
-    inputs = chain.from_iterable(map(_inputs_in, paths, _run_names(paths)))
+    # An evaluation within a run is of that run alone, whose rival may be the mended build.
+    apart = [path for path in paths if (found := point_folders(path)) and not any(map(is_measured, found))]
+    shared = tuple(chain.from_iterable(map(_evaluations_in, apart)))
+    if not (paths := [path for path in paths if path not in apart]):
+        verdicts = (f"{one.point.name} {_VERDICTS[passes(judge_evaluation(one))]}" for one in shared)
+        raise InputError(
+            f"{listed(apart)}: holds evaluations ({one_line('; '.join(verdicts))}) and no measured point. "
+            "Give the run's folder too, or see their findings with `agentbench check`."
+        )
+    inputs = chain.from_iterable(map(_inputs_in, paths, _run_names(paths), repeat(shared)))
     return list({(one.source, one.path.resolve()): one for one in inputs}.values())
+
+
+def _evaluations_in(path: Path) -> tuple[Evaluation, ...]:
+    """For one point of a run, also those beside it."""
+    found = [read_evaluation(folder) for folder in point_folders(path) if (folder / EVALUATION).exists()]
+    for file in path.resolve().parent.glob(f"*/{EVALUATION}") if is_measured(path) else ():
+        with contextlib.suppress(InputError):  # nobody named it, and it may be another program's
+            found.append(read_evaluation(file.parent))
+    return tuple(found)
 
 
 def _run_names(paths: list[Path]) -> list[str]:
@@ -80,7 +113,7 @@ def _short_names(paths: list[Path]) -> list[str]:
     return [str(Path(*path.parts[-depth:])) for path in paths]
 
 
-def _inputs_in(path: Path, source: str) -> list[Input]:
+def _inputs_in(path: Path, source: str, shared: tuple[Evaluation, ...]) -> list[Input]:
     if not path.exists():
         raise InputError(
             f"{path}: no such file or folder. Give a run's --out, or InferenceX's aggregate JSON."
@@ -88,7 +121,8 @@ def _inputs_in(path: Path, source: str) -> list[Input]:
     if not path.is_dir():
         return [Input(source, path, True)]
     if folders := point_folders(path):
-        return [Input(source, folder, False) for folder in folders]
+        evaluations = (*shared, *_evaluations_in(path))
+        return [Input(source, folder, False, evaluations) for folder in folders if is_measured(folder)]
     if files := sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() == ".json"):
         return [Input(source, file, True) for file in files]
     raise InputError(f"{path}: holds no {MANIFEST} and no aggregate JSON. Give a run's --out.")
@@ -119,16 +153,26 @@ def load(inputs: list[Input], *, detail: bool = False) -> list[Result]:
 def each_run(folders: list[Input], use: Callable[[Input, Run, Summary], T]) -> list[T]:
     """One run's records are in memory at a time, on each core. No stored summary is trusted."""
 
-    def work(number: int) -> T:
+    def work(number: int) -> tuple[T, list[Evaluation]]:
         gc.disable()  # the records hold no cycle, and each collection would walk them all
         try:
-            run = read_run(folders[number].path)
-            return use(folders[number], run, summarize(run))
+            one = folders[number]
+            summary = summarize(run := read_run(one.path))
+            own = [stored for stored in one.evaluations if is_of_arm(stored, summary, run.server)]
+            more = [*chain(*map(carried, own)), *check_outdated(one.path, [other.path for other in folders])]
+            return use(one, run, with_findings(summary, more)), own
         finally:
             gc.enable()
 
     size = sum(file.stat().st_size for one in folders if (file := one.path / REQUESTS).exists())
-    return shared_out(work, len(folders), worth_it=size >= _FEWEST_BYTES_TO_SHARE)
+    done = shared_out(work, len(folders), worth_it=size >= _FEWEST_BYTES_TO_SHARE)
+    heeded = {stored.point.name for _, own in done for stored in own}
+    for name, stored in {e.point.name: e for one in folders for e in one.evaluations}.items():
+        if name not in heeded and not (passed := passes(judge_evaluation(stored))):
+            tell(
+                one_line(f"warning: The evaluation {name} {_VERDICTS[passed]}, but is of none of these arms.")
+            )
+    return [used for used, _ in done]
 
 
 def _result(one: Input, run: Run, summary: Summary, detail: bool) -> Result:

@@ -17,6 +17,12 @@ def render(results: list[Result]) -> str:
     lines += columns([head, *map(_row, results)], left=3)
     chosen = (r for r in results if r["threshold_source"] not in (None, "--threshold"))
     lines += sorted({f"The threshold {r['threshold']:g} is {r['threshold_source']}." for r in chosen})
+    lines += (
+        f"{result['point']['name']}: {restore['detail']}"
+        for result in results
+        for restore in result["restore"].values()
+        if restore["matched"]
+    )
     lines += finding_lines([(r["point"]["name"], [Finding(**f) for f in r["findings"]]) for r in results])
     return printable("\n".join(lines))
 

@@ -62,13 +62,13 @@ class Prober:
         self.info, self._pool, self._rng = info, pool, random.Random(f"proof:{nonce}")
         self.lazy = bool(point.lazy_offload or info.lazy_offload)
         self.unit = hit_unit_tokens(point, info)
-        self._room = (info.max_model_len or _LONG_TOKENS + _UNITS * self.unit) - _SPARE_TOKENS
-        self.short = min(self._room, _UNITS * self.unit + self.unit // 2)
-        self.long = min(self._room, max(self.short, _LONG_TOKENS))
+        self.room = (info.max_model_len or _LONG_TOKENS + _UNITS * self.unit) - _SPARE_TOKENS
+        self.short = min(self.room, _UNITS * self.unit + self.unit // 2)
+        self.long = min(self.room, max(self.short, _LONG_TOKENS))
         self._deadline_s = 0.0
 
     async def within(self, budget_s: float, work: Callable[[], Awaitable[T]]) -> T:
-        if self._room < _UNITS * self.unit:
+        if self.room < _UNITS * self.unit:
             raise Undecided(f"The context cannot hold {_UNITS} hit units of {self.unit:,} tokens.")
         self._deadline_s = time.monotonic() + budget_s
         try:

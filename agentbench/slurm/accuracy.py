@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-from agentbench.accuracy.evaluate import RESTORE_BUDGET_S, RESULT, Result, unfinished
+from agentbench.accuracy.evaluate import RESTORE_BUDGET_S, Result, unfinished
 from agentbench.accuracy.task import Task
+from agentbench.results.folder import EVALUATION
 from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.target import Sweep
 from agentbench.slurm.jobs import run_jobs
@@ -22,7 +23,7 @@ def evaluate_on_slurm(
 
     def collect(names: list[str], ending: str) -> bool:
         (name,) = names
-        point, path = points[name], out / name / RESULT
+        point, path = points[name], out / name / EVALUATION
         lost = unfinished(point, task, ending, simulated=sweep.target.simulates(point))
         results[name] = json.loads(path.read_bytes()) if path.exists() else lost
         return True

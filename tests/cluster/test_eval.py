@@ -55,7 +55,7 @@ EMPTY = ("",) * 3
 COMPUTED, GPU, HOST = "local_compute", "local_cache_hit", "external_kv_transfer"
 
 
-def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000):
+def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000, damaged_from=10**6, added_tokens=0):
     """Its GPU holds one conversation, and its host tier all the others. The last of `replies` repeats."""
     seen, asked, tokens = [], Counter(), Counter(dict.fromkeys((COMPUTED, GPU, HOST), 0))
 
@@ -63,9 +63,10 @@ def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000):
         first = chat.body["messages"][0]["content"]
         source = GPU if has_gpu_cache and seen[-1:] == [first] else HOST if first in seen else COMPUTED
         seen.append(first)
-        served = min(chat.tokens, most_host_tokens) if source == HOST else chat.tokens
+        counted = chat.tokens + added_tokens * (source == HOST)
+        served = min(counted, most_host_tokens) if source == HOST else counted
         tokens[source] += served
-        tokens[COMPUTED] += chat.tokens - served
+        tokens[COMPUTED] += counted - served
         if chat.body.get("stream"):
             return plain(chat)
         if any(question in first[-40:] for question in HALF_RIGHT):
@@ -73,9 +74,10 @@ def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000):
         else:
             asked[first] += 1
             reply = replies[min(len(asked), len(replies)) - 1][min(asked[first], 3) - 1]
+            reply = "garbled" if source == HOST and served >= damaged_from else reply
             text = " ".join(reply.format(first[:80]).split()[: chat.body["max_completion_tokens"]])
         choice = {"index": 0, "message": {"content": text}}
-        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": chat.tokens}})
+        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": counted}})
 
     def page():
         lines = [f'vllm:prompt_tokens_by_source_total{{source="{name}"}} {n}' for name, n in tokens.items()]
@@ -96,6 +98,9 @@ def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000):
         ([EMPTY], {}, 3, None, "is empty"),
         ([SOUND], {"has_gpu_cache": False}, 3, None, "from the start"),
         ([SOUND], {"most_host_tokens": 1}, 3, None, "served under"),
+        ([SOUND], {"damaged_from": 600}, 1, "error", None),
+        ([SOUND], {"most_host_tokens": 200}, 3, None, "confirmed up to 200 tokens"),
+        ([SOUND], {"added_tokens": 1}, 3, None, "different lengths"),
     ],
 )
 def test_output_must_be_the_same_after_a_restore(tmp_path, replies, tier, status, differs, unknown):
@@ -107,6 +112,18 @@ def test_output_must_be_the_same_after_a_restore(tmp_path, replies, tier, status
     expected = {"restore-differs": differs, "restore-unknown": unknown and "unknown"}
     assert (got, found) == (status, {code: level for code, level in expected.items() if level})
     assert (unknown or "as before") in result["restore"]["engine"]["detail"]
+    assert cli("check", tmp_path / "out").returncode == status
+
+
+def test_a_check_whose_time_runs_out_says_how_far_it_got(tmp_path):
+    with toy_tier([SOUND]) as server:
+        more = ("--threshold", 0.5, "--offload", "lmcache", "--proof-budget", 5)
+        got, result = evaluate("--url", server.url, *flags(tmp_path), *more)
+    restore = result["restore"]["engine"]
+    assert (got, restore["workload_tokens"], restore["reached_tokens"] < 360) == (3, 720, True)
+    assert (
+        f"ran out of its 5 s. Restores are confirmed up to {restore['reached_tokens']}" in restore["detail"]
+    )
 
 
 def test_a_tier_that_is_not_stated_is_no_pass(tmp_path):
