@@ -44,7 +44,7 @@ main()
     [
         ("bytearray(2**60)", 2**60),
         pytest.param("bytearray(2**60)", 0, marks=pytest.mark.slow),
-        ("os.kill(os.getpid(), 9)", 0),
+        pytest.param("os.kill(os.getpid(), 9)", 0, marks=pytest.mark.slow),
     ],
     ids=["here", "in a worker", "a killed worker"],
 )

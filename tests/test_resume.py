@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -142,6 +143,10 @@ def server():
         yield server
 
 
+def kept_commands():
+    return Path(os.environ["XDG_STATE_HOME"], "agentbench")
+
+
 def seeds(out):
     return [json.loads(path.read_text())["seed"] for path in sorted(out.glob("*/point.json"))]
 
@@ -173,10 +178,11 @@ def test_a_bare_resume_continues_our_own_command_from_anywhere_and_nobody_else_s
     other_user = {"XDG_STATE_HOME": str(tmp_path / "state")}
     assert "--seed 7" in refusal("run", "--resume", "--out", copy)
     assert "If you trust it" in refusal("run", "--resume", "--out", out, env=other_user)
-    record = (out / ".command").read_text()
-    (out / ".command").write_text(record.replace('"7"', '"8"'))
+    (manifest,) = out.glob("*/point.json")
+    ours = manifest.read_text()
+    manifest.write_text(ours.replace('"7"', '"8"'))  # another's folder, where ours was
     assert "If you trust it" in refusal("run", "--resume", "--out", out)
-    (out / ".command").write_text(record)
+    manifest.write_text(ours)
     assert "records no command" in refusal("run", "--resume", "--out", tmp_path / "typo")
     assert len(server.chats) == asked
 
@@ -194,7 +200,7 @@ def test_a_bare_resume_cannot_know_a_secret(tmp_path, engines):
     )
     said = refusal("run", "--resume", "--out", tmp_path / "out", env=engines)
     assert ("had a secret" in said, "--api-key '***'" in said) == (True, True)
-    assert "sk-never-kept" not in (tmp_path / "out" / ".command").read_text()
+    assert not any("sk-never-kept" in path.read_text() for path in kept_commands().iterdir())
 
 
 def test_a_point_stays_until_its_replacement_is_valid_and_is_then_taken_back(tmp_path, server):
@@ -221,7 +227,7 @@ def test_a_terminal_is_asked_first(tmp_path, server):
     assert "had --offload, which this one lacks" in on_a_terminal("n", *flags, "--seed", 7).stderr
     assert (seeds(out), exported(out), (out / "attempts").exists()) == ([7], [(True, None)], False)
 
-    (out / ".command").unlink()  # as in a folder of the first release
+    shutil.rmtree(kept_commands())  # as with a folder of the first release
     assert on_a_terminal("n", "run", "--resume", "--out", out).returncode == 2
     assert "1 of 1 points are done" in on_a_terminal("y", "run", "--resume", "--out", out).stderr
     assert (on_a_terminal("y", *flags, "--offload", "none").returncode, seeds(out)) == (0, [42])

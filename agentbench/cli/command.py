@@ -1,13 +1,12 @@
 """The command of a run's folder, which a bare `--resume --out DIR` continues.
 
-A command can run any program and send our keys anywhere, and folders are passed around. So one is continued
-unasked only under a seal, which takes a key of this user's and holds for the folder's place alone.
+A command can run any program and send our keys anywhere, and folders are passed around. So what a folder
+says of its command is never run unasked: each user keeps a record of their own, outside it.
 """
 
 import contextlib
-import hmac
+import hashlib
 import os
-import secrets
 import shlex
 import sys
 from pathlib import Path
@@ -16,20 +15,21 @@ import msgspec
 
 from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
+from agentbench.core.records import Manifest
 from agentbench.core.text import one_line, tell
-from agentbench.results.folder import MANIFEST, read_json, read_manifest, write_json
+from agentbench.results.folder import ATTEMPTS, MANIFEST, read_json, read_manifest, write_json
 
-_RECORD = ".command"
-_KEY_BYTES = 32
 # They choose no points, so --resume is still bare beside them.
 _SWITCHES = ("--slurm", "--fail-fast")
 
 
 class Command(msgspec.Struct, frozen=True):
     invocation: list[str]  # with its secrets masked
-    cwd: str | None = None
+    cwd: str | None = None  # None: it is only the folder's word
     points: dict[str, str] = {}  # each one's name, and a digest of its settings
-    seal: str = ""
+    known: list[
+        list[str]
+    ] = []  # the invocations that the folder's points may have, while it is the same folder
 
 
 def invocation(words: list[str]) -> list[str]:
@@ -62,7 +62,7 @@ def continued(words: list[str]) -> list[str]:
         raise InputError(
             f"The command of {out} had a secret, which is not kept. Put it in for ***:\n  {line}"
         )
-    if _is_ours(command, out) and os.path.isdir(command.cwd or ""):
+    if os.path.isdir(command.cwd or ""):
         tell(f"Continuing: {line}")
     else:
         _ask_about(out, line, command)
@@ -74,10 +74,11 @@ def continued(words: list[str]) -> list[str]:
 
 def _ask_about(out: Path, line: str, command: Command) -> None:
     doubt = (
-        f"Nothing shows that you started the run in {out} here, and a command or its config can run anything."
+        f"The run in {out} was started in {one_line(command.cwd)}, which is gone."
+        if command.cwd
+        else f"Nothing shows that you started the run in {out}, and a command or its config can run anything."
     )
-    if not os.path.isdir(command.cwd or ""):
-        doubt += " Its relative paths would be taken from the working folder."
+    doubt += " Its relative paths would be taken from the working folder."
     if not can_ask():
         raise InputError(f"{doubt} If you trust it, run it yourself:\n  {line}")
     tell(f"{doubt} Its command is:\n  {line}")
@@ -91,23 +92,39 @@ def _out(words: list[str]) -> str:
 
 
 def read_command(out: Path) -> Command | None:
-    """Without a record, it is that of the folder's latest point."""
+    """Without a record of ours, it is that of the folder's latest point."""
+    manifests = _manifests(out, "*")
     with contextlib.suppress(InputError):
-        return read_json(out / _RECORD, Command)
-    manifests = []
-    for file in out.glob(f"*/{MANIFEST}"):
-        with contextlib.suppress(InputError):
-            manifests.append(read_manifest(file.parent))
+        ours = read_json(_record(out), Command)
+        if any(out.glob("[!.]*")) and all(manifest.invocation in ours.known for manifest in manifests):
+            return ours
     runs = [manifest for manifest in manifests if manifest.invocation[:1] == ["run"]]
     return Command(max(runs, key=lambda manifest: manifest.started_at).invocation) if runs else None
 
 
 def keep_command(out: Path, masked: list[str], points: dict[str, str]) -> None:
-    earlier = read_command(out)
-    if earlier and points.items() < earlier.points.items() and _is_ours(earlier, out):
-        return  # it runs a part of that one, whose rest is still wanted
-    command = Command(masked, os.fsencode(os.getcwd()).decode(errors="replace"), points)
-    write_json(out / _RECORD, msgspec.structs.replace(command, seal=_seal(command, out)))
+    earlier, command = read_command(out), Command(masked, os.getcwd(), points)
+    if earlier and points.items() < earlier.points.items():
+        command = earlier  # this one runs a part of it, and the rest is still wanted
+    stored = (manifest.invocation for manifest in (*_manifests(out, "*"), *_manifests(out, f"{ATTEMPTS}/*")))
+    known = {tuple(words): words for words in (masked, *stored, *(earlier.known if earlier else ()))}
+    with contextlib.suppress(OSError, UnicodeError):  # a bare --resume then asks
+        _record(out).unlink(missing_ok=True)
+        _record(out).parent.mkdir(0o700, parents=True, exist_ok=True)
+        write_json(_record(out), msgspec.structs.replace(command, known=list(known.values())))
+
+
+def _record(out: Path) -> Path:
+    state = user_path(os.getenv("XDG_STATE_HOME") or "~/.local/state")
+    return state / "agentbench" / f"{hashlib.sha256(os.fsencode(out.resolve())).hexdigest()}.json"
+
+
+def _manifests(out: Path, folders: str) -> list[Manifest]:
+    manifests = []
+    for file in out.glob(f"{folders}/{MANIFEST}"):
+        with contextlib.suppress(InputError):
+            manifests.append(read_manifest(file.parent))
+    return manifests
 
 
 def flags_left_out(out: Path, words: list[str]) -> list[str]:
@@ -119,25 +136,6 @@ def flags_left_out(out: Path, words: list[str]) -> list[str]:
 
     earlier, given = read_command(out), (*words, *flags(words), *_SWITCHES)
     return [flag for flag in dict.fromkeys(flags(earlier.invocation if earlier else [])) if flag not in given]
-
-
-def _is_ours(command: Command, out: Path) -> bool:
-    return bool(command.seal) and hmac.compare_digest(command.seal.encode(), _seal(command, out).encode())
-
-
-def _seal(command: Command, out: Path) -> str:
-    """Empty for a user who can keep no key."""
-    path = user_path(os.getenv("XDG_STATE_HOME") or "~/.local/state") / "agentbench" / "key"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            if not file.tell():
-                file.write(secrets.token_bytes(_KEY_BYTES))
-        key = path.read_bytes()[:_KEY_BYTES]  # of two runs that both wrote one, the first's
-    except OSError:
-        return ""
-    sealed = msgspec.json.encode((os.fsencode(out.resolve()), command.invocation, command.cwd))
-    return hmac.new(key, sealed, "sha256").hexdigest()
 
 
 def can_ask() -> bool:
