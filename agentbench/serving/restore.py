@@ -49,13 +49,15 @@ async def check_restore(
     info, trials = prober.info, list[RestoreTrial]()
     rooms = (info.max_model_len and prober.room, info.host_kv_tokens)
     wanted = min([longest_tokens, *(int(_ROOM_SHARE * room) for room in rooms if room)])
-    longer = (round(share * wanted) for share in _LENGTH_SHARES)
+    may_reset = may_reset and not prober.lazy
+    # Without a reset, each trial costs a filling of the GPU, whatever its length.
+    longer = [round(share * wanted) for share in _LENGTH_SHARES] if may_reset else [wanted]
     lengths = [prober.short, *(n for n in longer if n >= 2 * prober.short or prober.short < n == wanted)]
 
     async def climb() -> None:
         for length_tokens in lengths:
             if not differs(trials):
-                await _try_length(prober, length_tokens, may_reset and not prober.lazy, trials)
+                await _try_length(prober, length_tokens, may_reset, trials)
 
     doubt = ""
     try:

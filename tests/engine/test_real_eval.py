@@ -1,7 +1,7 @@
 """agentbench eval with real lm-eval, against real vLLM and LMCache on the CPU."""
 
 import pytest
-from support import evaluate, levels, marked_processes, write_task
+from support import cli, evaluate, levels, marked_processes, write_task
 
 pytestmark = pytest.mark.engine
 
@@ -31,8 +31,9 @@ def test_a_point_with_drafts_and_lmcache_passes_under_real_verification(tmp_path
     assert {(t["probe"]["host_tokens"] >= 3 * 64, t["after"] in t["before"]) for t in trials} == {
         (True, True)
     }
-    first, second, *longer = (t["after"] for t in trials)
-    assert len(longer) == (2 if first == second else 0)
+    restore = result["restore"]["engine"]
+    assert restore["reached_tokens"] > 0.8 * restore["workload_tokens"] > 500
+    assert cli("check", tmp_path / "out").returncode == 0
     assert trials[-2]["after"] != trials[-1]["after"]
 
 
