@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count
 
 import pytest
-from support import compare
+from support import compare, conversation, refusal, run
 from synthetic import NOISE, QUIET, make_requests, write_point
 
 from agentbench.compare.repeats import worth_repeating
@@ -98,3 +98,38 @@ def test_a_noisy_sweep_closes_and_spends_its_runs_on_the_close_pair(tmp_path, se
     assert worth_repeating(results) == []
     assert runs["none"] == 1
     assert runs["lmcache"] == runs["vllm-simple"] <= 10
+
+
+@pytest.mark.slow
+def test_run_repeats_the_open_pair_within_its_budget_and_resumes(tmp_path):
+    """Half a second cannot tell two equal arms apart, and one lane gives too few calls to judge."""
+    talks = [conversation(f"t{number}", 50, pause_s=0.1) for number in range(8)]
+    flags = "--offload", "none,vllm-simple", "--conc", "1,8", "--proof-budget", 0, "--repeats", "Auto"
+
+    def measure(*more):
+        result = run(tmp_path, *flags, *more, traces=talks)
+        points = (summary["point"] for summary in result.summaries)
+        return [(p["offload"][0], p["conc"], p["repeat"]) for p in points], " ".join(result.stderr.split())
+
+    first = [(offload, conc, 1) for offload in "nv" for conc in (1, 8)]
+    points, said = measure("--max-gpu-hours", 1e-6)
+    assert (points, "It stops, since" in said) == (first, True)
+    points, said = measure("--resume")
+    assert points[:6] == [*first, ("n", 8, 2), ("v", 8, 2)]
+    assert points[4:] == [(offload, 8, n) for n in range(2, points[-1][2] + 1) for offload in "nv"]
+    assert points[-1][2] <= 5
+    again, said = measure("--resume")
+    assert (again, "[1/" in said) == (points, False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (("--repeats", "often"), "or auto"),
+        (("--repeats", 101), "from 1 to 100"),
+        (("--max-gpu-hours", 3), "only with --repeats auto"),
+        (("--repeats", "auto", "--max-gpu-hours", "nan"), "above 0"),
+    ],
+)
+def test_what_is_no_number_of_rounds_or_no_budget_is_refused(flags, said):
+    assert said in refusal("run", *flags)

@@ -29,6 +29,7 @@ _OWN = (
     flag("--conc", "N,...", "Default: each arm's highest, or 32 with --url."),
     flag("--model-prefix", "NAME", "Whose threshold, such as dsv4."),
     flag("--scenario", "KIND", "Only the rows of agentic-coding or fixed-seq-len."),
+    flag("--traces", "PATH|hf://REPO", "The workload, at whose lengths restores are checked."),
 )
 
 

@@ -135,7 +135,7 @@ Config = Annotated[str, Argument(metavar="CONFIG", help=_CONFIG)]
 OptionalConfig = Annotated[str | None, Argument(metavar="[CONFIG]", help=_CONFIG)]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Go through all the points N times.")]
+Repeats = Annotated[str, Option(metavar="N|auto", help="Rounds of the points. auto: of the open pairs.")]
 FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for every point.")]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")

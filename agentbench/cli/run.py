@@ -24,15 +24,18 @@ if TYPE_CHECKING:
 
 
 _RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
-_SESSION = (flag("--session-header", "NAME", "One more header that carries each conversation's id."),)
+_OWN = (
+    flag("--session-header", "NAME", "One more header that carries each conversation's id."),
+    flag("--max-gpu-hours", "HOURS", "--repeats auto begins no round that would pass this in all.", float),
+)
 
 
-@takes(options.ATTACHING, _SESSION, options.LAUNCHES, options.DRY, options.PROFILE, options.EXECUTION)
+@takes(options.ATTACHING, options.LAUNCHES, _OWN, options.DRY, options.PROFILE, options.EXECUTION)
 def run(
     given: Given,
     config: options.OptionalConfig = None,
     seed: options.Seed = options.DEFAULT_SEED,
-    repeats: options.Repeats = 1,
+    repeats: options.Repeats = "1",
     fresh_server: options.FreshServer = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first invalid point.")] = False,
     resume: Annotated[bool, Option("--resume", help=_RESUME)] = False,
@@ -57,16 +60,26 @@ def run(
 
     if resume and not given["out"]:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
+    rounds, budget_hours = values.read_repeats(repeats), given["max_gpu_hours"]
+    if budget_hours is not None and (rounds or not budget_hours > 0):
+        raise InputError("--max-gpu-hours is a number above 0, and goes only with --repeats auto.")
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
     sweep, folder = read_sweep(given, choices), values.out_folder(given["out"])
     if slurm:
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
-    sweep = replace(sweep, planned=in_order(sweep.planned, repeats, sweep.target.services))
+    sweep = replace(sweep, planned=in_order(sweep.planned, rounds or 1, sweep.target.services))
     job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]))
     runners = runners_for(config, choices) if slurm and config else None
+    measure = partial(
+        _measure, runners=runners, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast
+    )
     with claim(job.out):
-        outcome = _measure(job, runners, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast)
+        outcome = measure(job)
+        if not rounds:
+            from agentbench.cli.rounds import repeat_open_pairs
+
+            job, outcome = repeat_open_pairs(job, outcome, measure, budget_hours, fail_fast=fail_fast)
     _finish(job, outcome, as_json)
 
 
@@ -97,6 +110,8 @@ def _clear_way(job: "Job", rest: "Job", *, resuming: bool) -> "dict[str, Summary
     from agentbench.runner import resume
 
     found = resume.survey(rest, resuming=resuming)
+    if job.planned[0].position:  # a later round, whose settings the first has settled
+        return resume.clear_way(rest, found)
     again = [
         (change, name)
         for name in found.changed

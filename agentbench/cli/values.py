@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from agentbench.runner.prepare import CheckOptions
     from agentbench.sweep.config import Choices
 
-_MAX_PROOF_S = 86_400
+_MAX_PROOF_S, _MAX_REPEATS = 86_400, 100
 _BOTH = "CONFIG and --url"
 # The ways of getting a server in which a flag does something.
 ONLY_WITH: dict[str, tuple[str, ...]] = {
@@ -118,6 +118,15 @@ def read_proving(given: Given) -> "CheckOptions":
     if given["proof_budget"] is not None and not 0 <= given["proof_budget"] <= _MAX_PROOF_S:
         raise InputError(f"--proof-budget must be from 0 to {_MAX_PROOF_S:,} seconds.")
     return CheckOptions(budget_s=given["proof_budget"], reset_attached=given["reset_cache"])
+
+
+def read_repeats(typed: str) -> int | None:
+    """None for auto."""
+    if typed.strip().lower() == "auto":
+        return None
+    if not re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", typed) or not 1 <= int(typed) <= _MAX_REPEATS:
+        raise InputError(f"--repeats takes a number from 1 to {_MAX_REPEATS}, or auto; {typed} is neither.")
+    return int(typed)
 
 
 def out_folder(typed: str | None) -> Path:

@@ -12,6 +12,7 @@ BYTES_PER_GIB = 2**30
 SIMULATOR_OWNER = "agentbench-simulator"
 
 MAX_CONC, MAX_RANKS, MAX_DRAFT_TOKENS = 16_384, 1024, 64
+MOST_ROUNDS = 5  # of --repeats auto. Two equal arms can stay open for ever
 DRAM_RANGE_GB = (0.001, 1e6)
 # Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
 DRAM_TOLERANCE = 0.01
