@@ -48,6 +48,8 @@ def test_the_launch_is_the_one_that_bash_makes(tmp_path, script):
         "for n in 1 2; do probe && break; K=2; done",
         "probe | { read -r x; echo $x > f; }; K=$(cat f)",
         "nvidia-smi && K=2",
+        "cd /data || K=2",
+        "echo 1 > k; tune --out=k; K=$(cat k)",
         "for n in {1..90}; do probe && break; [ $n = 50 ] && K=2; done",
     ],
 )

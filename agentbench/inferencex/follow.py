@@ -17,7 +17,8 @@ from agentbench.offload import SIDECARS, sidecar_words
 from agentbench.shell import tree
 from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
 from agentbench.shell.filters import sed, sed_arguments
-from agentbench.shell.interpreter import MENTIONERS, ROOT, Interpreter, World
+from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
+from agentbench.shell.state import ROOT
 from agentbench.shell.syntax import Script
 from agentbench.shell.tree import OutOfSteps, Stuck
 from agentbench.shell.unknown import Place, first_mark, is_several, place_of
@@ -33,7 +34,6 @@ _KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
 _RECIPE_KEY = re.compile(r"(?i)backend|decode|aggregated|environment|container|mount|setup|parallel")
 _EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
 _SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
-_ONLY_READ = re.compile(r"grep|awk|head|tail|ls|wc|diff|cmp|sha(1|256)sum|stat|srtctl")
 _find_launch = lru_cache(maxsize=4096)(PROGRAM.search)
 
 
@@ -134,7 +134,7 @@ class _Job(World):
         if self._launched_in:
             if cause := first_mark(shell.state.files.get(_SERVING, "")):
                 raise Stuck("one of its ways starts no server that is known", place_of(cause))
-            if not shell.conditions and any(map(_EVALUATES.fullmatch, words[:3])):
+            if not shell.condition and any(map(_EVALUATES.fullmatch, words[:3])):
                 self.outcome.evaluates = shell.blame()
 
     def entered(self, shell: Interpreter, words: list[str]) -> None:
@@ -185,18 +185,9 @@ class _Job(World):
         elif sidecar := sidecar_words(words):
             self._sidecars.append(sidecar)
         else:
-            self._other(shell, name, words)
-
-    def _other(self, shell: Interpreter, name: str, words: list[str]) -> None:
-        self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
-        self.outcome.installs |= {name: (pin, shell.blame()) for name, pin in patches.backends_in(words)}
-        if _ONLY_READ.fullmatch(name):
-            return
-        for word in words[-1:] if name in ("cp", "mv") else words[1:]:
-            # Whatever is given a settings file may change it.
-            if word.endswith((".yaml", ".yml", ".json")) and shell.exists(word) is True:
-                is_copy = name in ("cp", "mv") and len(words) > 2
-                shell.write(word, shell.read(words[-2]) if is_copy else shell.unknown())
+            self._patch(self._watch.called(shell, words, in_image=bool(self.outcome.own_files)))
+            self.outcome.installs |= {name: (pin, shell.blame()) for name, pin in patches.backends_in(words)}
+            shell.may_change(words)
 
     def _patch(self, patch: Patch | None) -> None:
         if patch:
@@ -285,16 +276,11 @@ class _Job(World):
         mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
         if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
             self._patch(Patch("mounts files over installed code", worker.locate("^(extra|container)_mount")))
-        if setup := keys.get("setup_script"):
-            self._set_up(shell, str(setup), worker.locate("^setup_script"))
-
-    def _set_up(self, shell: Interpreter, name: str, place: Place) -> None:
-        """A recipe's setup script runs in each worker's container before the engine does."""
-        path = f"{RECIPES}/configs/{name}"
-        if self._checkout.find(path):
-            shell.start(f"{ROOT}/{path}", [], {})
-        else:
-            self.outcome.unseen_setup = name, place
+        if setup := keys.get("setup_script"):  # it runs in each worker's container before the engine does
+            if self._checkout.find(path := f"{RECIPES}/configs/{setup}"):
+                shell.start(f"{ROOT}/{path}", [], {})
+            else:
+                self.outcome.unseen_setup = str(setup), worker.locate("^setup_script")
 
 
 def _check_starter(words: list[str]) -> None:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from agentbench.shell.conditions import status_of
 from agentbench.shell.filters import printf
-from agentbench.shell.state import Value
+from agentbench.shell.state import ROOT, Value
 from agentbench.shell.syntax import assigned_in
 from agentbench.shell.tree import Assignment, Status, Stuck, Word
-from agentbench.shell.unknown import Kind, as_kind, derived
+from agentbench.shell.unknown import Kind, as_kind, derived, is_several
 
 if TYPE_CHECKING:
     from agentbench.shell.interpreter import Interpreter
@@ -59,18 +61,24 @@ def _items(value: Value | None) -> tuple[str, ...]:
 
 
 def declare(shell: "Interpreter", builtin: str, words: Sequence[Word | Assignment | str]) -> Status:
-    flags, names = "", []
+    """As in bash, all words are expanded before any is assigned, but an array is assigned at once."""
+    flags, names, items = "", [], list[Assignment | str]()
     for word in words:
         for item in shell.fields([word]) if isinstance(word, Word) else [word]:
-            if isinstance(item, str) and item.startswith("-"):
+            if isinstance(item, str) and item.startswith(("-", "+")):
                 flags += item
-            elif isinstance(item, Assignment) or _SETTING.match(item):
+            elif isinstance(item, Assignment) and isinstance(item.value, Word):
+                items.append(replace(item, value=Word((), shell.text(item.value))))
+            elif isinstance(item, Assignment):
                 names.append(_declare_one(shell, builtin, flags, item))
+            elif _SETTING.match(item):
+                items.append(item)
             elif derived(item):
                 shell.world.included_unseen(shell, f"{builtin} is given a name that is unknown")
+    names += (_declare_one(shell, builtin, flags, item) for item in items)
     if builtin == "export" or "x" in flags:
-        exported = shell.state.exported
-        shell.state.exported = exported.difference(names) if "n" in flags else exported.union(names)
+        change = frozenset.difference if re.search("[n+]", flags) else frozenset.union
+        shell.state.exported = change(shell.state.exported, names)
     if builtin == "readonly" or ("r" in flags and not shell.locals):
         shell.distrust(names, Kind.WORDS)
     return shell.unknown() if re.search("[fFp]", flags) else 0
@@ -141,25 +149,22 @@ def _trap(shell: "Interpreter", arguments: list[str]) -> Status:
 
 def _wait(shell: "Interpreter", arguments: list[str]) -> Status:
     shell.forget(name for flag, name in pairwise(arguments) if re.fullmatch(r"-\w*p", flag))
-    return 0
+    return shell.routine()
 
 
 def _shift(shell: "Interpreter", arguments: list[str]) -> Status:
     given, count = _items(shell.state.variables.get("@")), shell.calculate(arguments[0] if arguments else "1")
-    rest = (as_kind(count, Kind.WORDS),) if isinstance(count, str) else given[int(count) :]
-    shell.state.variables["@"] = rest
-    return 0
-
-
-def _names_to_read(arguments: list[str]) -> list[str]:
-    """Neither an option's value, such as a prompt, nor the option itself."""
-    words = [w for before, w in pairwise(["", *arguments]) if not re.fullmatch(r"-\w*[dinNptu]", before)]
-    return [re.sub("^-r?a", "", word) for word in words if re.match("[^-]|-r?a[^r]", word)] or ["REPLY"]
+    open_one = count if isinstance(count, str) else next(filter(is_several, given[: int(count)]), None)
+    if not (open_one or 0 <= int(count) <= len(given)):
+        return 1
+    shell.state.variables["@"] = (as_kind(open_one, Kind.WORDS),) if open_one else given[int(count) :]
+    return open_one or 0
 
 
 def _read(shell: "Interpreter", arguments: list[str]) -> Status:
-    """Only a whole input of one line is followed."""
-    names = _names_to_read(arguments)
+    """Only a whole input of one line is followed. An option's value, such as a prompt, is no name."""
+    words = [w for before, w in pairwise(["", *arguments]) if not re.fullmatch(r"-\w*[dinNptu]", before)]
+    names = [re.sub("^-r?a", "", word) for word in words if re.match("[^-]|-r?a[^r]", word)] or ["REPLY"]
     line, separators = shell.stdin().removesuffix("\n"), shell.state.variables.get("IFS", " ")
     flags = "".join(word for word in arguments if word.startswith("-"))
     in_loop = any(scope.kind == "loop" for scope in shell.scopes[-1:])
@@ -171,7 +176,7 @@ def _read(shell: "Interpreter", arguments: list[str]) -> Status:
     fields = line.split(str(separators).strip(" ") or None, -1 if "a" in flags else len(names) - 1)
     for number, name in enumerate(names):
         shell.set_variable(name, tuple(fields) if "a" in flags else "".join(fields[number : number + 1]))
-    return 0
+    return int(line == shell.stdin())  # it fails without a newline
 
 
 def _mapfile(shell: "Interpreter", arguments: list[str]) -> Status:
@@ -185,7 +190,7 @@ def _let(shell: "Interpreter", arguments: list[str]) -> Status:
 
 def _cd(shell: "Interpreter", arguments: list[str]) -> Status:
     shell.state.variables["PWD"] = shell.path(arguments[-1]) if arguments else f"/{shell.unknown()}"
-    return 0
+    return 0 if shell.scalar("PWD") == ROOT or shell.exists(".") is True else shell.routine()
 
 
 def _getopts(shell: "Interpreter", arguments: list[str]) -> Status:

@@ -18,6 +18,7 @@ _OF_THE_MACHINE = re.compile(
     r"(SLURM|GITHUB_|RUNNER_|BASH|EPOCH).*|.*(VISIBLE_DEVICES|_TOKEN)"
     r"|HOME|USER|E?UID|PATH|HOSTNAME|S?RANDOM|SECONDS|LINENO|PIPESTATUS|FUNCNAME|[$!?-]"
 )
+_HOLDS_FLAGS = re.compile(r"ARG|OPT|FLAG|EXTRA|SPEC")  # in a variable's name
 _BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.([1-9]\d{0,8}))?|([^{}]*,[^{}]*))\}")
 
 
@@ -27,6 +28,7 @@ class Expander(ABC):
         self.place: Place = ("", 0)
         self.assigned: frozenset[str] = frozenset()  # by any line of the scripts so far, reached or not
         self.trail: list[Node] = []  # those now running, outermost first
+        self._inherited: dict[str, str] = {}
 
     @abstractmethod
     def capture(self, body: Node) -> str: ...
@@ -74,8 +76,7 @@ class Expander(ABC):
         return value if isinstance(value, str) else value[0] if isinstance(value, tuple) and value else ""
 
     def lookup(self, name: str) -> Value | None:
-        value = self.state.variables.get(name)
-        if value is not None:
+        if (value := self.state.variables.get(name)) is not None:
             return value
         if name in ("*", "#") or (name.isdecimal() and len(name) < 10):
             given = self.state.variables.get("@", ())
@@ -85,6 +86,8 @@ class Expander(ABC):
             if open_end := next(filter(is_several, given), None):
                 return as_kind(open_end, Kind.VALUE)
             return str(len(given)) if name == "#" else next(iter(given[int(name) - 1 :]), None)
+        if self._inherited and name not in self._inherited and name.isidentifier():
+            return anything(name, None)
         return self.unknown() if _OF_THE_MACHINE.fullmatch(name) else None
 
     def set_variable(self, name: str, value: Value) -> None:
@@ -98,6 +101,18 @@ class Expander(ABC):
         variables[name] = value
         if variables.get("-a"):
             self.state.exported |= {name}
+
+    def inherit(self, names: Iterable[str]) -> None:
+        """The environment is not known: any name may be in it. Only these may be set or unset."""
+        for name in {*names} - self._inherited.keys() - {"IFS", "PWD"}:
+            self._inherited[name] = anything(name, None)
+            self.state.variables.setdefault(name, self._inherited[name])
+
+    def forget(self, names: Iterable[str] | None = None) -> None:
+        """These variables, or all, may have been set to anything."""
+        for name in {*self.state.variables, *self._inherited} if names is None else names:
+            if name.isidentifier() and name not in ("IFS", "PWD"):
+                self.state.variables[name] = anything(name, self.place)
 
     def distrust(self, names: Iterable[str], kind: Kind = Kind.VALUE) -> None:
         """From here on, what is assigned to these is not what they are sure to hold."""
@@ -156,8 +171,7 @@ class Expander(ABC):
             return value
         found = self._select(part)
         if part.prefix == "#":
-            sized = found or ""
-            return as_kind(open_one, Kind.HARMLESS) if (open_one := derived(*sized)) else str(len(sized))
+            return as_kind(one, Kind.HARMLESS) if (one := derived(*found or "")) else str(len(found or ""))
         found = self._operate(part, found)
         if _selector(part) == "*" and part.quoted and isinstance(found, list):
             return self.sized(str(self.state.variables.get("IFS", " "))[:1].join(found))
@@ -205,12 +219,9 @@ class Expander(ABC):
             return as_kind("".join(found)[0], Kind.WORDS if other.startswith("-") else Kind.VALUE)
         if _is_set(part, found) == (kind != "+"):
             return found if kind != "+" and found is not None else ""
-        return self._operand(part, operand)
-
-    def _operand(self, part: Parameter, operand: Word) -> str | list[str]:
-        if part.operator[-1] == "?":
+        if kind == "?":
             raise Stuck(f"it stops, since {part.name} is not set", self.place)
-        if part.operator[-1] == "=":
+        if kind == "=":
             self.set_variable(part.name, self.text(operand))
         only = operand.parts[0] if len(operand.parts) == 1 else None
         return self._part(only) if isinstance(only, Parameter) and only.index else self.text(operand)
@@ -244,6 +255,10 @@ class Expander(ABC):
         instead = self.text(part.operands[1]) if len(part.operands) > 1 else ""
         self.sized(" " * min(MAX_CHARS + 1, len(instead) * (len(value) if operator == "//" else 1) // 64))
         return self.sized(pattern.sub(lambda _: instead, value, count=operator != "//")) if glob else value
+
+
+def anything(name: str, place: Place | None) -> str:
+    return mark(place, Kind.WORDS if _HOLDS_FLAGS.search(name) else Kind.VALUE)
 
 
 def _is_test(node: Node) -> bool:

@@ -37,6 +37,7 @@ class Flow(Expander):
         """`endless` is shared by all points, so that only the first pays for a loop that never ends."""
         super().__init__(state)
         self.conditions: list[str] = []  # the unknown ones under which we now are
+        self._routine: set[str] = set()
         self.forked_on: set[str] = set()
         self.exits: list[tuple[Place, str | None]] = []
         self.scopes: list[Scope] = []
@@ -56,8 +57,13 @@ class Flow(Expander):
 
     @property
     def condition(self) -> str | None:
-        """The innermost unknown one."""
-        return next(reversed(self.conditions), None)
+        """The innermost unknown one, but for the likes of `cd DIR &&`."""
+        return next((one for one in reversed(self.conditions) if one not in self._routine), None)
+
+    def routine(self) -> str:
+        """The status of a command that seldom fails. A launch on either of its ways counts as sure."""
+        self._routine.add(status := self.unknown(Kind.NUMBER))
+        return status
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -69,9 +75,7 @@ class Flow(Expander):
 
     def run(self, node: Node) -> Status:
         self.place, path = node.place, self.trail
-        self._steps += 1
-        if self._steps > MAX_STEPS or (node.place in self._endless and not isinstance(node, tree.Block)):
-            self.spend(MAX_STEPS)
+        self.spend(MAX_STEPS + 1 if node.place in self._endless and not isinstance(node, tree.Block) else 1)
         if len(path) > MAX_DEPTH:
             raise Stuck(f"it nests over {MAX_DEPTH} levels deep", node.place)
         path.append(node)
@@ -84,7 +88,7 @@ class Flow(Expander):
         if not isinstance(truth, str):
             return then() if truth else otherwise()
         self.forked_on.add(as_kind(truth, Kind.VALUE))
-        self.spend(4 + (len(self.state.variables) >> 6))
+        self.spend(4 + (len(self.state.variables) >> 6) + (len(self.state.variables) >> 8) ** 2)
         endings: list[_Ending] = []
         self.conditions.append(truth)
         for way, state in ((then, self.state.copy()), (otherwise, self.state)):
@@ -124,8 +128,9 @@ class Flow(Expander):
             return status
         cause = next((cause for *_, cause in endings if cause), None) or self.unknown()
         self.state = merge([state for state, *_ in endings], cause, self._matters)
-        statuses = {status for _, status, _ in endings}
-        return statuses.pop() if len(statuses) == 1 else cause
+        statuses = list({status: None for _, status, _ in endings})
+        graver = derived(cause, *map(str, statuses)) if cause in self._routine else None
+        return statuses[0] if len(statuses) == 1 else graver or cause
 
     def _block(self, node: tree.Block) -> Status:
         status: Status = 0

@@ -3,21 +3,20 @@
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from agentbench.shell import tree
 from agentbench.shell.builtins import BUILTINS, assign, declare, print_to_variable
 from agentbench.shell.conditions import Condition, Truth, status_of
+from agentbench.shell.expand import anything
 from agentbench.shell.filters import FILTERS, awk_status
 from agentbench.shell.flow import Flow, Leave
 from agentbench.shell.scanner import DECLARERS
-from agentbench.shell.state import State, Value
+from agentbench.shell.state import ROOT, State, Value
 from agentbench.shell.syntax import Script, parse
 from agentbench.shell.tree import Node, Status, Stuck, Word
-from agentbench.shell.unknown import UNKNOWN, Kind, Place, derived, mark, marks
-
-ROOT = "/workspace"  # where the scripts take the checkout to be
+from agentbench.shell.unknown import UNKNOWN, Place, derived, marks
 
 # Nothing that they are given bears on a launch, so it need not even be expanded.
 _IDLE = {"mkdir", "sleep", "ulimit", "umask", "chmod", "scancel"}
@@ -25,11 +24,16 @@ STARTERS = {"srun", "mpirun", "docker", "podman", "bash", "sh", "env", "sudo", "
 STARTERS |= {"time", "numactl", "stdbuf", "taskset", "nice"}
 # They may name a command, and do not run it.
 MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
+_ONLY_READ = re.compile(r"grep|awk|head|tail|ls|wc|diff|cmp|sha(1|256)sum|stat|srtctl")
 _WRAPPERS = ("exec", "command", "builtin", "time")  # the command runs in this very shell
 _SETS = re.compile(r"\$\{\w+:?=|\$\(\(|\$\[")  # expansions that may assign
-_HOLDS_FLAGS = re.compile(r"ARG|OPT|FLAG|EXTRA|SPEC")  # in a variable's name
 _ACTIVATOR = re.compile(r"/bin/(activate|env)$")  # of Python environments and installers: they set PATH
 _SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# Of a word and the next: what follows may not get the variables so far.
+_MAY_CLEAR = re.compile(
+    r"(\S*/)?(ssh|pdsh|su|sudo(?! -E)|tmux|docker|podman|kubectl|env -i?|exec -\w*c\w*)( |$)"
+    r"|--export[= ](?!ALL)|--(ignore-environment|cleanenv) "
+)
 
 
 class World:
@@ -76,7 +80,6 @@ class Interpreter(Flow):
     def __init__(self, env: dict[str, str], world: World, endless: set[Place]) -> None:
         super().__init__(State({**env, "PWD": ROOT}, frozenset(env)), endless, world.matters)
         self.world = world
-        self._inherited: dict[str, str] = {}
         self.locals: dict[str, Value | None] = {}  # what they hide. Empty outside a function
         self.ran: list[tree.Simple | tree.Redirected] = []
         self.scripts: list[str] = []  # those now running, outermost first
@@ -85,18 +88,6 @@ class Interpreter(Flow):
         self._captures = self._temporaries = 0
         self._runners |= {tree.Simple: self.simple, tree.Redirected: self.redirected}
         self._runners |= {tree.Pipeline: self.pipeline, tree.Test: lambda node: self._test(node.words)}
-
-    def inherit(self, names: Iterable[str]) -> None:
-        """Where the environment is not known, any of these may be in it."""
-        for name in {*names} - self._inherited.keys() - {"IFS", "PWD"}:
-            self._inherited[name] = _anything(name, None)
-            self.state.variables.setdefault(name, self._inherited[name])
-
-    def forget(self, names: Iterable[str] | None = None) -> None:
-        """These variables, or all, may have been set to anything."""
-        for name in {*self.state.variables, *self._inherited} if names is None else names:
-            if name.isidentifier() and name not in ("IFS", "PWD"):
-                self.state.variables[name] = _anything(name, self.place)
 
     def attempt(self, body: Callable[[], object]) -> Stuck | None:
         """What kept it from being followed to its end, if anything did."""
@@ -121,6 +112,18 @@ class Interpreter(Flow):
         text = self.read(name) + text if appends and self.exists(name) is not False else text
         self.world.wrote(self, path := self.path(name))
         self.state.files[path] = self.sized(text)
+
+    def may_change(self, words: list[str]) -> None:
+        """A program may, the files that it is given: any that was written here, and settings."""
+        name, files = words[0].rpartition("/")[2], self.state.files
+        given = [] if _ONLY_READ.fullmatch(name) else words[-1:] if name == "cp" else words[1:]
+        self.spend(len(files) * (1 + len(given)) >> 6)
+        named = tuple(w[1:] if w[0] == "*" else f"/{w}" for w in re.findall(r"[\w.*-]+", " ".join(given)))
+        written = [path for path in files if path[0] == "/" and path.endswith(named)]
+        settings = [w for w in given if w.endswith((".yaml", ".yml", ".json")) and self.exists(w) is True]
+        copy = {self.path(words[-1]): self.read(words[-2])} if name in ("cp", "mv") and words[2:] else {}
+        for path in (*written, *map(self.path, settings)):
+            self.write(path, copy.get(path, self.unknown()))
 
     def exists(self, path: str) -> Truth:
         path = self.path(path) if path else ""
@@ -169,24 +172,27 @@ class Interpreter(Flow):
 
     def redirected(self, node: tree.Redirected) -> Status:
         self.ran.append(node)
-        before = self._input, self._output
+        before, has_file = (self._input, self._output), False
         try:
             for written, word in node.redirects:
-                operator = written.removeprefix("1").removeprefix("&")
-                if operator[0].isdigit():
-                    continue
-                target = self.text(word)
-                if operator.startswith("<<"):
+                operator, target = written.removeprefix("1").removeprefix("&"), self.text(word)
+                has_file |= (is_file := not (re.search("&|<<", operator) or target.startswith("/dev/")))
+                if operator[0].isdigit():  # what goes to another descriptor is not followed
+                    if is_file and ">" in operator:
+                        self.write(target, self.unknown())
+                    self._emit(self.unknown() * (target == "1"))
+                elif operator.startswith("<<"):
                     text = re.sub(r"(?m)^\t+", "", target) if "-" in operator else target
                     self._input = text + "\n" * (operator == "<<<")
                 elif operator == "<":
                     self._input = self.read(target)
-                elif "&" in operator or target.startswith("/dev/"):
+                elif not is_file:
                     self._output = self._output if target == "1" or "<" in operator else None
                 else:
                     self.write(target, "", appends=operator == ">>")
                     self._output = self.path(target)
-            return self.run(node.body)
+                    self._emit(self.unknown() * (written[0] == "&" or node.source.startswith("exec")))
+            return self.run(node.body) or (self.routine() if has_file else 0)
         finally:
             self._input, self._output = before
 
@@ -195,26 +201,22 @@ class Interpreter(Flow):
         name = first.literal if isinstance(first, Word) else None
         is_idle = name in _IDLE or (name == "echo" and not self._output)
         if is_idle and name not in self.functions and not _SETS.search(node.source):
-            return 0
+            return 0 if name == "echo" else self.routine()
         self.ran.append(node)
         if name in DECLARERS:
             return declare(self, name, node.words[1:])
         words = self.fields(word for word in node.words if isinstance(word, Word))
-        if not words:
-            captures = self._captures
-            for assignment in node.assignments:
-                assign(self, assignment)
-            return 0 if captures == self._captures else self._last_status()
-        if not node.assignments:
+        if words and not node.assignments:
             return self._command(words)
         saved = {one.name: self.state.variables.get(one.name) for one in node.assignments}
-        added = saved.keys() - self.state.exported
+        exported, captures = self.state.exported, self._captures
         for assignment in node.assignments:
             assign(self, assignment)
-        self.state.exported |= added
+        if not words:
+            return 0 if captures == self._captures else self._last_status()
+        self.state.exported = exported.union(saved)
         status = self._command(words)
-        self._restore(saved)
-        self.state.exported -= added
+        self._restore(saved, exported)
         return status
 
     def _test(self, words: Sequence[Word | str]) -> Status:
@@ -233,7 +235,7 @@ class Interpreter(Flow):
         if name in ("[", "test"):
             return self._test(arguments[: -1 if name == "[" else None])
         if name in ("true", "false", ":") or name in _IDLE:
-            return int(name == "false")
+            return self.routine() if name in _IDLE else int(name == "false")
         if name in BUILTINS or name in DECLARERS:
             return BUILTINS[name](self, arguments) if name in BUILTINS else declare(self, name, arguments)
         if name in ("exit", "return", "break", "continue"):
@@ -242,14 +244,14 @@ class Interpreter(Flow):
             return print_to_variable(self, arguments)
         if name in ("source", ".", "eval"):
             return self._include(name, arguments)
-        return self._wrapped(name, arguments) if name in _WRAPPERS else self._program(name, arguments)
+        return self._wrapped(name, arguments) if name in _WRAPPERS else self._program(words)
 
     def _wrapped(self, name: str, arguments: list[str]) -> Status:
         words = arguments[arguments[:1] in (["-p"], ["--"]) :]
         if not words or words[0].startswith(("-", "{")) or "=" in words[0]:
             self.forget(re.findall(r"(?<![^ {])\w+(?=[=}])", " ".join(words)))  # time A=1, exec {A}> file
-            return self._program(name, arguments) if words else 0
-        status = self._command(words)
+            return self._program([name, *arguments]) if words else 0
+        status = (self._program if name != "time" and words[0] in self.functions else self._command)(words)
         return self.leave("shell", status) if name == "exec" else status
 
     def _jump(self, name: str, arguments: list[str]) -> Status:
@@ -260,24 +262,25 @@ class Interpreter(Flow):
             levels = max(1, status) if isinstance(status, int) else 1
             return self.leave("loop" if name == "break" else "pass", 0, levels)
         if name == "exit":
-            self.exits.append((self.place, self.condition))
+            self.exits.append((self.place, self.condition or next(iter(self.conditions), None)))
         return self.leave("shell" if name == "exit" else "function", status)
 
-    def _program(self, name: str, arguments: list[str]) -> Status:
-        base = name.rpartition("/")[2]
+    def _program(self, words: list[str]) -> Status:
+        base, arguments = words[0].rpartition("/")[2], words[1:]
         if base == "awk" and (status := awk_status(arguments)) is not None:
             return status
-        printed = self._print(base, arguments)
-        if printed is None and (base in STARTERS or base.endswith(".sh")):
-            status = self._started([name, *arguments])
-            if status is not None:
-                return status
-        if printed is None:
-            self.world.called(self, [name, *arguments])
+        if (printed := self._print(base, arguments)) is not None:
+            self._emit(printed)
+            return 0 if base in FILTERS or base == "pwd" else self.routine()
+        if (base in STARTERS or base.endswith(".sh")) and (status := self._started(words)) is not None:
+            return status
+        self.world.called(self, words)
+        self._emit(self.unknown())
+        return self.unknown()
+
+    def _emit(self, text: str) -> None:
         if self._output:
-            text = self.unknown() if printed is None else printed
             self.state.files[self._output] = self.sized(self.state.files.get(self._output, "") + text)
-        return self.unknown() if printed is None else 0
 
     def _print(self, name: str, arguments: list[str]) -> str | None:
         files = [word for word in arguments if not word.startswith("-")] if name in ("cat", "tee") else []
@@ -314,14 +317,16 @@ class Interpreter(Flow):
         """That of a command, with what `env`, `srun` or `docker` add."""
         outer = {n: v for n in self.state.exported if isinstance(v := self.state.variables.get(n), str)}
         env = {} if {"docker", "podman", "-i"} & {*words[:3]} else outer.copy()
-        for before, word in pairwise(["", *words]):
+        for word, after in pairwise([*words, ""]):
+            if _MAY_CLEAR.match(f"{word} {after}"):
+                env = dict.fromkeys(env, self.unknown())
             for item in word[9:].split(",") if word.startswith("--export=") else [word]:
                 if setting := _SETTING.fullmatch(item):
                     env[setting[1]] = setting[2]
-            if before in ("-e", "--env") and word in outer:
-                env[word] = outer[word]
-            elif before in ("-u", "--unset") and word in env:
-                env[word] = ""
+            if word in ("-e", "--env") and after in outer:
+                env[after] = self.unknown() if "sudo" in words and "-E" not in words else outer[after]
+            elif word.startswith(("-u", "--unset")) and (name := word.lstrip("-unset=") or after) in env:
+                env[name] = ""
         return env
 
     def _script(self, name: str) -> Script | None:
@@ -336,38 +341,38 @@ class Interpreter(Flow):
         return parse(text, *self.place)
 
     def _include(self, name: str, arguments: list[str]) -> Status:
-        path, text = "".join(arguments[:1]), " ".join(arguments)
-        if name == "eval" and not derived(*re.findall(r"(?:^|[;&|\n])\s*+(.)", text)):
-            return self.run(self._inline(text).body)
-        if name == "eval":
+        path = "".join(arguments[:1])
+        text = " ".join(arguments) if name == "eval" else self.state.files.get(self.path(path), "")
+        if derived(*re.findall(r"(?:^|[;&|\n])\s*+(.)", text)):
             self.world.included_unseen(self, "it evaluates text that is unknown")
+        elif name == "eval":
+            return self.run(self._inline(text).body)
         elif script := self._script(path):
             self.assigned |= script.assigned
             local: dict[str, Value] = {"BASH_SOURCE": (path, *self.state.variables.get("BASH_SOURCE", ()))}
             return self._call(script.body, local | ({"@": tuple(arguments[1:])} if arguments[1:] else {}))
         elif not _ACTIVATOR.search(path):
             self.world.included_unseen(self, "it reads in a file that is not in the checkout")
-        return 0
+        return self.routine()
 
     def _call(self, body: Node, given: dict[str, Value], *, has_locals: bool = False) -> Status:
         """A function or a sourced file, with variables that hold only within it."""
         place, saved = self.place, {name: self.state.variables.get(name) for name in given}
         self.state.variables |= given
-        outer, self.locals = self.locals, saved if has_locals else self.locals
+        outer, exported, self.locals = self.locals, self.state.exported, saved if has_locals else self.locals
         try:
             status = self.within("function", lambda: self.run(body))
         finally:
             self.locals = outer
-        self._restore(saved)
+        self._restore(saved, exported)
         self.place = place
         return status
 
-    def _restore(self, saved: dict[str, Value | None]) -> None:
-        for name, value in saved.items():
-            if value is None:
-                self.state.variables.pop(name, None)
-            else:
-                self.state.variables[name] = value
+    def _restore(self, saved: dict[str, Value | None], exported: frozenset[str]) -> None:
+        self.state.exported = self.state.exported.difference(saved) | exported.intersection(saved)
+        for name in saved:
+            self.state.variables.pop(name, None)
+        self.state.variables |= {name: value for name, value in saved.items() if value is not None}
 
     def _subshell(self, body: Callable[[], Status]) -> Status:
         """Only its files and its status outlast it."""
@@ -388,7 +393,7 @@ class Interpreter(Flow):
             outer = self.state.variables
             kept = {k: v for k, v in outer.items() if k == "PWD" or k.startswith("BASH_UNKNOWN")}
             # What the parent set and did not pass on is hidden only if it was not in the environment before.
-            unseen = {k: v if outer.get(k) == v else _anything(k, place) for k, v in self._inherited.items()}
+            unseen = {k: v if outer.get(k) == v else anything(k, place) for k, v in self._inherited.items()}
             variables = {**unseen, **env, **kept, "0": name, "@": tuple(arguments), "BASH_SOURCE": (name,)}
             self.state = State(variables, frozenset(env), self.state.files)
             self.functions, self.locals = {}, {}
@@ -401,7 +406,3 @@ class Interpreter(Flow):
         self.place = place
         self.world.ended(len(self.scripts))
         return status
-
-
-def _anything(name: str, place: Place | None) -> str:
-    return mark(place, Kind.WORDS if _HOLDS_FLAGS.search(name) else Kind.VALUE)

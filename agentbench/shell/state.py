@@ -6,6 +6,7 @@ from typing import Any
 
 from agentbench.shell.unknown import Kind, as_kind, is_harmless, kind_of, marks
 
+ROOT = "/workspace"  # where the scripts take the checkout to be
 Value = str | tuple[str, ...] | dict[str, str]  # never changed in place, so a copy of a state is shallow
 _FLAG_OR_SETTING = re.compile(r"(^|\s)-|^\w+=")
 

@@ -22,9 +22,6 @@ class Kind(IntEnum):
     NUMBER = 3  # harmless too, and never empty
 
 
-_KINDS = tuple(Kind)
-
-
 @cache
 def mark(place: Place | None, kind: Kind = Kind.VALUE) -> str:
     number = _PLACES.setdefault(place, len(_PLACES)) if len(_PLACES) < _MOST_PLACES else _PLACES.get(place, 0)
@@ -47,7 +44,7 @@ def without_marks(text: str, instead: str = "?") -> str:
 
 
 def kind_of(one: str) -> Kind:
-    return _KINDS[(ord(one) - _FIRST) % 4]
+    return Kind((ord(one) - _FIRST) % 4)
 
 
 def is_harmless(one: str) -> bool:
