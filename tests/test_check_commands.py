@@ -260,6 +260,79 @@ def test_a_variable_that_is_set_again_never_passes_on_its_old_value(tmp_path, st
     assert all("acceptance length 3.00" in said[lines][0] for lines in SETS_ANOTHER)
 
 
+WITH_L = SPELLINGS["variables"](2.49).partition("\n")[2]
+# What may stand between L=2.49 and a launch with $L, in a script that is followed whole.
+BEFORE_A_LAUNCH = {
+    "unknown": (
+        "echo 2.49 > f; sed -i s/2.49/3/ f; L=$(cat f)",
+        "echo 2.49 > f; python3 tune.py; L=$(cat f)",
+        "echo 2.49 > f; cp g f; L=$(<f)",
+        "echo 1 > f; rm f; [ -f f ] || L=3",
+        "echo M=1 > env.sh; sed -i s/M/L/ env.sh; source env.sh",
+        "echo 2.49 > f; exec 3> f; echo 3 >&3; L=$(cat f)",
+        *(f"{fails} || L=3" for fails in ("cd /x", "mkdir x", "ulimit -l 9", "wait $!", "cat x", ": > /x")),
+        "shift || L=3",
+        "shift; L=${1:-2.49}",
+        "cd /x && probe &&",
+        "[ $PWD = /workspace ] || L=3",
+        "n=FA; n+=ST; L=${!n:-2.49}",
+        "L=$({ printf 1 >&2; echo 2.49; } 2>&1)",
+    ),
+    "error": (
+        "printf 1 > f; read X < f || L=3",
+        "set -- a; shift 2 || L=3",
+        "set -- 3; shift 2; L=${1:-2.49}",
+        "M=3; export M=2.49 L=$M",
+        "L=3; f() { L=2.49; }; command f",
+    ),
+    "ok": (
+        "cd /x || exit",
+        "mkdir -p x && cd x &&",
+        "echo 2.49 > f; L=$(cat f); rm f",
+        "read X <<< 1 || L=3",
+        "export M=3 N=$M; wait",
+    ),
+}
+
+
+def test_files_failures_and_the_machine_are_not_taken_for_granted(tmp_path):
+    expected = {lines: level for level, all_lines in BEFORE_A_LAUNCH.items() for lines in all_lines}
+    texts = {lines: f"#!/bin/bash\nL=2.49\n{lines}\n{WITH_L}" for lines in expected}
+    assert levels(check_each(tmp_path, texts)) == expected
+
+
+def test_piece_by_piece_the_inside_of_a_block_or_a_text_does_not_count(tmp_path):
+    expected = {
+        'case "$A $B" in\nx)\nL=2.49\n;;\nesac': "unknown",
+        "cd /x; if [ -f a ]; then\nL=2.49\nfi": "unknown",
+        "ls | while true; do\nL=2.49\nbreak\ndone": "unknown",
+        "cd /x; ( cd y\nL=2.49\n)": "error",
+        'echo "it was:\nL=2.49\n"': "unknown",
+        "L=2.49; echo $L > f\n./tune\nL=$(cat f)": "unknown",
+        "cat > notes <<E\nL=2.49\nE": "error",
+        "K=2 L=2.49\nK=3\n((K == 3)) && L=3": "error",
+        "cd /x; if a; then\nb\nfi\nL=2.49": "ok",
+    }
+    texts = {lines: f"Job 1 (of 2) starts\nL=3\n{lines}\n{WITH_L}" for lines in expected}
+    assert levels(check_each(tmp_path, texts)) == expected
+
+
+def test_an_exported_variable_reaches_an_engine_only_where_that_is_sure(tmp_path):
+    name = "SGLANG_SIMULATE_ACC_LEN"
+    clearing = ("ssh n", "sudo", "nohup sudo -u me", "srun --export=NONE", "exec -c", "nice nice nice env -i")
+    expected = dict.fromkeys((*clearing, f"declare +x {name};"), "unknown")
+    expected[f"export -n {name}; f() {{ local -x {name}=1; }}; f;"] = "unknown"
+    expected |= dict.fromkeys((f"env --unset={name}", f"env -u {name}", f"env -u{name}"), "error")
+    expected |= dict.fromkeys(("sudo -E", "srun --export=ALL", "exec", f"ssh n env {SIMULATE}=2.49"), "ok")
+    texts = {start: f"#!/bin/bash\nexport {SIMULATE}=2.49\n{start} {SGLANG}" for start in expected}
+    assert levels(check_each(tmp_path, texts)) == expected
+
+
+def test_many_variables_and_conditions_do_not_hide_a_launch():
+    lines = "".join(f'V{n}=1\nif [ -n "$C{n}" ]; then W{n}=2; fi\n' for n in range(1000))
+    assert check(stdin=f"#!/bin/bash\n{lines}L=2.49\n{WITH_L}")[:2] == (0, {})
+
+
 def test_what_cannot_be_followed_does_not_hide_a_launch_that_is_spelt_out(tmp_path):
     others = (
         "declare -n A=B",
@@ -285,6 +358,10 @@ def test_a_second_launch_is_not_lost(tmp_path):
         f"{vllm()}\nexit code 1\n{vllm(2.27)}": "error ok",
         f"{vllm()}\nssh node <<E\n{vllm(2.27)}\nE": "error ok",
         f"{vllm()}\ncat > job <<E\n{vllm(2.27)}\nE\nsbatch job": "error ok",
+        f"Job (1\n{vllm()}\ncat > job <<E\n{vllm(2.27)}\nE\nsbatch job": "error ok",
+        f"{vllm()}\ncd /x || {vllm(2.27)}": "error ok",
+        f"{vllm()}\ncat > j.sh <<E\n{vllm()}\nE\nsed -i s/49/27/ *.sh\nbash j.sh": "unknown ok",
+        f"Job (1\n{vllm()}\ncat > j.sh <<E\n{vllm()}\nE\nsed -i s/49/27/ j.sh\nbash j.sh": "unknown ok",
         f"{vllm()}\nf() {{\n{vllm(2.27)}\n}}\ndeclare -n A=B\nf": "unknown ok",
     }
     assert levels(check_each(tmp_path, {text: text for text in expected})) == expected

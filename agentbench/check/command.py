@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -19,14 +19,14 @@ from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settin
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
 from agentbench.shell.interpreter import MENTIONERS, STARTERS, Interpreter, World
-from agentbench.shell.logs import Log, as_script, mentions, undecorated
+from agentbench.shell.logs import UNEXPANDED, Log, as_script, mentions, undecorated
 from agentbench.shell.syntax import assigned_in, parse
-from agentbench.shell.tree import Stuck, Unparsed
+from agentbench.shell.tree import OutOfSteps, Stuck, Unparsed
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
 from agentbench.validity.labels import DRAFT_MODEL, METHOD, agree
 
 MAX_LAUNCHES = 1000
-_MOST_RESTARTS = 3  # each brings a new allowance of steps. After more, only launches are read
+_MOST_RESTARTS = 3  # after more, or once out of steps, only launches are read
 
 _SPECULATIVE = re.compile(r"'speculative_config': (\{(?:[^{}]|\{[^{}]*+\}){0,9999}+\})?")
 _SPECULATIVE_FLAG = re.compile(r"(?m)^(?![ \t]*+#).*?(?:--spec(?:ulative|[-_])|--num.speculative|\s-sc[ .=])")
@@ -34,6 +34,7 @@ _ANY_VARIABLE = re.compile(rf"(?m)^(?![ \t]*+#)(.*?)({'|'.join(VARIABLES)})([=:]
 _PROSE = ("with", "without", "using", "and", "or", "to", "for", "in", "on", "is", "has")
 _PLAIN = re.compile(r"'(model|spec_(?:method|model|tokens))': '?([^',}]*)")
 _LOOKS_LAUNCHED = re.compile(rf"(?m)^(?![ \t]*+#).*?(?:{PROGRAM.pattern})(?: +\S+)?[\s\\]+(?:--?[a-z]|\"?\$)")
+_holds_launch = lru_cache(maxsize=256)(PROGRAM.search)
 # After a sourced file that is not seen, any other plain name may be a function of that file's.
 _NO_FUNCTION = re.compile(r".*\W.*|(python|pip|uv|hf|curl|wget|git|docker|srun|env|cp|mv|rm|ls|touch|date)3?")
 _RUN_SCRIPTS = {*STARTERS, "ssh", "sbatch"}  # from a file or from their input
@@ -54,17 +55,16 @@ class _Text(World):
         self.commands: list[Command] = []
         self._text = text
         self._has_unseen_code = self._has_unseen_variables = False
-        self._shell = self._new_shell()
+        self._new_shell()
 
-    def _new_shell(self) -> Interpreter:
-        shell = Interpreter({}, self, set())
-        shell.state.variables["@"] = (UNKNOWN_WORDS,)
-        shell.inherit(VARIABLES)
-        return shell
+    def _new_shell(self) -> None:
+        self._shell = Interpreter({}, self, set())
+        self._shell.state.variables |= {"@": (UNKNOWN_WORDS,), "PWD": f"/{UNKNOWN}"}
+        self._shell.inherit(VARIABLES)
 
     def run(self, line: int | None, piece: str) -> Stuck | None:
         """With no line it is the whole text. Only a script ends at `exit`: pasted commands go on."""
-        shell, body, names = self._shell, parse(piece, "", line).body, re.findall(r"[A-Za-z_]\w*", piece)
+        shell, body, names = self._shell, parse(piece, "", line).body, UNEXPANDED.findall(piece)
         shell.inherit(names)
         if not isinstance(body, Unparsed):
             run = partial(shell.run, body)
@@ -82,21 +82,18 @@ class _Text(World):
             if restarts > _MOST_RESTARTS and not mentions(piece, PROGRAM):
                 self._shell.forget(VARIABLES)
                 continue
+            self._may_change(self._shell, [""])  # as the lines that are left out may
             stuck = self.run(line, piece)
             may_launch |= len(self.commands) == count and bool(_LOOKS_LAUNCHED.search(piece))
             if stuck and (may_launch or mentions(piece, PROGRAM)):
                 self.commands.append(Command(line, (), {}, str(stuck)))
                 return
-            if stuck:
-                restarts += 1
-                self._restart(piece)
-
-    def _restart(self, stuck_at: str) -> None:
-        """What that piece did may last, as `declare -n` does. So only what is spelt out counts from here."""
-        self._shell = self._new_shell()
-        self._shell.forget(name for name in VARIABLES if self._has_unseen_code or name in self._text)
-        self._shell.distrust(re.findall(r"\$\{?(\w+)", self._text) + re.findall(r"\w+", stuck_at))
-        self._has_unseen_code = True
+            if stuck:  # what it did may last, as with `declare -n`: from here only what is spelt out counts
+                restarts += 1 + _MOST_RESTARTS * isinstance(stuck, OutOfSteps)
+                self._new_shell()
+                self._shell.forget(name for name in VARIABLES if self._has_unseen_code or name in self._text)
+                self._shell.distrust(re.findall(r"\$\{?(\w+)", self._text) + re.findall(r"\w+", piece))
+                self._has_unseen_code = True
 
     def finish(self) -> list[Command]:
         for path, text in self._shell.state.files.copy().items():  # it may only write its script
@@ -114,23 +111,31 @@ class _Text(World):
         self._has_unseen_variables |= any(word.startswith(("--env-file", UNKNOWN_WORDS)) for word in words)
 
     def called(self, shell: Interpreter, words: list[str]) -> None:
-        name, texts = words[0].rpartition("/")[2], words
-        if name in _RUN_SCRIPTS:
-            texts = [*words, shell.stdin(), *map(shell.read, words[1:])]
+        name = words[0].rpartition("/")[2]
+        texts = [*words, shell.stdin(), *map(shell.read, words[1:])] if name in _RUN_SCRIPTS else words
         if is_flag(words[0]):
             self._doubt_last("flags follow it, after a blank line or a missing `\\`")
-        elif name in MENTIONERS:
-            return
-        elif found := engine_words(words):
+        elif name not in MENTIONERS and (found := engine_words(words)):
             self.entered(shell, words[: found[1]])
             doubt = shell.condition and "it runs under a condition"
             self.commands.append(Command(shell.place[1], tuple(words), self._variables(shell, words), doubt))
-        elif inner := next(filter(PROGRAM.search, texts), None):  # as with ssh or tmux
+        elif name not in MENTIONERS and (inner := next(filter(PROGRAM.search, texts), None)):  # ssh, tmux
             shell.start_text(inner, words[: texts.index(inner)], [])
-        elif self._has_unseen_code and not _NO_FUNCTION.fullmatch(words[0]):
-            shell.forget()
-        elif first_mark(name):  # it may be `read`, or any of the functions
-            shell.forget([*words, *assigned_in("\n".join(one.source for one in shell.functions.values()))])
+        else:
+            self._may_change(shell, words)
+            if self._has_unseen_code and not (name in MENTIONERS or _NO_FUNCTION.fullmatch(words[0])):
+                shell.forget()
+            elif first_mark(name):  # it may be `read`, or any of the functions
+                shell.forget([*words, *assigned_in("\n".join(f.source for f in shell.functions.values()))])
+
+    def _may_change(self, shell: Interpreter, words: list[str]) -> None:
+        """Also the files that it is not given, unless they hold a launch."""
+        files = shell.state.files
+        kept = {path: text for path, text in files.items() if path[0] == "&" or _holds_launch(text)}
+        shell.may_change(words)
+        files |= dict.fromkeys(files.keys() - kept.keys(), UNKNOWN_WORDS)
+        if not kept.items() <= files.items():
+            self.commands.append(Command(shell.place[1], (), {}, "this line may change its script"))
 
     def _doubt_last(self, why: str) -> None:
         self.commands[-1:] = [replace(last, doubt=why) for last in self.commands[-1:]]

@@ -32,9 +32,13 @@ _BARE_JSON = re.compile(
 _PLACEHOLDER = re.compile(r"(?<=[ =])<[\w-]+>(?=\s)")  # --port <port>
 _LINE = re.compile(r"(?:[^\n]*+(?:(?<=\\)|(?<=&&)|(?<=\|\|))\n)*+[^\n]*+\n")
 _OPENS = re.compile(
-    r"\s*(?:(?:if|for|while|until) [^\n]*?[;\n]\s*+(?:then|do)\s|case \S+ in\s|function [\w-]+\s*[({]"
+    r"\s*(?:(?:if|for|while|until) [^\n]*?[;\n]\s*+(?:then|do)\s|case [^\n]+ in\s|function [\w-]+\s*[({]"
     r"|[\w-]+ ?\(\)\s*[({]|\(\n|[^\n]*(?:&&|\|\|)\s*[({]\n)"
 )
+_HERE = re.compile(r"""(?:[^<\n]|<(?!<)|(?<=\\)\n)*+<<-? ?['"\\]?([A-Za-z_]\w*+)(?s:.*?)\n\t*\1\n""")
+# The end of a block, a branch or a string. If its start was missed, the lines before may never have run.
+_CLOSES = re.compile(r"""(?:^|;)\s*+(?:fi|done|esac|else|elif)\b|;;|^[^(]*\)|^[^{]*\}|['"]""")
+UNEXPANDED = re.compile(r"(?<![$\w])[A-Za-z_]\w*")  # the names that a text may set
 _MAY_CLOSE = re.compile(r"""(?:\b(?:fi|done|esac)\b|['")}])(?:[^\n]*+(?<=\\)\n)*+[^\n]*+\n""")
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _AT_COMMAND = r"(?m)(?:^|[;&|{()!]|(?:then|do|else|if|while|until|builtin|command|time) )[ \t]*+"
@@ -45,7 +49,7 @@ _ASSIGNS = re.compile(
 _SETTERS = "|".join((*BUILTINS, *DECLARERS, "printf(?= -v)", "eval", "source", r"\."))
 _MAY_SET = re.compile(rf"""{_AT_COMMAND}(?:\w++=\S*+ ++)*+["'\\]?(?:(?:{_SETTERS})["']? |\$\{{?[A-Za-z_])""")
 _TRACED_SETTER = re.compile(rf"\w+\+?=|(?:{_SETTERS}) ")
-_FUNCTION = re.compile(r"(?<=function )[\w-]+|(?<![\w-])[\w-]++(?= ?\(\))")
+_MADE = re.compile(r"(?:function |(?:>|tee ) ?\"?(?:\S{0,200}/)?+\$?\{?)([\w-]+)|(?<![\w-])([\w-]++) ?\(\)")
 _FLAG_NEXT = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n){0,50}+[ \t]*--?[a-z].*\n")
 
 
@@ -90,7 +94,8 @@ class Log:
         self._text, self._program, self._wanted = _as_typed(text), program, wanted
         self._used = {*wanted, *re.findall(r"\$\{?[#!]?(\w+)", text)}
         self._exports = "" if text.startswith("#!") else "set -a; "
-        self._functions: set[str] = set()
+        self._made: set[str] = set()  # functions and files
+        self._named: set[str] = set()  # by the pieces since the last stray end of a block
         self._own_variables = ""  # a trace shows those of a command before it
         self._guard, self._tried_chars = "", 0
 
@@ -101,6 +106,10 @@ class Log:
             trace, launches = _TRACE.match(line[0]), mentions(line[0], self._program)
             read = self._traced if trace else self._typed
             piece, end = read(start + (trace.end() if trace else 0), line.end(), launches)
+            typed = self._text[start:end] if self._named and not trace else ""
+            if _CLOSES.search(_QUOTED.sub("", typed)) and not _is_shell(typed):
+                yield number, f"fi {' '.join(self._named)}"  # what does not parse has its names forgotten
+                self._named.clear()
             if piece:
                 yield number, piece
             start, number = end, number + self._text.count("\n", start, end)
@@ -119,6 +128,8 @@ class Log:
 
     def _typed(self, start: int, end: int, launches: bool) -> tuple[str, int]:
         line, opens = self._text[start:end], _OPENS.match(self._text, start, end + 200)
+        if not opens and "<<" in line and (opens := _HERE.match(self._text, start, start + _PIECE_CHARS)):
+            end = opens.end()
         if not (launches or opens or self._acts(line)):
             return "", end
         if not (opens or _is_shell(line)) and (program := self._program.search(line)):
@@ -128,13 +139,17 @@ class Log:
             self._guard = "(( RANDOM )) && "
         flags = _FLAG_NEXT.match(self._text, whole or end) if launches else None
         piece = self._text[start : flags.end() if flags else whole or end]
-        self._functions.update(_FUNCTION.findall(piece))
-        matters = mentions(piece, self._program) or self._acts(piece)
-        return f"{self._exports}{self._guard}{{ {piece}\n}}" if matters else "", whole or end
+        if not (mentions(piece, self._program) or self._acts(piece)):
+            return "", whole or end
+        self._made.update(map("".join, _MADE.findall(piece)))
+        self._used.update(names := UNEXPANDED.findall(piece))
+        self._named.update(names)
+        return f"{self._exports}{self._guard}{{ {piece}\n}}", whole or end
 
     def _acts(self, text: str) -> bool:
-        assigns = _ASSIGNS.search(text) and not self._used.isdisjoint(re.findall(r"\w+", text))
-        calls = self._functions and not self._functions.isdisjoint(re.findall(r"[\w-]+", text))
+        names = r"\w+" if "((" in text else UNEXPANDED  # (( $NAME = 1 ))
+        assigns = _ASSIGNS.search(text) and not self._used.isdisjoint(re.findall(names, text))
+        calls = self._made and not self._made.isdisjoint(re.findall(r"[\w-]+", text))
         return bool(assigns or calls or _MAY_SET.search(text))
 
     def _end(self, start: int, end: int) -> int | None:
