@@ -200,7 +200,7 @@ def test_requests_carry_the_key_the_settings_and_a_session_for_each_conversation
 
 
 def test_a_server_without_evidence_gives_unknowns_and_nulls_but_exit_0(tmp_path):
-    with Scripted(lambda chat: [1.0, delta(content="a"), *chat.ending()], tokenize=False) as server:
+    with Scripted(lambda chat: [1.0, *plain(chat)], tokenize=False) as server:
         result = run(tmp_path, "--url", server.url, "--tp", 8, "--offload", "lmcache")
     findings = result.findings()
     assert (findings["cache-unknown"], findings["label-unconfirmed"]) == ("unknown", "unknown")

@@ -141,11 +141,15 @@ def _miscounts(run: Run, figures: Figures) -> Iterator[Finding]:
             roleless = is_listed and not run.manifest.point.disaggregated
             remedy = _ROLES_REMEDY if roleless else None
             yield finding("other-traffic", level_of(theirs / max(1, high) - 1), seen, remedy)
-        elif is_listed and share < _LEAST_COUNTED_SHARE:
-            remedy = "Give every worker with --metrics-url: the GPUs of one that is missing are not counted."
-            yield finding("counters-differ", "error", seen, remedy)
-        elif prompts_share > _ALONE_SHARE and share < (1 - MOST_DAMAGE) * min(1, prompts_share):
-            yield finding("counters-differ", "error", seen, "Its replies claim tokens that it did not make.")
         elif theirs < low:
-            yield finding("counters-differ", "warning", seen)
+            yield _too_few(seen, share, prompts_share, is_listed=bool(is_listed))
         prompts_share = share
+
+
+def _too_few(seen: str, share: float, prompts_share: float, *, is_listed: bool) -> Finding:
+    if is_listed and share < _LEAST_COUNTED_SHARE:
+        remedy = "Give every worker with --metrics-url: the GPUs of one that is missing are not counted."
+        return finding("counters-differ", "error", seen, remedy)
+    if prompts_share > _ALONE_SHARE and share < (1 - MOST_DAMAGE) * min(1, prompts_share):
+        return finding("counters-differ", "error", seen, "Its replies claim tokens that it did not make.")
+    return finding("counters-differ", "warning", seen)
