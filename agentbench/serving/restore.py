@@ -49,6 +49,8 @@ async def check_restore(
     info, trials = prober.info, list[RestoreTrial]()
     rooms = (info.max_model_len and prober.room, info.host_kv_tokens)
     wanted = min([longest_tokens, *(int(_ROOM_SHARE * room) for room in rooms if room)])
+    if info.simulated:  # its one reply shows nothing at any length, and it takes a real prefill's time
+        wanted = min(wanted, prober.short)
     may_reset = may_reset and not prober.lazy
     # Without a reset, each trial costs a filling of the GPU, whatever its length.
     longer = [round(share * wanted) for share in _LENGTH_SHARES] if may_reset else [wanted]
@@ -68,7 +70,7 @@ async def check_restore(
     if not (doubt or differs(trials) or is_enough(reached, wanted)):
         doubt = "The host tier served too little of the longest prompts."
     same = f"Greedy output was as before for {sum(bool(t.matched) for t in trials)} of {len(trials)} prompts."
-    extent = f"Restores are confirmed up to {reached:,} tokens, and the workload's prompts reach {wanted:,}."
+    extent = f"Restores are confirmed up to {reached:,} tokens, and the goal was {wanted:,}."
     return Restore(
         None if doubt else not differs(trials), f"{doubt or same} {extent}", trials, wanted, reached
     )
