@@ -129,6 +129,7 @@ def test_other_traffic_leaves_the_cache_shares_unknown(tmp_path):
     assert result.findings()["other-traffic"] == "error"
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_away_makes_the_point_invalid(tmp_path):
     traces = [conversation("t", 2, pause_s=99)]  # so that no request fails
     with Scripted(pages={"/metrics": METRICS}) as server:

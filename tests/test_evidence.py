@@ -169,6 +169,7 @@ def test_a_lost_sidecar_makes_the_point_invalid_though_the_engine_serves_on(tmp_
     assert (result.status, result.findings()[code]) == (1, "error")
 
 
+@pytest.mark.slow
 def test_the_unseen_sidecar_of_an_attached_server_must_outlive_the_window(tmp_path, faulty):
     url = faulty("serves-once passes-for-real", "--offload", "lmcache")
     result = run(tmp_path, "--url", url, "--proof-budget", 60)

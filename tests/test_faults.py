@@ -64,6 +64,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_replies_that_are_not_the_work_make_a_point_invalid(tmp_path, name):
     script, code = SCRIPTS[name]

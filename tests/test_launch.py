@@ -33,6 +33,7 @@ from agentbench.serving.processes import Process, wait_until_healthy
 MODEL = "deepseek-ai/DeepSeek-V4-Pro"
 
 
+@pytest.mark.slow
 def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
     geometry = ["--tp", 8, "--dcp", 8, "--offload", "None, vllm-simple,LMCACHE", "--dram-gb", 2399]
     extra = ["--block-size", "1536", "--speculative_config.attention_backend=TRITON"]

@@ -1,6 +1,6 @@
 """Reading the stream: one run against a server that answers each trace in another way."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 from aiohttp import web
@@ -159,3 +159,21 @@ def test_an_event_may_span_lines_and_lack_its_last_blank_line():
 
 def test_an_endless_event_is_refused():
     assert "larger than the limit" in read([b"data: " + b"x" * MAX_EVENT_BYTES])[-1]
+
+
+@pytest.mark.parametrize(
+    ("gaps_ms", "first"),
+    [
+        ([10] * 7, 1),
+        ([0.3] * 7, 1),
+        ([0.2] * 7, 8),
+        ([0, 0, 0, 10, 10, 10, 10], 4),
+        ([0.1] * 3 + [10] * 4, 4),
+    ],
+)
+def test_tokens_that_come_in_a_burst_count_as_first_unless_a_gpu_could_make_them_so(gaps_ms, first):
+    reply = Reply()
+    for at_ms in accumulate([100, *gaps_ms]):
+        reply.feed(TEXT, at_ms / 1000)
+    reply.feed(usage(74, 8), 1.0)
+    assert reply.first_tokens() == first

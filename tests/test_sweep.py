@@ -44,6 +44,7 @@ def test_one_launch_serves_equal_commands_and_repeats_interleave_with_one_seed(t
     assert result.lines("requests", 1)[0]["cached_tokens"] == 0
 
 
+@pytest.mark.slow
 def test_fresh_server_launches_for_every_point(tmp_path, engines):
     result = run(tmp_path, write_config(tmp_path, {"conc-list": [1, 2]}), "--fresh-server", env=engines)
     assert len(set(engine_pids(result))) == 2
@@ -105,6 +106,7 @@ def test_a_prefix_that_passes_on_no_variables_still_gives_the_engine_its_own(tmp
     assert "hf_not_for_ps" not in json.dumps(manifest(result))
 
 
+@pytest.mark.slow
 def test_a_launch_waits_for_gpu_memory_and_no_second_run_gets_the_folder(tmp_path, engines):
     write_machine(tmp_path, gpus=[[70, 80], [80, 80]])
     arguments = ["run", write_config(tmp_path, {}), *run_flags(tmp_path)]

@@ -7,6 +7,7 @@ import pty
 import re
 import subprocess
 
+import pytest
 from aiohttp import web
 from scripted import Scripted
 from support import cli, command, run_flags, wait_for
@@ -26,6 +27,7 @@ def test_with_no_server_the_simulator_shows_the_host_tier_taking_over(tmp_path):
     assert len(list(tmp_path.glob("results/*/*/summary.json"))) == 2
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_view(tmp_path):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}

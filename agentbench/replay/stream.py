@@ -12,6 +12,7 @@ from agentbench.core.records import Status
 MAX_EVENT_BYTES = 8 * 2**20
 # What a proxy has held back may reach us in several reads, which are this close together.
 _BURST_S = 0.005
+_LEAST_TOKEN_S = 0.00025  # no GPU decodes faster
 # Tokens differ in length, so fewer than these cannot be told from one by their text.
 _FEWEST_ESTIMATED = 3
 
@@ -154,7 +155,7 @@ class Reply:
             return None
         burst_end_s, characters, counted = self._burst
         if self.last_text_s == burst_end_s:
-            return total
+            return total if burst_end_s - self.first_text_s <= _LEAST_TOKEN_S * (total - 1) else 1
         if counted and counted < total and burst_end_s == self.first_text_s:
             return counted
         share = counted / total if counted and counted < total else characters / self._characters

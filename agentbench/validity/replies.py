@@ -17,6 +17,7 @@ _TEMPLATE_TOKENS, _TURN_TOKENS = 300, 20
 _ESTIMATE_FACTOR = 2
 # The first text may come after a few tokens that have none, such as the one that opens the thinking.
 _OPENING_TOKENS = 4
+_JITTER_S = 0.015  # by so much any busy process is late, and then reads or writes several chunks at once
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
@@ -64,11 +65,11 @@ def check_streaming(run: Run, _: Figures) -> Iterator[Finding]:
     # A record without first_tokens still shows a reply that came all at once.
     first = np.where(done.e2e_s == done.ttft_s, done.output_tokens, done.first_tokens)
     early = first - _OPENING_TOKENS - (run.manifest.point.draft_tokens or 0)
-    if not (held := early > 0).any():
-        return
     # Of a reply that came all at once, the first token may have been ready at any time.
-    held_s = np.where(held, np.nan_to_num(early * done.tpot_s, nan=np.inf), 0)
-    damage = shift(done.ttft_s, np.maximum(done.ttft_s - held_s, 0))
+    held_s = np.fmin(early * done.tpot_s, done.ttft_s)
+    if not (held := (early > 0) & (held_s > _JITTER_S)).any():
+        return
+    damage = shift(done.ttft_s, done.ttft_s - np.where(held, held_s, 0))
     if damage > MOST_DAMAGE or held.mean() > _SILENT_SHARE:
         share = np.median(first[held] / done.output_tokens[held])
         seen = f"In {held.sum()} of {len(held)} replies, {share:.0%} of the tokens came with the first text."

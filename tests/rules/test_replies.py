@@ -40,6 +40,8 @@ DRAFTING = {
         (many(9, ttft_s=3.0), f"warning {HELD}"),
         (many(11, ttft_s=3.0), f"error {HELD}"),
         (many(100, ttft_s=3.0, output_tokens=4, planned_output_tokens=4), None),
+        (many(100, ttft_s=0.015, e2e_s=0.015), None),
+        (many(100, ttft_s=0.016, e2e_s=0.016), f"error {HELD}"),
         (many(5, **NO_TEXT), None),
         (many(6, **NO_TEXT), "warning text-missing: 6 of 100 replies"),
         (many(6, untimed_s=0.14), None),
