@@ -20,6 +20,8 @@ HARMLESS = {
     "token-drift",
     "client-bound",
     "text-missing",
+    "stream-buffered",
+    "stream-late",
     "short-window",
     "offload-not-needed",
 }

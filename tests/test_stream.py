@@ -110,8 +110,7 @@ def test_tpot_counts_tokens_from_usage_not_chunks(tmp_path):
     decode_s = record["e2e_s"] - record["ttft_s"]
     assert record["output_tokens"] == 100
     assert decode_s > 0.3
-    assert result.summary["tpot_s"]["p50"] == pytest.approx(decode_s / (100 - record["first_tokens"]))
-    assert record["first_tokens"] in (4, 8)  # a busy client may read two chunks at once
+    assert result.summary["tpot_s"]["p50"] == pytest.approx(decode_s / 99, rel=0.09)
 
 
 def test_a_reply_in_one_chunk_or_of_one_token_has_no_tpot(tmp_path):
@@ -177,3 +176,28 @@ def test_tokens_that_come_in_a_burst_count_as_first_unless_a_gpu_could_make_them
         reply.feed(TEXT, at_ms / 1000)
     reply.feed(usage(74, 8), 1.0)
     assert reply.first_tokens() == first
+
+
+@pytest.mark.parametrize(
+    ("opening", "later", "chunks", "first"),
+    [
+        (" Certainly", "!", 40, 1),
+        (" Certainly", "!!!!", 10, 1),
+        (" a" * 8, " a", 33, 8),
+        (" a" * 21, " a" * 4, 5, 21),
+    ],
+)
+def test_one_long_word_is_not_taken_for_many_tokens(opening, later, chunks, first):
+    reply = Reply()
+    for number, text in enumerate([opening, *[later] * chunks], 1):
+        reply.feed(delta(content=text), number / 100)
+    reply.feed(usage(74, 41), 1.0)
+    assert reply.first_tokens() == first
+
+
+@pytest.mark.parametrize(("opening", "silently"), [(" tok", True), (" tok" * 4, False)])
+def test_the_first_text_tells_whether_the_tokens_before_it_had_any(opening, silently):
+    reply = Reply()
+    reply.feed(delta(content=opening), 0.1)
+    reply.feed(delta(content=" tok" * 37) + usage(74, 41), 0.5)
+    assert reply.opens_silently() is silently

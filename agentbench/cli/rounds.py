@@ -33,7 +33,9 @@ def repeat_open_pairs(
             break
         runs: _Runs = grouped(job.planned, lambda one: structs.replace(one.point, repeat=1).name)
         if not (wanted := _open(job, runs)):
-            tell(f"No pair that could change the answer is open after round {round_number - 1}.")
+            invalid = sum(not summary.valid for summary in outcome.summaries.values())
+            aside = f" {invalid} invalid points are in no pair, and were not repeated." * bool(invalid)
+            tell(f"No pair that could change the answer is open after round {round_number - 1}.{aside}")
             break
         hours = {name: [_gpu_hours(job, one) for one in same] for name, same in runs.items()}
         spent, due = sum(map(sum, hours.values())), sum(max(hours[name]) for name in wanted)

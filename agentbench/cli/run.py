@@ -138,6 +138,7 @@ def _clear_way(job: "Job", rest: "Job", *, resuming: bool) -> "dict[str, Summary
 def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     from agentbench.report.table import render
     from agentbench.results.summary import as_dict
+    from agentbench.runner.resume import masked_invocation
 
     names = [one.point.name for one in job.planned]
     summaries = [outcome.summaries[name] for name in names if name in outcome.summaries]
@@ -149,7 +150,9 @@ def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     if summaries:
         _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
         command = shlex.join(("agentbench", "run", "--resume", "--out", str(job.out)))
-        again = f" {left} of {len(names)} points are not done: `{command}` runs them."
+        # A bare --resume cannot put a secret back.
+        how = "the same command with --resume" if "***" in str(masked_invocation(job)) else f"`{command}`"
+        again = f" {left} of {len(names)} points are not done: {how} runs them."
         tell(f"Results are in {job.out}{'.' + again if left else ''}")
     if outcome.error:
         cause = outcome.error.strerror or outcome.error

@@ -12,6 +12,7 @@ from agentbench.inputs.result import Result
 _HARMLESS = {"few-samples", "short-window", "scrapes-missed", "offload-not-needed", "offload-too-small"}
 # These cancel in a ratio if all its runs have them.
 _HARMLESS_IF_SHARED = {"token-drift", "text-unmeasured", "traces-left-out", "acceptance-no-curve"}
+_ALIKE_DRIFT = 1.05
 
 
 def warnings_sentence(pairs: list[Pair]) -> str | None:
@@ -30,6 +31,9 @@ def warnings_sentence(pairs: list[Pair]) -> str | None:
 def _bearing(pair: Pair) -> Iterator[tuple[str, str, int]]:
     """Each warning's code, arm and concurrency."""
     shared = {code for code in _HARMLESS_IF_SHARED if all(code in _codes(one) for one in pair.results)}
+    drifts = [1 + (result.figures.tokens.input_drift or 0) for result in pair.results]
+    if max(drifts) > _ALIKE_DRIFT * min(drifts):
+        shared.discard("token-drift")
     for side in (pair.baseline, pair.arm):
         codes = (code for result in side.results for code in _codes(result))
         yield from ((code, side.arm.name, pair.conc) for code in codes if code not in _HARMLESS | shared)

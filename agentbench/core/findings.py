@@ -13,6 +13,7 @@ REMEDIES = {
     "records-lost": "Copy the folder again.",
     "server-stalled": "The server had less load than the label says. Read its log, then run the point again.",
     "stream-buffered": "Something holds tokens back. Turn off the gateway's buffering, or attach directly.",
+    "stream-late": "The lanes waited for it. See why the gateway ends its streams late, or attach directly.",
     "text-missing": "Their TPOT and end-to-end time are too low. Use a server with usage in each chunk.",
     "prefix-caching-off": "Every prompt is computed whole, so this is no baseline for offload.",
     "launch-failed": "Read the logs in the point's folder.",

@@ -113,6 +113,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     blocks: Runs
     system_tokens: int = 0  # those at its start that other plays of the trace share
     first_tokens: int | None = None  # those that had come by ttft_s
+    opens_silently: bool | None = None  # whether their text is so short that some may have had none
     untimed_s: float | None = None  # after e2e_s, in which tokens without text may have come
 
 

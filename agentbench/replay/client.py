@@ -142,6 +142,7 @@ class Client:
             error=reply.error and mask(reply.error, self.secrets)[:_ERROR_CHARACTERS],
             system_tokens=send.system_tokens,
             first_tokens=reply.first_tokens(),
+            opens_silently=reply.opens_silently(),
             untimed_s=reply.untimed_s(),
         )
         self.on_record(record)

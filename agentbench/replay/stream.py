@@ -15,6 +15,8 @@ _BURST_S = 0.005
 _LEAST_TOKEN_S = 0.00025  # no GPU decodes faster
 # Tokens differ in length, so fewer than these cannot be told from one by their text.
 _FEWEST_ESTIMATED = 3
+# Their text is trusted where the count of chunks nearly agrees, or it is so much of the whole reply.
+_AGREEING_SHARE, _PLAIN_SHARE = 0.5, 0.3
 
 _OVERFLOW = re.compile(
     r"context length|maximum context|context_length_exceeded|prompt is too long"
@@ -109,7 +111,7 @@ class Reply:
     _now_s: float = 0.0
     _characters: int = 0
     _text_chunks: int = 0
-    _burst: tuple[float, int, int | None] = (0.0, 0, None)  # by its last text: time, characters and tokens
+    _burst: tuple[float, int, int, int | None] = (0.0, 0, 0, None)  # its end, characters, chunks and tokens
     _timed_tokens: int | None = None  # those that `usage` had counted by last_text_s
     _finish_s: float | None = None
 
@@ -153,15 +155,27 @@ class Reply:
         """Those that came with the first text, or just after it and ahead of the later pace."""
         if self.first_text_s is None or self.last_text_s is None or not (total := self.output_tokens):
             return None
-        burst_end_s, characters, counted = self._burst
+        burst_end_s, characters, chunks, counted = self._burst
         if self.last_text_s == burst_end_s:
             return total if burst_end_s - self.first_text_s <= _LEAST_TOKEN_S * (total - 1) else 1
         if counted and counted < total and burst_end_s == self.first_text_s:
             return counted
-        share = counted / total if counted and counted < total else characters / self._characters
+        in_burst = counted if counted and counted < total else self._estimated(total, characters, chunks)
         stretch = (self.last_text_s - self.first_text_s) / (self.last_text_s - burst_end_s)
-        first = round(total * (1 - (1 - share) * stretch))
+        first = round(total - (total - in_burst) * stretch)
         return first if first >= _FEWEST_ESTIMATED else 1
+
+    def opens_silently(self) -> bool | None:
+        _, characters, chunks, _ = self._burst
+        if not (chunks and self.output_tokens):
+            return None
+        return chunks == 1 and self.output_tokens * characters < _FEWEST_ESTIMATED * self._characters
+
+    def _estimated(self, total: int, characters: int, chunks: int) -> float:
+        """The tokens of the first chunks. One long word before short ones must not pass for many."""
+        most = total - (self._text_chunks - chunks)  # each later chunk has one at least
+        by_text = min(most, total * characters / self._characters)
+        return by_text if by_text > _AGREEING_SHARE * most or by_text > _PLAIN_SHARE * total else chunks
 
     def untimed_s(self) -> float | None:
         """A stream that only ends late, once all its tokens are accounted for, hides nothing."""
@@ -228,7 +242,7 @@ class Reply:
         self._characters += characters
         self._text_chunks += 1
         if self._now_s - self.first_text_s <= _BURST_S:
-            self._burst = self._now_s, self._characters, counted
+            self._burst = self._now_s, self._characters, self._text_chunks, counted
 
 
 class _ErrorDetail(msgspec.Struct):

@@ -36,6 +36,7 @@ class Columns:
     planned_output_tokens: Floats
     ideal_tokens: Floats
     first_tokens: Floats
+    opens_silently: Floats
     untimed_s: Floats
 
     def where(self, chosen: Mask) -> "Columns":

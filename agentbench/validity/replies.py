@@ -15,7 +15,7 @@ _DRIFT_SHARE = 0.02
 _TEMPLATE_TOKENS, _TURN_TOKENS = 300, 20
 # Without the server's tokenizer, a prompt's size is known only to within this factor.
 _ESTIMATE_FACTOR = 2
-# The first text may come after a few tokens that have none, such as the one that opens the thinking.
+# The first text may come after a few tokens that have none. One, which opens the thinking, is always allowed.
 _OPENING_TOKENS = 4
 _JITTER_S = 0.015  # by so much any busy process is late, and then reads or writes several chunks at once
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
@@ -64,10 +64,10 @@ def check_streaming(run: Run, _: Figures) -> Iterator[Finding]:
     done = run.completed_columns
     # A record without first_tokens still shows a reply that came all at once.
     first = np.where(done.e2e_s == done.ttft_s, done.output_tokens, done.first_tokens)
-    early = first - _OPENING_TOKENS - (run.manifest.point.draft_tokens or 0)
+    free = np.where(done.opens_silently == 0, 2, _OPENING_TOKENS) + (run.manifest.point.draft_tokens or 0)
     # Of a reply that came all at once, the first token may have been ready at any time.
-    held_s = np.fmin(early * done.tpot_s, done.ttft_s)
-    if not (held := (early > 0) & (held_s > _JITTER_S)).any():
+    held_s = np.fmin((first - 1) * done.tpot_s, done.ttft_s)
+    if not (held := (first > free) & (done.output_tokens > _OPENING_TOKENS) & (held_s > _JITTER_S)).any():
         return
     damage = shift(done.ttft_s, done.ttft_s - np.where(held, held_s, 0))
     if damage > MOST_DAMAGE or held.mean() > _SILENT_SHARE:

@@ -79,5 +79,33 @@ def test_a_server_that_fails_every_request_from_some_time_on_is_gone(expect, sta
     expect(findings, requests=many(100) + [request("failed", start_s) for start_s in starts_s])
 
 
+@pytest.mark.parametrize(
+    ("overtakers", "changes", "server", "findings"),
+    [
+        (10, {}, {}, [f"{LOST}: 2 requests hung, for up to 900 s: 85.0%", CUT]),
+        (9, {}, {}, CUT),
+        (10, {"cached_tokens": 200}, {}, [LOST, CUT]),
+        (10, {"cached_tokens": 201}, {}, CUT),
+        (10, {}, {"engines": 2}, CUT),
+    ],
+)
+def test_a_request_that_is_overtaken_has_hung_and_excuses_no_other(
+    expect, overtakers, changes, server, findings
+):
+    answered_late = request(start_s=250.0, lane=1, ttft_s=800.0, e2e_s=802.0)
+    requests = [*many(100), *many(overtakers, start_s=300.0, **changes), answered_late, hung(900)]
+    expect(findings, requests=requests, server=server)
+
+
+@pytest.mark.parametrize(
+    ("late_s", "findings"),
+    [(0.9, None), (1.1, "warning stream-late: 100 streams"), (9.9, "warning"), (10.1, "error stream-late")],
+)
+def test_streams_that_close_late_idle_the_lanes(expect, late_s, findings):
+    starts_s = [(lane, 100.0 + 19 * turn) for lane in (0, 1) for turn in range(50)]
+    late = [request("ok", at_s, lane=lane, untimed_s=0.0, end_s=at_s + 3 + late_s) for lane, at_s in starts_s]
+    expect(findings, requests=late)
+
+
 def test_an_unfinished_point_has_not_stalled(expect):
     expect(["error unfinished", CUT], requests=[*many(100), hung(900)], without=["end"])

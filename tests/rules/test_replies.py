@@ -28,13 +28,13 @@ DRAFTING = {
         (many(60, planned_output_tokens=5, output_tokens=8), f"error {LONG}"),
         (many(2, **NO_USAGE), "unknown usage-missing: 2 of 100 replies"),
         (many(100, first_tokens=4), None),
+        (many(100, first_tokens=4, opens_silently=True), None),
+        (many(100, first_tokens=2, opens_silently=False, ttft_s=0.1), None),
+        (many(100, first_tokens=3, opens_silently=False), f"warning {HELD}...That may be 4% of TTFT."),
+        (many(100, first_tokens=4, opens_silently=False), f"error {HELD}...6% of TTFT."),
         (many(5, first_tokens=5), None),
-        (
-            many(6, first_tokens=5),
-            f"warning {HELD}: In 6 of 100 replies, 5% of the tokens came with the first",
-        ),
-        (many(100, first_tokens=6), f"warning {HELD}...That may be 4% of TTFT."),
-        (many(100, first_tokens=7), f"error {HELD}...6% of TTFT."),
+        (many(6, first_tokens=5), f"warning {HELD}: In 6 of 100 replies, 5% of the tokens came with the"),
+        (many(100, first_tokens=5), f"error {HELD}...8% of TTFT."),
         (many(100, first_tokens=101), f"error {HELD}...100% of the tokens...100% of TTFT."),
         (many(100, ttft_s=3.0), f"error {HELD}"),
         (many(9, ttft_s=3.0), f"warning {HELD}"),
@@ -49,9 +49,9 @@ DRAFTING = {
         (many(11, untimed_s=0.16), "error text-missing"),
         (many(6, ttft_s=0.1, e2e_s=0.5, untimed_s=0.04), None),
         (many(6, ttft_s=0.1, e2e_s=0.5, untimed_s=0.06), "warning text-missing"),
-        (many(100, untimed_s=0.0, end_s=209.0), None),
+        (many(100, untimed_s=0.0, end_s=204.0), None),
         # An older record does not tell whether tokens were left when the text ended.
-        (many(100, end_s=209.0), "warning text-missing"),
+        (many(100, end_s=204.0), "warning text-missing"),
     ],
 )
 def test_a_reply_that_is_not_as_asked_is_an_error_once_it_moves_a_figure(expect, odd, findings):

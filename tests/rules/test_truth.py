@@ -68,7 +68,7 @@ def play(rng, server):
     for lane in range(LANES):
         now_s = OPEN_S + rng.random() / 2
         while now_s < END_S:
-            planned, asked, reply = rng.randint(4000, 6000), rng.randint(35, 60), Reply()
+            planned, asked, reply = rng.randint(10_000, 15_000), rng.randint(35, 60), Reply()
             made_s, stream = serve(rng, server, now_s, planned, asked)
             for at_s, data in stream:
                 if at_s < END_S + GRACE_S:
@@ -77,6 +77,7 @@ def play(rng, server):
             first_s, last_s = (at_s and at_s - now_s for at_s in (reply.first_text_s, reply.last_text_s))
             seen = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
             seen |= {"first_tokens": reply.first_tokens(), "untimed_s": reply.untimed_s()}
+            seen |= {"opens_silently": reply.opens_silently()}
             seen |= {"planned_input_tokens": planned, "planned_output_tokens": asked}
             seen |= {"lane": lane, "end_s": end_s, "ttft_s": first_s, "e2e_s": last_s}
             made_s = [at_s for at_s in made_s if at_s < END_S + GRACE_S]
