@@ -86,6 +86,21 @@ def toy_tier(replies, *, has_gpu_cache=True, most_host_tokens=1000, damaged_from
     return Scripted(script, pages={"/metrics": page}, limit=1000)
 
 
+@pytest.fixture
+def quick_lm_eval(tmp_path, monkeypatch):
+    """A stand-in that gives full marks. The real one takes 20 s of each test that is only about restores."""
+    results = {"results": {"t": {"exact_match,none": 1}}, "configs": {"t": {"output_type": "generate_until"}}}
+    results["n-samples"] = {"t": {"original": 2, "effective": 2}}
+    (program := tmp_path / "bin" / "lm_eval").parent.mkdir()
+    program.write_text(
+        '#!/bin/sh\nwhile [ "$1" != --output_path ]; do shift; done\n'
+        f'mkdir -p "$2/m" && echo \'{json.dumps(results)}\' > "$2/m/results_0.json"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+
+@pytest.mark.usefixtures("quick_lm_eval")
 @pytest.mark.parametrize(
     ("replies", "tier", "status", "differs", "unknown"),
     [
@@ -115,6 +130,7 @@ def test_output_must_be_the_same_after_a_restore(tmp_path, replies, tier, status
     assert cli("check", tmp_path / "out").returncode == status
 
 
+@pytest.mark.usefixtures("quick_lm_eval")
 def test_a_check_whose_time_runs_out_says_how_far_it_got(tmp_path):
     with toy_tier([SOUND]) as server:
         more = ("--threshold", 0.5, "--offload", "lmcache", "--proof-budget", 5)
@@ -126,6 +142,7 @@ def test_a_check_whose_time_runs_out_says_how_far_it_got(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quick_lm_eval")
 def test_a_tier_that_is_not_stated_is_no_pass(tmp_path):
     with toy_tier([SOUND]) as server:
         got, result = evaluate("--url", server.url, *flags(tmp_path), "--threshold", 0.5)
