@@ -1,5 +1,5 @@
 # Acceptance length by draft tokens, for MTP.
-# Figures: SemiAnalysis InferenceX (Apache-2.0), from
-# https://github.com/SemiAnalysisAI/InferenceX/actions/runs/28058352479
+# Figures: SemiAnalysis InferenceX (Apache-2.0).
+source_run: https://github.com/SemiAnalysisAI/InferenceX/actions/runs/28058352479
 glm-5.2-fp8:
   thinking_on: {1: 1.84, 2: 2.50, 3: 2.99, 4: 3.33, 5: 3.61, 6: 3.78, 7: 3.91, 8: 4.06}

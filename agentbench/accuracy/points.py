@@ -24,5 +24,6 @@ def verifying(one: Planned, verification: str | None) -> Planned:
         return one
     if point.engine != VLLM:
         raise InputError(f"--verification {verification} is vLLM's, and {point.key} is not. Leave it out.")
-    extras = speculation.extras | {_VERIFIER: verification or speculation.extras.get(_VERIFIER, "standard")}
+    stated = speculation.extras.get(_VERIFIER, speculation.verifier or "standard")
+    extras = speculation.extras | {_VERIFIER: verification or stated}
     return replace(one, point=structs.replace(point, speculation=structs.replace(speculation, extras=extras)))

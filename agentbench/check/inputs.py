@@ -92,7 +92,9 @@ def _check_point(folder: Path, rules: Rules) -> Checked:
 def config_points(typed: str, choices: Choices) -> tuple[list[Planned], list[str]]:
     """A point that is refused is kept, with its refusal."""
     asked = choices.drafting
-    drafting = Drafting(model_prefix=asked.model_prefix, thinking=asked.thinking, golden=asked.golden)
+    drafting = Drafting(
+        model_prefix=asked.model_prefix, verifier=asked.verifier, thinking=asked.thinking, golden=asked.golden
+    )
     picked = Choices(keys=choices.keys, grid=choices.grid, runners=choices.runners, drafting=drafting)
     return expand_config(typed, replace(picked, request=choices.request, reviewing=True))
 
@@ -137,7 +139,7 @@ def _judge_planned(one: Planned, rules: Rules) -> Verdict:
     info = ServerInfo(model=point.model, draft_tokens=0)
     asked = replace(rules.asked, model_prefix=rules.asked.model_prefix or point.model_prefix)
     if speculation:
-        asked = replace(asked, thinking=speculation.thinking)
+        asked = replace(asked, thinking=speculation.thinking, verifier=speculation.verifier)
         info = ServerInfo(
             model=point.model,
             draft_tokens=speculation.draft_tokens,

@@ -17,7 +17,7 @@ from agentbench.engines.engine import Reading
 from agentbench.results.figures import own_growth
 from agentbench.results.folder import EVALUATION, SUMMARY, Run, is_measured, read_run
 from agentbench.results.summary import as_dict
-from agentbench.sweep.golden import prefix_of
+from agentbench.sweep.golden import Drafting, prefix_of, with_prefix
 from agentbench.validity.acceptance import observed_info
 from agentbench.validity.evaluation import judge_evaluation, passes, read_evaluation
 from agentbench.validity.verdict import summarize
@@ -82,6 +82,8 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         asked,
         model_prefix=asked.model_prefix or point.model_prefix or (curve_name and prefix_of(Path(curve_name))),
         thinking=stored.thinking if stored and asked.thinking is None else asked.thinking,
+        verifier=asked.verifier or (stored.verifier if stored else None),
+        edition=_edition(run, asked),
     )
     return judge(
         Reading(info),
@@ -93,6 +95,13 @@ def _acceptance(run: Run, rules: Rules) -> Verdict | None:
         ),
         own_growth(run),
     )
+
+
+def _edition(run: Run, asked: Drafting) -> int | None:
+    """A curve that was shipped after the run changes no verdict, unless the reviewer's flags ask for it."""
+    if asked.golden or asked.verifier:
+        return None
+    return max(run.manifest.golden_edition, min(curve.edition for curve in with_prefix(asked)))
 
 
 def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:

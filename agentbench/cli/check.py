@@ -25,7 +25,9 @@ _ONLY_WITH = {
     "key": ("a config", "a checkout"),
     "runners": ("a config",),
     **dict.fromkeys(("base", "pr", "deprecations"), ("a checkout",)),
-    **dict.fromkeys(("eval", "model_prefix"), ("a config", "a run folder", "a command", "--url", _FLAGS)),
+    **dict.fromkeys(
+        ("eval", "model_prefix", "verifier"), ("a config", "a run folder", "a command", "--url", _FLAGS)
+    ),
     **dict.fromkeys(("tp", "dcp", "offload", "header", "extra_body"), ("--url", "--dry")),
     **dict.fromkeys(("model", "dram_gb", "lazy_offload", "acceptance_length"), ("--url", _FLAGS)),
     **dict.fromkeys(

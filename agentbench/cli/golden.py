@@ -7,7 +7,7 @@ from typer import Option
 from agentbench.cli import options, values
 from agentbench.cli.options import Given, takes
 from agentbench.core.errors import InputError
-from agentbench.core.text import ABSENT, columns, json_text, printable
+from agentbench.core.text import ABSENT, columns, json_text, printable, tell
 
 
 @takes(options.CURVES)
@@ -18,9 +18,12 @@ def golden(
     as_json: options.Json = False,
 ) -> None:
     """Show the golden acceptance lengths, by draft tokens."""
-    from agentbench.sweep.golden import with_prefix
+    from agentbench.sweep.curve_files import read_folder
+    from agentbench.sweep.golden import serves, with_prefix
 
     asked = values.read_choices(given).drafting
+    curves = with_prefix(asked)
+    tell(*read_folder(asked.golden).notes)
     rows: list[dict[str, Any]] = [
         {
             "model_prefix": curve.prefix,
@@ -29,8 +32,10 @@ def golden(
             "thinking": "on" if thinks else "off",
             "lengths": lengths,
             "file": curve.path.name,
+            "source_run": curve.source_run,
         }
-        for curve in with_prefix(asked)
+        for curve in curves
+        if not asked.verifier or serves(curve, asked.verifier, curves)
         for thinks in (True, False)
         if asked.thinking in (None, thinks)
         if (lengths := {n: x for n, x in curve.cells(thinking=thinks).items() if draft_tokens in (None, n)})

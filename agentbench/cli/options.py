@@ -99,6 +99,7 @@ DRAFTS = (
 CURVES = (
     flag("--model-prefix", "NAME", "Whose golden curve to use, such as dsv4."),
     flag("--thinking", "on|off", "Which golden curve to use. Default: on."),
+    flag("--verifier", "standard|block", "Whose curve to use, where a model has one for each."),
     flag("--golden", "DIR", "A folder of golden curves of your own.", Path),
 )
 SPECULATION = (

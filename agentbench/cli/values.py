@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from agentbench.cli.options import Given
 from agentbench.core.errors import InputError, choice
 from agentbench.core.files import user_path
-from agentbench.core.point import DRAM_RANGE_GB, MAX_CONC, MAX_RANKS, SAMPLE_METHODS
+from agentbench.core.point import DRAM_RANGE_GB, MAX_CONC, MAX_RANKS, SAMPLE_METHODS, VERIFIERS
 
 if TYPE_CHECKING:
     from agentbench.runner.dry import DryOptions
@@ -66,6 +66,7 @@ def read_choices(given: Given) -> "Choices":
         method=method and method.strip().lower(),
         draft_model=get("draft_model"),
         draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
+        verifier=get("verifier") and choice(get("verifier"), VERIFIERS, "--verifier"),
         acceptance_length=get("acceptance_length"),
         model_prefix=get("model_prefix"),
         thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",

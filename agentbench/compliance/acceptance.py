@@ -8,7 +8,7 @@ from agentbench.core.point import same_length
 from agentbench.core.records import DRAFTS, ServerInfo
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.results.counters import UNKNOWN, Growth
-from agentbench.sweep.golden import Curve, Drafting, load_curves, open_curves
+from agentbench.sweep.golden import Curve, Drafting, load_curves, open_curves, why_undecided
 from agentbench.validity.acceptance import is_near
 from agentbench.validity.labels import RUST_REMEDY
 
@@ -114,9 +114,14 @@ def _against_curves(reading: Reading, rules: Rules) -> Verdict:
         owner, other_tokens = _owner(length, info, [curve for curve, _ in values], rules.asked)
         remedy = f"Set {settings}{f', or draft {other_tokens} tokens' if other_tokens else ''}."
         return only("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
+    if why := why_undecided([curve for curve, _ in values]):
+        return only("acceptance-unknown", "unknown", why, "Upgrade agentbench.")
     title = matching[0].title(thinking=thinking)
     which = f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."
-    findings = (finding("acceptance-curve-open", "warning", which),) * (len(matching) < len(values))
+    # No synthetic launch tells its verifier, so the curve that asks for none passes without a word.
+    plain = open_curves(info, rules.asked, any_verifier=False)
+    is_open = any(curve in plain and curve not in matching for curve, _ in values)
+    findings = (finding("acceptance-curve-open", "warning", which),) * is_open
     return Verdict(findings, f"{seen}, the golden value ({title}).")
 
 

@@ -57,7 +57,7 @@ REMEDIES = {
     "acceptance-no-curve": "Compare only with runs at the same length.",
     "acceptance-mismatch": "Check that the engine applies synthetic acceptance with this method.",
     "acceptance-invalid": "Mend the setting.",
-    "acceptance-curve-open": "Settle it with --spec-method, --draft-model or --draft-sample-method.",
+    "acceptance-curve-open": "Give --spec-method, --draft-model, --draft-sample-method or --verifier.",
     "acceptance-caution": "",
     "command-unreadable": "Give the command as it ran: the output of `set -x`, or of `printf '%q '`.",
     "config-refused": "",

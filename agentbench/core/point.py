@@ -17,6 +17,7 @@ DRAM_RANGE_GB = (0.001, 1e6)
 # Enough for rounding to ranks and pages, and well below the 7.4% between GB and GiB.
 DRAM_TOLERANCE = 0.01
 SAMPLE_METHODS = ("greedy", "probabilistic")
+VERIFIERS = ("standard", "block")
 
 VLLM, SIMULATOR = "vllm", "simulator"
 # By these a router keeps a conversation with one worker.
@@ -31,6 +32,7 @@ class Speculation(msgspec.Struct, frozen=True, kw_only=True):
     golden_curve: str | None = None
     draft_model: str | None = None
     draft_sample_method: str | None = None
+    verifier: str | None = None  # of real verification, for which a synthetic length stands
     thinking: bool = True
     extras: dict[str, Any] = {}  # further keys of vLLM's speculative config
 

@@ -80,6 +80,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     session_header: str | None = None
     slurm_job: str | None = None
     continuous_usage: bool = True  # whether requests ask for usage in every chunk, which some gateways refuse
+    golden_edition: int = 1  # of the curves that its release shipped
 
     def __post_init__(self) -> None:
         # Also on reading, since a folder of an earlier release may hold these in clear.

@@ -81,6 +81,9 @@ def _check(point: Point) -> Point:
     common.check_plainly(point, _TITLE, _OWNED, ("mtp", "eagle3", "dspark"))
     if _verifies(point) and point.server.env.get(_RELAXED) == "1":
         raise Refusal(f"{_RELAXED} is not real verification. Remove it.", "server", "env", _RELAXED)
+    if point.speculation and point.speculation.verifier:
+        seen = f"ATOM has no choice of verifier, and takes no curve of the {point.speculation.verifier} one."
+        raise Refusal(f"{seen} Leave out verifier and acceptance-length.", "speculative", "verifier")
     if point.ep not in (1, point.tp):
         raise Incomplete(f"ATOM spreads experts over all ranks or none. Set ep to 1 or {point.tp}.", "ep")
     if point.offload != "none" and turns_caching_off(point.engine_args):
@@ -157,6 +160,7 @@ def _speculation(command: EngineCommand, draft_tokens: int | None) -> Reading:
         length = round(1 + common.number(rate, _RATE) * count, 6)
     info = common.info_of(
         command,
+        engine="atom",
         draft_tokens=tokens,
         spec_method=method.lower(),
         draft_model=command.value("--draft-model"),

@@ -32,6 +32,7 @@ def services(point: Point, site: Site, profile: str | None = None) -> list[Servi
             "spec-method": speculation.method,
             "draft-model": speculation.draft_model,
             "draft-sample-method": speculation.draft_sample_method,
+            "verifier": speculation.verifier,
         }
     command = ["agentbench", "sim", *as_flags(flags), *point.engine_args]
     return [Service(site.name, "agentbench sim", command, site.host, site.port, "/health", point.server.env)]

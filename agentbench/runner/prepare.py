@@ -31,6 +31,7 @@ from agentbench.core.text import tell
 from agentbench.core.workers import slots
 from agentbench.runner.target import Sweep, Target
 from agentbench.serving.machine import backend_package, inherited_variables
+from agentbench.sweep.golden import shipped_edition
 from agentbench.sweep.planned import Planned, located
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.trace import Trace
@@ -125,6 +126,7 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         or {s.name: local_url(s.host, s.port) for s in services if routed and s.point and s.health_path},
         session_header=target.session_header,
         continuous_usage=target.continuous_usage,
+        golden_edition=shipped_edition(),
         slurm_job=os.getenv("SLURM_JOB_ID"),
     )
 

@@ -1,48 +1,42 @@
-"""Golden acceptance curves, in InferenceX's layout.
+"""Chooses a golden acceptance curve: of those that fit a run's drafts, the one that asks the most."""
 
-A file holds figures only. What they were measured with stands in its name:
-PREFIX_METHOD[_QUALIFIER...].yaml, as in minimaxm3_eagle3_gqa.yaml.
-"""
-
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from agentbench.core.errors import InputError, choices_hint
-from agentbench.core.files import shipped, user_path
-from agentbench.core.point import SAMPLE_METHODS
+from agentbench.core.point import SAMPLE_METHODS, VERIFIERS
 from agentbench.core.records import ServerInfo
-from agentbench.core.yaml_file import read_yaml
+from agentbench.sweep.curve_files import (
+    DRAFT_KV,
+    FAMILY,
+    IDENTITIES,
+    SAMPLER,
+    VERIFIER,
+    WORD,
+    plain_name,
+    read_folder,
+    words,
+)
+from agentbench.sweep.curve_files import Curve as Curve
+from agentbench.sweep.curve_files import NoCurve as NoCurve
+from agentbench.sweep.curve_files import load_curves as load_curves
+from agentbench.sweep.curve_files import prefix_of as prefix_of
 
-_METHODS = ("mtp", "eagle3", "eagle", "dspark", "dflash", "medusa", "ngram", "suffix", "draft")
-# Words of a file name that say nothing of the drafts. Verification is replaced by the synthetic kind.
-_FILLER = {"sample", "method", "block", "standard", "rejection", "model", "gpu"}
-_PRECISION = re.compile(r"(nv|mx)?fp\d+|bf16|int\d")
+_KV_KEY = "kv_cache_dtype"  # in vLLM's speculative config
+_DTYPES = {"fp8_e4m3": "fp8", "bfloat16": "bf16"}
+# They have no setting for it, so InferenceX gives them no curve that asks for one.
+_WITHOUT_VERIFIER = ("atom", "tilert")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Curve:
-    path: Path
-    model: str
-    prefix: str
-    method: str | None  # None: the name gives none, and the curve serves any
-    qualifiers: frozenset[str]
-    lengths: dict[str, dict[int, float | None]]  # by thinking mode, then draft tokens
+class AmbiguousCurve(InputError):
+    """Several fit equally well."""
 
-    def cells(self, *, thinking: bool) -> dict[int, float]:
-        lengths = self.lengths.get("thinking_on" if thinking else "thinking_off", {})
-        return {tokens: length for tokens, length in sorted(lengths.items()) if length is not None}
 
-    @property
-    def drafting(self) -> str:
-        return " ".join((self.method or "any method", *sorted(self.qualifiers)))
-
-    def title(self, *, thinking: bool) -> str:
-        return f"{self.model}, thinking {'on' if thinking else 'off'}, {self.drafting}: {self.path.name}"
+class UndecidedCurve(InputError):
+    """The choice hangs on a condition that this release does not know."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,95 +47,101 @@ class Drafting:
     method: str | None = None
     draft_model: str | None = None
     draft_sample_method: str | None = None
+    verifier: str | None = None
     acceptance_length: float | None = None
     model_prefix: str | None = None
     thinking: bool | None = None
     golden: Path | None = None
+    edition: int | None = None  # leaves out the curves that were shipped later
     extras: dict[str, Any] = field(default_factory=dict)
 
     @property
     def flags(self) -> list[str]:
         """Those given that mean nothing without drafts."""
-        names = ("--spec-method", "--draft-model", "--draft-sample-method", "--acceptance-length")
-        given = (self.method, self.draft_model, self.draft_sample_method, self.acceptance_length)
-        return [name for name, value in zip(names, given, strict=True) if value is not None]
+        given = {
+            "--spec-method": self.method,
+            "--draft-model": self.draft_model,
+            "--draft-sample-method": self.draft_sample_method,
+            "--verifier": self.verifier,
+            "--acceptance-length": self.acceptance_length,
+        }
+        return [name for name, value in given.items() if value is not None]
 
 
-@cache
-def load_curves(folder: Path | None) -> list[Curve]:
-    folder = user_path(folder) if folder else shipped("golden_al_distribution")
-    paths = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in (".yaml", ".yml"))
-    if not paths:
-        raise InputError(f"{folder}: not a folder with golden curves (.yaml files).")
-    return [curve for path in paths for curve in _read(path)]
+def shipped_edition() -> int:
+    return max(curve.edition for curve in load_curves(None))
 
 
 def with_prefix(asked: Drafting) -> list[Curve]:
     """The curves that --model-prefix names, or all without it."""
     curves, prefix = load_curves(asked.golden), (asked.model_prefix or "").lower()
-    if named := [curve for curve in curves if prefix in ("", curve.prefix, curve.model.lower())]:
+    if named := [curve for curve in curves if not prefix or prefix in _names(curve)]:
         return named
     hint = choices_hint(prefix, {curve.prefix for curve in curves})
     raise InputError(f"No golden curve has the prefix {asked.model_prefix}. {hint}")
 
 
-def prefix_of(path: Path) -> str:
-    return next(iter(_words(path.stem)), "")
+def serves(curve: Curve, verifier: str, curves: list[Curve]) -> bool:
+    """Whether a run with this verifier can get the curve."""
+    own = replace(curve.select, needs=curve.select.needs | {(VERIFIER, verifier)})
+    need = curve.select.need(VERIFIER)
+    return need == verifier if need else all(other.select != own for other in curves)
 
 
 def find_curve(asked: Drafting, model: str) -> Curve | None:
-    """The most specific curve that fits. Without a method, that of the model's own curve is taken."""
+    """Without a method, that of the model's own curve is taken. Without a verifier, no curve of one is."""
     own, family = _of_model(asked, model)
-    methods = {curve.method for curve in own or family}
-    method = asked.method or (methods.pop() if len(methods) == 1 else None) or "mtp"
-    named = set(_words((asked.draft_model or "").replace("/", " "))) - set(SAMPLE_METHODS)
-    drafts = {asked.draft_sample_method or "greedy", *named}
-    fitting = [c for c in family if c.method in (None, *_words(method)) and c.qualifiers <= drafts]
-
-    def rank(curve: Curve) -> tuple[bool, bool, int]:
-        return curve in own, curve.method is not None, len(curve.qualifiers)
-
-    best = [curve for curve in fitting if rank(curve) == max(map(rank, fitting))]
-    if len(best) > 1:
-        names = " and ".join(f"{curve.path.name} ({curve.model})" for curve in best)
-        raise InputError(f"The golden curves {names} fit equally well. Keep one in the --golden folder.")
-    return best[0] if best else None
+    best = _best(_of_method(asked, own, family), _greedy_unless_told(asked), own)
+    return _the_one(best) if best else None
 
 
-def _of_model(asked: Drafting, model: str) -> tuple[list[Curve], list[Curve]]:
-    """Its own curves, and all those of its family."""
-    curves = load_curves(asked.golden)
-    own = [curve for curve in curves if _model_words(curve.model) == _model_words(model)]
-    prefixes = {asked.model_prefix.lower()} if asked.model_prefix else {curve.prefix for curve in own}
-    family = [curve for curve in curves if curve.prefix in prefixes or curve.model.lower() in prefixes]
-    return [curve for curve in own if curve in family], family
+def near_misses(asked: Drafting, model: str) -> str:
+    """A sentence on the curves of this model and method, for when none of them fits."""
+    needs = _what_they_need(_of_method(asked, *_of_model(asked, model)))
+    return needs and f"{needs} Set --draft-model, --draft-sample-method or --verifier to match."
 
 
-def open_curves(info: ServerInfo, asked: Drafting) -> list[Curve]:
+def injected_curve(asked: Drafting, engine: str) -> Curve:
+    """The curve that InferenceX takes when it submits a recipe. Unlike `find_curve`, it fills nothing in.
+
+    `asked` is as the recipe writes it. Its `verifier` is vLLM's rejection_sample_method, `block` for SGLang's
+    block verification, or `relaxed` for TensorRT-LLM's relaxed acceptance. `extras` are vLLM's other keys.
+    """
+    prefix, method = asked.model_prefix or "", (asked.method or "").lower()
+    if method in ("eagle", "nextn"):  # SGLang's names for a model's own head
+        method = "eagle3" if prefix == "minimaxm3" else "mtp"
+    verifier = "block" if asked.verifier == "synthetic" else asked.verifier or "standard"
+    asked = replace(asked, verifier=None if engine in _WITHOUT_VERIFIER else verifier)
+    if engine != "vllm":
+        sampler = "probabilistic" if (engine, method) == ("atom", "dspark") else None
+        asked = replace(asked, draft_sample_method=sampler, extras={})
+    submitted = read_folder(asked.golden).submitted
+    near = [curve for curve in submitted if prefix in curve.select.prefixes and curve.method == method]
+    if best := _best(near, asked, []):
+        return _the_one(best)
+    told = {FAMILY: _family(asked), SAMPLER: asked.draft_sample_method, VERIFIER: asked.verifier}
+    asks = {key for curve in near for key, _ in curve.select.needs}
+    seen = "".join(f", {key} {value or 'not stated'}" for key, value in told.items() if key in asks)
+    raise NoCurve(f"No golden curve fits {prefix} with {method or 'no method'}{seen}.{_what_they_need(near)}")
+
+
+def open_curves(info: ServerInfo, asked: Drafting, *, any_verifier: bool = True) -> list[Curve]:
     """Each curve that would be chosen for some value of the settings that the server leaves open.
 
     A name that a curve knows goes before --model-prefix, which can so serve a review of several models.
+    Synthetic acceptance hides the verifier. Without `any_verifier`, it is then taken as not given.
     """
-    unprefixed = Drafting(golden=asked.golden)
+    unprefixed = Drafting(golden=asked.golden, edition=asked.edition)
     known = next((n for n in (info.weights_name, info.model) if n and _of_model(unprefixed, n)[0]), "")
-    base = unprefixed if known else replace(unprefixed, model_prefix=asked.model_prefix)
-    found = (
-        find_curve(replace(base, method=method, draft_model=draft, draft_sample_method=sampling), known)
-        for method, draft, sampling in _open_settings(info, load_curves(asked.golden))
-    )
-    return list({(curve.path, curve.model): curve for curve in found if curve}.values())
-
-
-def _open_settings(info: ServerInfo, curves: list[Curve]) -> Iterator[tuple[str, str, str]]:
-    methods = sorted({curve.method or "mtp" for curve in curves})
-    # A draft model's name tells its method and its kind, unless it is only some folder's.
-    named = [word for word in _words(info.draft_model or "") if word in methods]
-    kinds = sorted({" ".join(sorted(curve.qualifiers - set(SAMPLE_METHODS))) for curve in curves})
-    return product(
-        [info.spec_method] if info.spec_method else named or methods,
-        [f"{info.draft_model or ''} {kind}" for kind in ([""] if named else kinds)],
-        [info.draft_sample_method] if info.draft_sample_method else SAMPLE_METHODS,
-    )
+    own, family = _of_model(unprefixed if known else asked, known)
+    found = {}
+    for hidden in _hidden_settings(info, asked, family if any_verifier else []):
+        for method, draft, sampling in _open_settings(info, load_curves(asked.golden)):
+            one = replace(hidden, method=method, draft_model=draft, draft_sample_method=sampling)
+            best = _best(_of_method(one, own, family), one, own)
+            _refuse_tie(best)
+            found |= {(curve.path, curve.model): curve for curve in best}
+    return list(found.values())
 
 
 def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
@@ -157,32 +157,101 @@ def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
     return lengths[draft_tokens]
 
 
-def _read(path: Path) -> list[Curve]:
-    prefix, words = prefix_of(path), _words(path.stem)[1:]
-    method = next((word for word in words if word in _METHODS), None)
-    qualifiers = frozenset(words[words.index(method) + 1 :] if method else ()) - _FILLER
-    curves = []
-    for model, modes in read_yaml(path, dict[str, dict[str, dict[int, float | None]]]).items():
-        for mode, lengths in modes.items():
-            for tokens, length in lengths.items():
-                if length is not None and not 1 <= length <= tokens + 1:
-                    raise InputError(
-                        f"{path}: {mode} gives {length:g} for {tokens} draft tokens, "
-                        f"where an acceptance length is from 1 to {tokens + 1}."
-                    )
-        by_mode = {mode.lower(): lengths for mode, lengths in modes.items()}
-        curves.append(
-            Curve(
-                path=path, model=model, prefix=prefix, method=method, qualifiers=qualifiers, lengths=by_mode
-            )
-        )
-    return curves
+def why_undecided(curves: list[Curve]) -> str | None:
+    for curve in curves:
+        if curve.select.unknown:
+            condition = " and ".join(curve.select.unknown)
+            return f"{curve.path.name} is for runs with {condition}, which this release cannot evaluate."
+    return None
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9.]+", name.rstrip("/").rpartition("/")[2].lower())
+def _names(curve: Curve) -> set[str]:
+    return {*map(str.lower, curve.select.prefixes), curve.model.lower(), plain_name(curve.model)}
 
 
-def _model_words(name: str) -> list[str]:
-    """A curve holds for a model at any precision."""
-    return [word for word in _words(name) if not _PRECISION.fullmatch(word)]
+def _of_model(asked: Drafting, model: str) -> tuple[list[Curve], list[Curve]]:
+    """Its own curves, and all those of its family."""
+    curves = [
+        curve for curve in load_curves(asked.golden) if curve.edition <= (asked.edition or curve.edition)
+    ]
+    own = [curve for curve in curves if plain_name(curve.model) == plain_name(model)]
+    prefixes = [asked.model_prefix] if asked.model_prefix else [curve.prefix for curve in own]
+    family = [curve for curve in curves if _names(curve).intersection(map(str.lower, prefixes))]
+    return [curve for curve in own if curve in family], family
+
+
+def _of_method(asked: Drafting, own: list[Curve], family: list[Curve]) -> list[Curve]:
+    methods = {curve.method for curve in own or family}
+    method = asked.method or (methods.pop() if len(methods) == 1 else None) or "mtp"
+    return [curve for curve in family if curve.method in (None, method, *words(method))]
+
+
+def _greedy_unless_told(asked: Drafting) -> Drafting:
+    return replace(asked, draft_sample_method=asked.draft_sample_method or "greedy")
+
+
+def _family(asked: Drafting) -> str:
+    return "gqa" if "gqa" in (asked.draft_model or "").lower() else "default"
+
+
+def _best(curves: list[Curve], asked: Drafting, own: list[Curve]) -> list[Curve]:
+    """Those that may win: one with an unknown condition does not put the others out."""
+    dtype = str(asked.extras.get(_KV_KEY)).lower()
+    traits = {
+        (FAMILY, _family(asked)),
+        (SAMPLER, asked.draft_sample_method),
+        (VERIFIER, asked.verifier),
+        (DRAFT_KV, _DTYPES.get(dtype, dtype)),
+        *((WORD, word) for word in words((asked.draft_model or "").replace("/", " "))),
+    }
+
+    def rank(curve: Curve) -> tuple[bool, bool, int]:
+        return curve in own, curve.method is not None, len(curve.select.needs) + len(curve.select.unknown)
+
+    fitting = [curve for curve in curves if curve.select.needs <= traits]
+    sure = [rank(curve) for curve in fitting if not curve.select.unknown]
+    return [curve for curve in fitting if not sure or rank(curve) >= max(sure)]
+
+
+def _the_one(best: list[Curve]) -> Curve:
+    if why := why_undecided(best):
+        raise UndecidedCurve(f"{why} Upgrade agentbench.")
+    _refuse_tie(best)
+    if not best[0].lengths:
+        raise NoCurve(f"{IDENTITIES} chooses {best[0].path.name}, which is not in its folder. Add it.")
+    return best[0]
+
+
+def _refuse_tie(best: list[Curve]) -> None:
+    if len(best) > 1 and not why_undecided(best):
+        names = " and ".join(f"{curve.path.name} ({curve.model})" for curve in best)
+        raise AmbiguousCurve(f"The golden curves {names} fit equally well. Keep one in their folder.")
+
+
+def _what_they_need(curves: list[Curve]) -> str:
+    needs = (" and ".join(map(" ".join, sorted(curve.select.needs))) for curve in curves)
+    return f" Its curves need {', or '.join(dict.fromkeys(needs))}." if curves else ""
+
+
+def _open_settings(info: ServerInfo, curves: list[Curve]) -> Iterator[tuple[str, str, str]]:
+    methods = sorted({curve.method or "mtp" for curve in curves})
+    # A draft model's name tells its method and its kind, unless it is only some folder's.
+    named = [word for word in words(info.draft_model or "") if word in methods]
+    kinds = {" ".join(sorted(v for key, v in c.select.needs if key in (FAMILY, WORD))) for c in curves}
+    return product(
+        [info.spec_method] if info.spec_method else named or methods,
+        [f"{info.draft_model or ''} {kind}" for kind in ([""] if named else sorted(kinds))],
+        [info.draft_sample_method] if info.draft_sample_method else SAMPLE_METHODS,
+    )
+
+
+def _hidden_settings(info: ServerInfo, asked: Drafting, curves: list[Curve]) -> Iterator[Drafting]:
+    """First as not given, then with each verifier and draft KV type that one of the curves asks for."""
+
+    def values(key: str) -> list[str | None]:
+        return [None, *sorted(set(filter(None, (curve.select.need(key) for curve in curves))))]
+
+    told = info.verification if info.verification in VERIFIERS else asked.verifier
+    verifiers = [told] if told or info.engine in _WITHOUT_VERIFIER else values(VERIFIER)
+    for verifier, dtype in product(verifiers, values(DRAFT_KV)):
+        yield Drafting(verifier=verifier, extras={_KV_KEY: dtype} if dtype else asked.extras)

@@ -160,5 +160,6 @@ class SpeculativeKeys(_Keys, kw_only=True):
     method: str | None = None
     model: str | None = None
     draft_sample_method: str | None = None
+    verifier: str | None = None
     acceptance_length: float | None = None
     thinking: str = "on"

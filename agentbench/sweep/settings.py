@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.errors import Refusal, choice
-from agentbench.core.point import SAMPLE_METHODS, Point, Server
+from agentbench.core.point import SAMPLE_METHODS, VERIFIERS, Point, Server
 from agentbench.sweep.args import as_text, merge
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.schema import ServerKeys, SpeculativeKeys
@@ -24,6 +24,8 @@ _SLIPS = {
     "draft-model": "model",
     "spec-method": "method",
     "sample-method": "draft-sample-method",
+    "verify": "verifier",
+    "verification": "verifier",
     "tokens": "draft-tokens",
     "think": "thinking",
 }
@@ -109,6 +111,7 @@ def drafting_for(levels: Levels, variables: dict[str, Any], flags: Drafting) -> 
         "method": keys.method and keys.method.lower(),
         "draft_model": keys.model,
         "draft_sample_method": sampling,
+        "verifier": keys.verifier and choice(keys.verifier, VERIFIERS, "speculative", "verifier"),
         "acceptance_length": keys.acceptance_length,
         "thinking": _THINKS[choice(keys.thinking, _THINKS, "speculative", "thinking")],
     }

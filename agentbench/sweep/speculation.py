@@ -5,9 +5,9 @@ from dataclasses import replace
 from msgspec import structs
 
 from agentbench.core.errors import InputError, Refusal
-from agentbench.core.point import Speculation, same_length
+from agentbench.core.point import VERIFIERS, Speculation, same_length
 from agentbench.core.records import ServerInfo
-from agentbench.sweep.golden import Drafting, find_curve, golden_length, load_curves
+from agentbench.sweep.golden import Drafting, find_curve, golden_length, load_curves, near_misses
 
 # Whose curve the simulator follows when it is told of no model.
 _SIMULATOR_PREFIX = "dsv4"
@@ -75,6 +75,7 @@ def for_attached(claimed: Drafting, info: ServerInfo, *, verified: bool) -> Spec
     # It may serve the weights under an alias.
     weights = info.weights_name
     model = weights if weights and find_curve(merged, weights) else info.model
+    merged = _with_verifier(merged, model, claimed.acceptance_length or info.acceptance_length)
     speculation = _looked_up(merged, model, needs_cell=is_claim)
     if speculation.acceptance_length is None or not (is_claim or claimed.acceptance_length):
         return structs.replace(speculation, acceptance_length=info.acceptance_length)
@@ -86,10 +87,22 @@ def _pinned(asked: Drafting, model: str) -> Speculation | None:
     if not asked.draft_tokens:
         _refuse_stray_flags(asked)
         return None
-    speculation = _looked_up(asked, model, needs_cell=True)
+    speculation = _looked_up(_with_verifier(asked, model, asked.acceptance_length), model, needs_cell=True)
     if speculation.acceptance_length is None:
         raise InputError(_no_curve(asked, model))
     return structs.replace(speculation, method=speculation.method or "mtp")
+
+
+def _with_verifier(asked: Drafting, model: str, length: float | None) -> Drafting:
+    """Where none is given, a length that is golden only for one verifier names it."""
+    if asked.verifier or not length:
+        return asked
+    for verifier in (None, *VERIFIERS):
+        curve = find_curve(one := replace(asked, verifier=verifier), model)
+        cells = curve.cells(thinking=asked.thinking is not False) if curve else {}
+        if same_length(cells.get(asked.draft_tokens or 0) or 0, length):
+            return one
+    return asked
 
 
 def _looked_up(asked: Drafting, model: str, *, needs_cell: bool) -> Speculation:
@@ -122,6 +135,7 @@ def unpinned(asked: Drafting, method: str | None) -> Speculation:
         acceptance_length=None,
         draft_model=asked.draft_model,
         draft_sample_method=asked.draft_sample_method,
+        verifier=asked.verifier,
         thinking=asked.thinking is not False,
         extras=asked.extras,
     )
@@ -132,9 +146,10 @@ def _no_curve(asked: Drafting, model: str) -> str:
         {f"{curve.prefix} ({curve.method or 'any method'})" for curve in load_curves(asked.golden)}
     )
     wanted = " with ".join(filter(None, (asked.model_prefix or model or "the model", asked.method)))
+    choose = f" Choose one with --model-prefix and --spec-method: {', '.join(known)}."
     return (
-        f"No golden curve fits {wanted}. Choose one with --model-prefix and --spec-method: "
-        f"{', '.join(known)}. Or state --acceptance-length, which marks the point as not golden."
+        f"No golden curve fits {wanted}.{near_misses(asked, model) or choose} "
+        "Or state --acceptance-length, which marks the point as not golden."
     )
 
 

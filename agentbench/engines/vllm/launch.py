@@ -82,7 +82,8 @@ def _speculative_config(speculation: Speculation) -> dict[str, Any]:
         "rejection_sample_method": speculation.acceptance_length and "synthetic",
         "synthetic_acceptance_length": speculation.acceptance_length,
     }
-    return speculation.extras | {key: value for key, value in config.items() if value is not None}
+    verifier = {"rejection_sample_method": speculation.verifier} if speculation.verifier else {}
+    return verifier | speculation.extras | {key: value for key, value in config.items() if value is not None}
 
 
 def router(point: Point, site: Site, workers: Sequence[Site]) -> Service:

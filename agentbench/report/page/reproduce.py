@@ -57,6 +57,7 @@ def _commands(manifest: Manifest, concs: list[int]) -> str:
     flags |= {"--traces": manifest.scenario.traces} if manifest.scenario.traces else {}
     if drafts := manifest.point.speculation:
         flags |= {} if drafts.thinking else {"--thinking": "off"}
+        flags |= {"--verifier": drafts.verifier} if drafts.verifier else {}
         if drafts.golden_curve:
             flags |= {"--model-prefix": prefix_of(Path(drafts.golden_curve))}
         elif drafts.acceptance_length:
