@@ -49,7 +49,7 @@ class Chat:
 
 
 def plain(chat):
-    return [0.02, delta(content="a"), 0.02, delta(content="b"), *chat.ending()]
+    return [0.02, delta(content="a"), 0.02, delta(content="b") * (chat.asked - 1), *chat.ending()]
 
 
 def private_ca(folder, name="IP:127.0.0.1"):
