@@ -7,7 +7,6 @@ from huggingface_hub import snapshot_download
 from support import ROOT, offloading, plan, workers, write_config
 
 from agentbench.core.errors import InputError
-from agentbench.core.scenario import Scenario
 from agentbench.core.service import Site
 from agentbench.engines.vllm.rules import _check_arguments
 from agentbench.serving.deployment import services_for
@@ -62,7 +61,7 @@ def verdicts(tmp_path_factory, inside):
     for dcp, offload, drafts in CASES:
         grid = Grid(tp=8, dcp=(dcp,), offload=(offload,), dram_gb=2399)
         speculation = for_launch(Drafting(draft_tokens=drafts), "DeepSeek-V4-Pro")
-        (point,) = launched_points(grid, str(model), Scenario(), speculation)
+        (point,) = launched_points(grid, str(model), speculation)
         jobs[dcp, offload, drafts] = [[s.command] * 2 for s in services_for(point, Site())]
     (sidecar, _), (engine, _) = jobs[8, "lmcache", 3]
     jobs["broken"] = [[[*sidecar, "--no-such-flag"]] * 2, [[*engine, "-dcp", "3"]] * 2]
