@@ -375,6 +375,35 @@ def test_where_two_curves_are_open_either_passes_and_is_named(length, curve):
     assert check("--draft-sample-method", "greedy", stdin=command)[0] == (length == 3.0)
 
 
+def test_sglang_s_block_drafters_have_their_length_from_the_block_and_not_the_steps(tmp_path):
+    block, window = "--speculative-dspark-block-size", "--speculative-num-draft-tokens"
+    launch = f"sglang serve --model-path {DSV4}-0813 --speculative-num-steps 1 --speculative-algorithm DSPARK"
+    expected = {
+        (3.77, f"{block} 6 {window} 7"): "ok",
+        (1.84, f"{block} 6 {window} 7"): "error",
+        (3.77, f"{block} 6"): "ok",
+        (3.77, f"{window} 7"): "ok",
+        (3.77, f"{block} 6 {window} 6"): "error",
+        (1.84, f"{block} 0"): "error",
+        (1.84, ""): "unknown",
+    }
+    texts = {(length, flags): f"{SIMULATE}={length} {launch} {flags}" for length, flags in expected}
+    assert levels(check_each(tmp_path, texts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "tokens"),
+    [
+        ("DFLASH --speculative-num-steps 1 --speculative-num-draft-tokens 8", 7),
+        ("DFLASH --speculative-dflash-block-size 8", 7),
+        ("EAGLE --speculative-num-steps 3 --speculative-num-draft-tokens 8", 3),
+    ],
+)
+def test_dflash_s_block_counts_the_verified_token(flags, tokens):
+    command = f"sglang serve --model-path {DSV4} --speculative-algorithm {flags}"
+    assert f"the command has {tokens}." in check("--draft-tokens", 5, stdin=command)[2]
+
+
 def test_flags_settle_what_the_command_cannot(tmp_path):
     assert check(stdin=vllm(model="/models/current"))[0] == 3
     assert check("--model-prefix", "DSV4", stdin=vllm(model="/models/current"))[:2] == (0, {})

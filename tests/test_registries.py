@@ -64,6 +64,21 @@ def test_a_command_reads_back_as_the_point_that_it_was_written_for(engine, backe
         assert re.search(offload.BACKENDS[backend].reads, budget.pattern, re.IGNORECASE)
 
 
+@pytest.mark.parametrize(("method", "block"), [("dspark", "6"), ("dflash", "7")])
+def test_sglang_s_block_reads_back_from_its_command_and_from_its_server(method, block):
+    drafts = Speculation(method=method, draft_tokens=6, acceptance_length=3.77, draft_model="a/d")
+    (server,) = services_for(check_deployment(point_of("sglang", "none", speculation=drafts)), Site())
+    command = parse_launch("sglang", engine_words(server.command)[2], {})
+    assert command.value(f"--speculative-{method}-block-size") == block
+    assert READERS["sglang"].speculation(command, None).info.draft_tokens == 6
+    info = {"tp_size": 1, "speculative_algorithm": method.upper(), "speculative_num_steps": 1}
+    pages = {"/server_info": json.dumps(info | {"speculative_num_draft_tokens": 7}).encode()}
+    with Scripted(pages=pages | {"/metrics": b"sglang:num_running_reqs 0\n"}) as live:
+        for tokens in (1, 6):
+            found = check("--url", live.url, "--draft-tokens", tokens)[1]
+            assert ("label-contradicted" in found) == (tokens == 1)
+
+
 @pytest.mark.parametrize("part", [Backend, Storage, Evidence, Sidecar, Engine, Launcher, Reader, Monitor])
 def test_no_part_of_a_backend_or_an_engine_can_be_left_out(part):
     parts = {field.name: None for field in dataclasses.fields(part)}

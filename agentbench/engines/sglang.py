@@ -23,7 +23,10 @@ from agentbench.shell.command import EngineCommand, Unreadable
 _NAME, _TITLE = "sglang", "SGLang"
 _LENGTH, _METHOD, _TOKEN_MODE = (f"SGLANG_SIMULATE_ACC_{name}" for name in ("LEN", "METHOD", "TOKEN_MODE"))
 _THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
-_ALGORITHMS = {"mtp": "NEXTN", "eagle": "EAGLE", "eagle3": "EAGLE3"}
+_ALGORITHMS = {"mtp": "NEXTN", "eagle": "EAGLE", "eagle3": "EAGLE3", "dspark": "DSPARK", "dflash": "DFLASH"}
+_STEPS, _WINDOW = "--speculative-num-steps", "--speculative-num-draft-tokens"
+# These draft a whole block in one step. Each has a flag for its size, which counts so many tokens beside.
+_BLOCKS = {"dspark": ("--speculative-dspark-block-size", 0), "dflash": ("--speculative-dflash-block-size", 1)}
 _OWNED = {
     "--model-path --served-model-name --config": "Give the entry's model, server.model-path or args.",
     "--host --port --disaggregation-bootstrap-port --nccl-port --dist-init-addr": common.OUR_ADDRESS,
@@ -35,6 +38,7 @@ _OWNED = {
     "--disaggregation-mode --disaggregation-transfer-backend": common.BACKEND,
     "--speculative-algorithm --speculative-num-steps --speculative-num-draft-tokens": common.DRAFTING,
     "--speculative-eagle-topk --speculative-draft-model-path": common.DRAFTING,
+    " ".join(flag for flag, _ in _BLOCKS.values()): common.DRAFTING,
     "--no-enable-metrics": common.EVIDENCE,
 }
 
@@ -61,7 +65,7 @@ def _services(point: Point, site: Site) -> list[Service]:
     if site.peers:
         flags |= {"nnodes": len(site.peers), "node-rank": site.rank}
         flags |= {"dist-init-addr": f"{site.peers[0]}:{site.inner_port}"}
-    command = ["python3", "-m", "sglang.launch_server", *as_flags(flags | _drafting(point.speculation))]
+    command = ["python3", "-m", "sglang.launch_server", *as_flags(flags | _drafting(point))]
     # On the command line, so that whoever checks the command sees them, and none is inherited.
     command = with_variables(_acceptance(point.speculation), [*command, *point.engine_args])
     env = interfaces(site, SGLANG_HOST_IP=site.address) | point.server.env | NO_TELEMETRY
@@ -76,16 +80,22 @@ def _dp_attention(point: Point, site: Site) -> dict[str, Any]:
     return {"attn-dp-size": point.engines}
 
 
-def _drafting(speculation: Speculation | None) -> dict[str, Any]:
-    if not speculation:
+def _drafting(point: Point) -> dict[str, Any]:
+    if not (speculation := point.speculation):
         return {}
-    return {
-        "speculative-algorithm": _ALGORITHMS[speculation.method or "mtp"],
+    method = speculation.method or "mtp"
+    flags: dict[str, Any] = {
+        "speculative-algorithm": _ALGORITHMS[method],
         "speculative-draft-model-path": speculation.draft_model,
         "speculative-num-steps": speculation.draft_tokens,
         "speculative-eagle-topk": 1,
         "speculative-num-draft-tokens": speculation.draft_tokens + 1,  # it counts the verified token too
     }
+    if method in _BLOCKS:
+        flag, beside = _BLOCKS[method]
+        flags |= {"speculative-num-steps": 1, flag.removeprefix("--"): speculation.draft_tokens + beside}
+        flags |= {"enable-dp-lm-head": point.engines > 1}  # without it they refuse DP attention
+    return flags
 
 
 def _acceptance(speculation: Speculation | None) -> dict[str, str]:
@@ -154,6 +164,7 @@ class _ServerArgs(msgspec.Struct):
     model_path: str | None = None
     speculative_algorithm: str | None = None
     speculative_num_steps: int | None = None
+    speculative_num_draft_tokens: int | None = None
     speculative_draft_model_path: str | None = None
     speculative_accept_threshold_single: float = 1
     speculative_accept_threshold_acc: float = 1
@@ -195,19 +206,35 @@ def _drafting_facts(info: _ServerArgs) -> Facts:
     draft_model = None if draft_model == info.model_path else draft_model
     method = (info.speculative_algorithm or "").lower()
     threshold = min(info.speculative_accept_threshold_single, info.speculative_accept_threshold_acc)
+    window = info.speculative_num_draft_tokens
+    tokens = window and window - 1 if method in _BLOCKS else info.speculative_num_steps
     return {
         # A model's own MTP layers run under the name EAGLE.
         "spec_method": "mtp" if method in ("eagle", "nextn") and not draft_model else method or None,
         "draft_model": draft_model,
-        "draft_tokens": info.speculative_num_steps if method else 0,
+        "draft_tokens": tokens if method else 0,
         "verification": "relaxed" if method and threshold < 1 else None,
     }
 
 
+def _draft_tokens(command: EngineCommand, algorithm: str) -> int | None:
+    """None where it is left to the model's config."""
+    if algorithm not in _BLOCKS:
+        return common.count(command.value(_STEPS), _STEPS)
+    flag, beside = _BLOCKS[algorithm]
+    sizes = ((common.count(command.value(name), name), more) for name, more in ((flag, beside), (_WINDOW, 1)))
+    told = {size - more for size, more in sizes if size is not None}
+    if len(told) > 1:
+        raise Unworkable(f"{_WINDOW} must be {flag}{' plus 1' * (not beside)}")
+    if min(told, default=1) < 1:
+        raise Unworkable("its block has no room for a draft token")
+    return next(iter(told), None)
+
+
 def _speculation(command: EngineCommand, _: int | None) -> Reading:
     algorithm = (command.value("--speculative-algorithm") or "none").lower()
-    steps = common.count(command.value("--speculative-num-steps"), "--speculative-num-steps")
-    if command.value("--config") and (algorithm == "none" or steps is None):
+    tokens = _draft_tokens(command, algorithm)
+    if command.value("--config") and (algorithm == "none" or tokens is None):
         raise Unreadable("its --config file may hold speculative settings")
     length = common.number(command.variable(_LENGTH) or "0", _LENGTH)
     if algorithm == "none":
@@ -222,7 +249,7 @@ def _speculation(command: EngineCommand, _: int | None) -> Reading:
     methods = {"nextn": "mtp", "eagle": None if draft_model else "mtp"}
     info = common.info_of(
         command,
-        draft_tokens=steps,
+        draft_tokens=tokens,
         spec_method=methods.get(algorithm, algorithm),
         draft_model=draft_model,
         synthetic=length > 0,
