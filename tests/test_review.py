@@ -53,6 +53,10 @@ ARGS="--method mtp --num-speculative-tokens 3"
 if [ "$EVAL_ONLY" = false ]; then ARGS+=" --spec-decode-acceptance-rate $RATE"; fi
 python -m atom.entrypoints.openai_server --model "$MODEL" $ARGS
 """
+WHERE = """where() { python3 -c 'import importlib as i,sys; print(i.import_module(sys.argv[1]).__file__)' $1; }
+AT=$(where vllm.envs)
+"""
+APPEND = """python3 -c 'import sys; open(sys.argv[1], "a").write("FAST = True")'"""
 PINNED = {"method": "mtp", "num_speculative_tokens": 3}
 
 
@@ -297,6 +301,34 @@ def test_a_patch_needs_a_waiver_that_names_it(tmp_path, line):
     ]
     status, (found,), _ = review(write(root, {"docs/waiver/2.md": f"Covers `{KEY}`."}))
     assert (status, found["level"], "docs/waiver/2.md" in found["message"]) == (0, "warning", True)
+
+
+def test_a_write_into_the_engine_counts_however_its_place_was_found(tmp_path):
+    sure = {
+        "argument": f'{WHERE}{APPEND} "$AT"',
+        "variable": WHERE + """F=$AT python3 -c 'import os; open(os.environ["F"], "r+").write("x")'""",
+        "in-place": WHERE + 'awk -i inplace 1 "$AT"',
+        "found": "AT=$(find / -path '*/vllm/envs.py' | head -1)\necho x >> $AT",
+        "site": "AT=$(python3 -c 'import site; print(site.getsitepackages()[0])')\ncp fix $AT/vllm/",
+        "at-once": "python3 -c \"import sys; open(__import__(sys.argv[1]).__file__, 'w')\" vllm",
+    }
+    doubtful = {
+        "any-program": f'AT=$(whereabouts vllm.envs)\n{APPEND} "$AT"',
+        "passed-on": 'AT=$(whereabouts vllm)\nTO=$(echo "$AT" | rev)\necho x > "$TO"',
+        "any-code": f'AT=$(whereabouts)\n{APPEND} "$AT/envs.py"',
+    }
+    innocent = {
+        "only-read": f'{WHERE}grep FAST "$AT" > results/fast; cp "$AT" results/\n{APPEND} results/notes',
+        "version": 'V=$(vllm --version)\necho "$V" > "results/$V.txt"',
+        "own-notes": """python3 -c 'import sysconfig as s; open("notes", "w").write(s.get_platform())'""",
+        "another-place": f'AT=$(scratch-folder)\n{APPEND} "$AT/notes"',
+    }
+    lines = sure | doubtful | innocent
+    files = {SCRIPT.replace("vllm", name): VLLM.replace("# before", line) for name, line in lines.items()}
+    findings = review(make_checkout(tmp_path, {name: entry(framework=name) for name in lines}, files))[1]
+    expected = dict.fromkeys(sure, "error") | dict.fromkeys(doubtful, "unknown")
+    assert {f["key"]: f["level"] for f in findings if f["code"] == "engine-patched"} == expected
+    assert len(findings) == len(expected)
 
 
 def test_ordinary_set_up_is_no_patch(tmp_path):

@@ -21,12 +21,17 @@ _ENGINE = "|".join(
 )
 _INSTALLABLE = "|".join(name for name, backend in BACKENDS.items() if backend.distributions)
 _NAMES_ENGINE = re.compile(rf"(?:^|/)({_ENGINE})(?:$|[/=<>~!@\[ .]|-\d)", re.IGNORECASE)
-_WRITES = re.compile(r"""write_text|write_bytes|open\([^\n]{0,200}["'][wa]b?\+?["']|shutil\.(copy|move)""")
+_WRITES = re.compile(
+    r"""write_text|write_bytes|open\([^\n]{0,200}["']([wa]b?\+?|rb?\+)["']|shutil\.(copy|move)"""
+    r"|os\.(replace|rename)|fileinput[^\n]{0,200}inplace"
+)
 _MENTIONS_ENGINE = re.compile(rf"{INSTALLED.pattern}|\b({_ENGINE})\b")
 # How Python code, or pip, is asked where a package lies.
 _LOCATES = re.compile(
-    r"\w\.__(file|path)__|find_spec|getsitepackages|sysconfig|get(source)?file|locate_file|pip3? show"
+    r"""[.'"]__(file|path|spec)__|find_spec|getsitepackages|sysconfig|get(source|abs)?file|locate_file"""
+    r"|resources\.files|pip3? show"
 )
+_SEARCHERS = {"find", "locate", "which", "whereis"}
 _CODE = (".py", ".so", ".pth")
 _BACKEND = re.compile(
     rf"(?:^|/)({_INSTALLABLE})(?:-transfer-engine[\w-]*)?(?:\[[\w,]*\])? *(?:== *(.+)|[<>~!@].*|\.git.*)?$",
@@ -35,10 +40,11 @@ _BACKEND = re.compile(
 _PIP_VALUES = {"--find-links", "-f", "--index-url", "--extra-index-url", "-i", "--python", "-c", "-r"}
 _PIP_VALUES |= {"--target"}
 # Programs that write to their last argument, to any of them, or to the value of a flag.
-_COPIERS, _EDITORS = {"cp", "mv", "ln", "install", "rsync"}, {"rm", "truncate", "dd", "ed", "ex"}
+_COPIERS, _EDITORS = {"cp", "mv", "ln", "install", "rsync"}, {"rm", "truncate", "dd", "ed", "ex", "sponge"}
+_IN_PLACE = {"perl", "ruby", "awk", "gawk"}  # with -i
 _OUTPUTS = {"curl": ("-o", "--output"), "wget": ("-O", "-P"), "tar": ("-C", "--directory"), "unzip": ("-d",)}
 _GIT_EDITS = {"cherry-pick", "checkout", "switch", "restore", "pull", "merge", "rebase", "reset", "revert"}
-_WATCHED = {*_COPIERS, *_EDITORS, *_OUTPUTS, "patch", "git", "perl", "find", "bash", "sh", "pip", "uv"}
+_WATCHED = {*_COPIERS, *_EDITORS, *_OUTPUTS, *_IN_PLACE, "patch", "git", "find", "bash", "sh", "pip", "uv"}
 _TOOL_INSTALLERS = ("https://astral.sh/", "https://sh.rustup.rs")
 
 
@@ -60,6 +66,7 @@ class PatchWatch:
 
     def __init__(self) -> None:
         self._located: set[str] = set()  # the marks of what such commands printed
+        self._suspected: set[str] = set()  # and any other that was given an engine's name, or such a mark
         self._clones: dict[str, str] = {}  # folders, and their engines
         self._fetched = ""
 
@@ -68,6 +75,8 @@ class PatchWatch:
             return Patch("writes into installed code", shell.blame())
         if first_mark(path) and path.endswith(_CODE):
             return Patch("writes code to a place that is unknown", shell.blame(), is_sure=False)
+        if _marks_in(path.removeprefix(shell.scalar("PWD")).lstrip("/")[:1]) & self._suspected:
+            return Patch("writes to a place that may be the engine's", shell.blame(), is_sure=False)
         return None
 
     def called(self, shell: Interpreter, words: Sequence[str], *, in_image: bool) -> Patch | None:
@@ -75,6 +84,7 @@ class PatchWatch:
         words = _unwrapped(words)
         name = words[0].rpartition("/")[2]
         fetched, self._fetched = self._fetched, ""
+        self._note_output(shell, name, words)
         if not (name in _WATCHED or name.startswith(("python", "pip")) or name.endswith(".sh")):
             return None
         if name in ("curl", "wget"):
@@ -83,8 +93,6 @@ class PatchWatch:
             self._cloned(shell, words)
         if name.startswith("python") and "-m" not in words[:2]:
             return self._python(shell, words, in_image=in_image)
-        if _LOCATES.search(" ".join(words)):
-            self._located.add(shell.unknown())
         if what := self._change(shell, name, words, in_image=in_image):
             return Patch(what, shell.blame())
         for target in _targets(name, words):
@@ -95,8 +103,18 @@ class PatchWatch:
             return Patch("runs a script that is not in the checkout", shell.blame(), is_sure=False)
         return None
 
+    def _note_output(self, shell: Interpreter, name: str, words: Sequence[str]) -> None:
+        """What a program prints may be the engine's place, whichever program it is."""
+        is_python = name.startswith("python")
+        file, given = _python_code(shell, words) if is_python else (None, " ".join((*words, shell.stdin())))
+        locates, names_engine, _ = _traits(given)
+        if (locates and (names_engine or not file)) or (names_engine and name in _SEARCHERS):
+            self._located.add(shell.unknown())
+        elif names_engine or _marks_in(given) & (self._located | self._suspected):
+            self._suspected.add(shell.unknown())
+
     def _is_engine_s(self, path: str) -> bool:
-        return bool(INSTALLED.search(path) or self._located & {as_kind(m, Kind.VALUE) for m in marks(path)})
+        return bool(INSTALLED.search(path) or self._located & _marks_in(path))
 
     def _cloned(self, shell: Interpreter, words: Sequence[str]) -> None:
         url = next((word for word in words if "://" in word), "").removesuffix(".git")
@@ -120,13 +138,15 @@ class PatchWatch:
         return None
 
     def _python(self, shell: Interpreter, words: Sequence[str], *, in_image: bool) -> Patch | None:
-        file = next((word for word in words[1:3] if word.endswith(".py") and " " not in word), None)
-        code = " ".join((*words[1:], shell.read(file) if file else shell.stdin()))
+        file, code = _python_code(shell, words)
         locates, names_engine, writes = _traits(code)
-        if locates and names_engine:
-            self._located.add(shell.unknown())
-        if writes and ((locates and names_engine) or self._is_engine_s(code)):
-            return Patch("rewrites an engine's files", shell.blame())
+        if writes:
+            names = re.findall(r"""(?:environ|getenv)[.\w]*[\[(]["'](\w+)""", code)
+            given = [*words[1:], *map(shell.scalar, names), *re.findall(r"""["']([^\s"']+)["']""", code)]
+            if (locates and names_engine) or self._is_engine_s(" ".join((code, *given))):
+                return Patch("rewrites an engine's files", shell.blame())
+            if patch := next(filter(None, (self.wrote(shell, text) for text in given)), None):
+                return patch
         if writes and names_engine and not file and ".py" in code:
             return Patch("has code that writes Python files", shell.blame(), is_sure=False)
         if in_image and file and shell.exists(file) is not True:
@@ -134,7 +154,19 @@ class PatchWatch:
         return None
 
 
-@lru_cache(maxsize=256)
+def _marks_in(text: str) -> set[str]:
+    return {as_kind(one, Kind.VALUE) for one in marks(text)}
+
+
+def _python_code(shell: Interpreter, words: Sequence[str]) -> tuple[str | None, str]:
+    """Its file, and its code with its arguments."""
+    file = next((word for word in words[1:3] if word.endswith(".py") and " " not in word), None)
+    given = " ".join(words[1:])
+    has_input = "-c" not in words or "stdin" in given
+    return file, f"{given} {shell.read(file) if file else shell.stdin() * has_input}"
+
+
+@lru_cache(maxsize=4096)
 def _traits(code: str) -> list[bool]:
     return [bool(pattern.search(code)) for pattern in (_LOCATES, _MENTIONS_ENGINE, _WRITES)]
 
@@ -150,7 +182,7 @@ def _unwrapped(words: Sequence[str]) -> Sequence[str]:
 def _targets(name: str, words: Sequence[str]) -> Sequence[str]:
     if name in _COPIERS:
         return [after for word, after in pairwise(words) if word == "-t"] or words[1:][-1:]
-    if name in _EDITORS or (name == "perl" and any(re.match(r"-\w*i", word) for word in words)):
+    if name in _EDITORS or (name in _IN_PLACE and any(re.match(r"-\w*i", word) for word in words)):
         return [word for word in words[1:] if not word.startswith("-")]
     if name == "find" and {"-delete", "sed", "perl", "patch", *_COPIERS, *_EDITORS} & {*words[2:]}:
         return words[1:2]
