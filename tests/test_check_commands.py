@@ -319,10 +319,28 @@ def test_piece_by_piece_the_inside_of_a_block_or_a_text_does_not_count(tmp_path)
 
 def test_an_exported_variable_reaches_an_engine_only_where_that_is_sure(tmp_path):
     name = "SGLANG_SIMULATE_ACC_LEN"
-    clearing = ("ssh n", "sudo", "nohup sudo -u me", "srun --export=NONE", "exec -c", "nice nice nice env -i")
+    clearing = (
+        "ssh n",
+        "sudo",
+        "nohup sudo -u me",
+        "srun --export=NONE",
+        "exec -c",
+        "env -u $SOME",
+    )
     expected = dict.fromkeys((*clearing, f"declare +x {name};"), "unknown")
     expected[f"export -n {name}; f() {{ local -x {name}=1; }}; f;"] = "unknown"
     expected |= dict.fromkeys((f"env --unset={name}", f"env -u {name}", f"env -u{name}"), "error")
+    dropping = ("env -i", "env - A=b", "nice nice nice env -i", f"timeout 9 env -C /x -u A -u {name}")
+    expected |= dict.fromkeys(dropping, "error")
+    both = f"-e {name} --env=SGLANG_SIMULATE_ACC_TOKEN_MODE"
+    keeping = (
+        "env -u OTHER",
+        "env stdbuf -i 0",
+        f"env -i {SIMULATE}=2.49",
+        f"docker run {both} i",
+        "$UV run",
+    )
+    expected |= dict.fromkeys(keeping, "ok")
     expected |= dict.fromkeys(("sudo -E", "srun --export=ALL", "exec", f"ssh n env {SIMULATE}=2.49"), "ok")
     texts = {start: f"#!/bin/bash\nexport {SIMULATE}=2.49\n{start} {SGLANG}" for start in expected}
     assert levels(check_each(tmp_path, texts)) == expected

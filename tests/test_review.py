@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from functools import partial
 
 import pytest
 from checkouts import (
@@ -53,10 +54,11 @@ ARGS="--method mtp --num-speculative-tokens 3"
 if [ "$EVAL_ONLY" = false ]; then ARGS+=" --spec-decode-acceptance-rate $RATE"; fi
 python -m atom.entrypoints.openai_server --model "$MODEL" $ARGS
 """
-WHERE = """where() { python3 -c 'import importlib as i,sys; print(i.import_module(sys.argv[1]).__file__)' $1; }
+WHERE = """where() { python3 -c 'from sys import *; print(__import__(argv[1], fromlist="x").__file__)' $1; }
 AT=$(where vllm.envs)
 """
 APPEND = """python3 -c 'import sys; open(sys.argv[1], "a").write("FAST = True")'"""
+NOT_REAL, UNFOLLOWED = {("error", "acceptance-not-real")}, {("unknown", "launch-unknown")}
 PINNED = {"method": "mtp", "num_speculative_tokens": 3}
 
 
@@ -307,6 +309,7 @@ def test_a_write_into_the_engine_counts_however_its_place_was_found(tmp_path):
     sure = {
         "argument": f'{WHERE}{APPEND} "$AT"',
         "variable": WHERE + """F=$AT python3 -c 'import os; open(os.environ["F"], "r+").write("x")'""",
+        "as-root": WHERE + 'echo x | sudo tee -a "$AT"',
         "in-place": WHERE + 'awk -i inplace 1 "$AT"',
         "found": "AT=$(find / -path '*/vllm/envs.py' | head -1)\necho x >> $AT",
         "site": "AT=$(python3 -c 'import site; print(site.getsitepackages()[0])')\ncp fix $AT/vllm/",
@@ -371,6 +374,97 @@ def test_what_a_runner_does_to_a_job_counts(tmp_path, old, new, expected):
 def test_a_launch_that_may_be_another_does_not_pass(tmp_path, old, new):
     script = VLLM.replace(old, new).replace(" &\n", "\n") + "run_client\n"
     assert review(make_checkout(tmp_path, {KEY: entry(*ROWS)}, {SCRIPT: script}))[0] == 3
+
+
+def launched_by(root, launchers, files, make_entry):
+    """The grave findings under each of these runner's scripts."""
+    cases = "".join(f"k{n})\n{text}\n;;\n" for n, text in enumerate(launchers))
+    entries = {f"k{n}": make_entry(framework=f"k{n}") for n in range(len(launchers))}
+    files = files | {"runners/launch_b200-x.sh": f"case $FRAMEWORK in\n{cases}esac\n"}
+    findings = review(make_checkout(root, entries, files))[1]
+    return {text: grave(f for f in findings if f["key"] == f"k{n}") for n, text in enumerate(launchers)}
+
+
+def test_a_wrapper_does_not_end_the_trail(tmp_path):
+    wrappers = (
+        "env -u X",
+        "env -i A=b",
+        "timeout -s KILL $T",
+        "nohup nice -n 5",
+        "exec env",
+        "command time -p",
+    )
+    expected = {f"{wrapper} srtctl apply -f $CONFIG_FILE": NOT_REAL for wrapper in wrappers}
+    expected["[ $EVAL_ONLY = true ] && env sed -i /ACC_LEN/d $CONFIG_FILE; srtctl apply -f $CONFIG_FILE"] = (
+        set()
+    )
+    for other in ("command -v", "timeout 5 pgrep -f", "env -C elsewhere"):
+        expected[f"{other} srtctl apply -f $CONFIG_FILE"] = UNFOLLOWED
+    make_entry = partial(multinode, "CONFIG_FILE=recipes/mine/r.yaml")
+    assert launched_by(tmp_path, expected, {RECIPE: sglang_recipe("2.49")}, make_entry) == expected
+
+
+def test_a_length_counts_only_if_it_reaches_the_job_and_its_container(tmp_path):
+    name, inner = "SGLANG_SIMULATE_ACC_LEN", "benchmarks/inner.sh"
+    files = {
+        inner: f'[ "$MODEL_PREFIX" = other ] && export {name}=3\n{SGLANG.splitlines()[-1]}\n',
+        "benchmarks/job": f'#!/bin/bash\n#SBATCH -N 2\nsrun "$@" bash {inner}\n#SBATCH --export=NONE\n',
+        "benchmarks/bare": f"#!/bin/bash\n#SBATCH --export=NONE\nbash {inner}\n",
+        "benchmarks/boxed.slurm": f"""PASS=(-e MODEL -e MODEL_PREFIX=\\$MODEL_PREFIX "$@")
+            srun bash -c "exec docker run --name \\$SLURM_JOB_ID ${{PASS[*]}} $IMAGE bash -lc /w/{inner}" """,
+        "benchmarks/prefill": "sglang serve --model-path m --disaggregation-mode prefill",
+    }
+    reaching = (
+        'JOB=$(sbatch --parsable -N 2 --output x.sh benchmarks/job); [ -n "$JOB" ]',
+        "env -u OTHER timeout 60 sbatch --export=ALL,A=b benchmarks/job",
+        f"sbatch --export MODEL_PREFIX,{name} benchmarks/job",
+        "sbatch --export=ALL benchmarks/bare",
+        "sbatch -D benchmarks --wrap 'bash inner.sh'",
+        f"sbatch <<E\n#!/bin/bash\nbash {inner}\nE",
+        f"sbatch benchmarks/boxed.slurm -e {name}",
+        "sbatch benchmarks/prefill; sbatch benchmarks/job",
+        f"env -u {name} bash -c '[ $EVAL_ONLY = true ] || export {name}=${{{name}-2.49}}; bash {inner}'",
+    )
+    lost = (
+        f"env -u {name} bash {inner}",
+        f"env -i bash {inner}",
+        f"env -u {name} sbatch benchmarks/job",
+        f"sbatch benchmarks/job env -u {name}",
+        "sbatch --export=MODEL_PREFIX benchmarks/job",
+        "sbatch benchmarks/bare",
+        "SBATCH_EXPORT=NONE sbatch benchmarks/job",
+        "sbatch benchmarks/boxed.slurm",
+        "bash benchmarks/boxed.slurm",
+        f"srun -N 1 -n 1 docker run -e MODEL_PREFIX i bash {inner}",
+        f"probe && D=docker || D='sudo docker'; $D run --entrypoint bash -e MODEL_PREFIX i -c {inner}",
+    )
+    unfollowed = (
+        "sbatch /opt/site/job",
+        "sbatch --test-only benchmarks/job",
+        "sbatch $(site-options) benchmarks/job",
+        "O=(); probe && O=(--export=NONE); sbatch ${O[@]} benchmarks/job",
+        "sbatch benchmarks/boxed.slurm --env-file /etc/site",
+        "sbatch benchmarks/boxed.slurm --privileged $(site-options)",
+        f"O=(); probe && O=(-e LENGTH); docker run ${{O[@]}} i bash {inner}",
+        f"docker exec server bash {inner}",
+    )
+    expected = {line: set() for line in reaching} | dict.fromkeys(unfollowed, UNFOLLOWED)
+    expected |= {line: {("error", "acceptance-not-golden")} for line in lost}
+    # The job's own steps have its --export too.
+    expected[f"sbatch --export=NONE --wrap 'export {name}=2.49; srun bash {inner}'"] = {
+        ("unknown", "acceptance-unknown")
+    }
+    exports = f'[ "$EVAL_ONLY" = true ] || export {name}=2.49\n'
+    expected = {exports + line: found for line, found in expected.items()}
+    assert launched_by(tmp_path, expected, files, entry) == expected
+
+
+def test_a_length_that_is_left_outside_a_container_is_named_where_the_rest_is_unknown(tmp_path):
+    name = "SGLANG_SIMULATE_ACC_LEN"
+    for passed in ("OTHER", name):
+        script = f"export {name}=2.49\ndocker run -e {passed} i bash -c 'eval $(python3 flags.py)'"
+        findings = review(make_checkout(tmp_path / passed, files={SCRIPT: script}))[1]
+        assert [(f["level"], name in f["message"]) for f in findings] == [("unknown", passed != name)]
 
 
 def test_a_waived_finding_stays_visible(tmp_path):

@@ -18,8 +18,9 @@ from agentbench.core.yaml_file import MAX_BYTES
 from agentbench.engines import PROGRAM, READERS, VARIABLES, engine_words, settings_name, titles
 from agentbench.engines.engine import Reading, Unworkable
 from agentbench.shell.command import EngineCommand, SettingsFile, Unreadable, is_flag, parse_launch
-from agentbench.shell.interpreter import MENTIONERS, STARTERS, Interpreter, World
+from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
 from agentbench.shell.logs import UNEXPANDED, Log, as_script, mentions, undecorated
+from agentbench.shell.starters import STARTERS, program, unwrapped
 from agentbench.shell.syntax import assigned_in, parse
 from agentbench.shell.tree import OutOfSteps, Stuck, Unparsed
 from agentbench.shell.unknown import UNKNOWN, UNKNOWN_WORDS, first_mark, without_marks
@@ -111,8 +112,10 @@ class _Text(World):
         self._has_unseen_variables |= any(word.startswith(("--env-file", UNKNOWN_WORDS)) for word in words)
 
     def called(self, shell: Interpreter, words: list[str]) -> None:
-        name = words[0].rpartition("/")[2]
-        texts = [*words, shell.stdin(), *map(shell.read, words[1:])] if name in _RUN_SCRIPTS else words
+        name = program(unwrapped(words)[0])
+        texts = (
+            [*words, shell.stdin(), *map(shell.read, words[1:])] if {name, words[0]} & _RUN_SCRIPTS else words
+        )
         if is_flag(words[0]):
             self._doubt_last("flags follow it, after a blank line or a missing `\\`")
         elif name not in MENTIONERS and (found := engine_words(words)):

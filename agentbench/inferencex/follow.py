@@ -18,6 +18,7 @@ from agentbench.shell import tree
 from agentbench.shell.command import SettingsFile, Unreadable, parse_launch
 from agentbench.shell.filters import sed, sed_arguments
 from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
+from agentbench.shell.starters import PASSES_VARIABLES, may_start_script, program, unseen_variables, unwrapped
 from agentbench.shell.state import ROOT
 from agentbench.shell.syntax import Script
 from agentbench.shell.tree import OutOfSteps, Stuck
@@ -34,6 +35,7 @@ _KEYED_EDIT = re.compile(r"s?/\^ *([\w-]+):")
 _RECIPE_KEY = re.compile(r"(?i)backend|decode|aggregated|environment|container|mount|setup|parallel")
 _EVALUATES = re.compile(r"run_\w*eval|lm[-_]eval")
 _SERVING = "&serving"  # kept as a file, so that it turns unknown where only some ways start a server
+_LENGTHS = [reader.length_variable for reader in READERS.values() if reader.length_variable]
 _find_launch = lru_cache(maxsize=4096)(PROGRAM.search)
 
 
@@ -50,6 +52,12 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
             outcome.ran_out_of_steps = isinstance(stuck, OutOfSteps)
     if not (outcome.started or outcome.doubt):
         _explain_nothing(shell, job)
+    if outcome.doubt and job.left_out and not outcome.started:
+        why, place = outcome.doubt
+        outcome.doubt = (
+            f"{why}, and the {job.left_out[0]} that it exports is not seen to reach its container",
+            place,
+        )
     outcome.varies = any(map(is_conc, shell.forked_on))
     outcome.may_stop = any(is_conc(cause) for _, cause in shell.exits[: job.exits])
     return outcome
@@ -73,12 +81,14 @@ def _explain_nothing(shell: Interpreter, job: "_Job") -> None:
 class _Job(World):
     """The world as a job's scripts see it."""
 
-    matters = READ_BY_RULES
+    matters = re.compile(f"{READ_BY_RULES.pattern}|{PASSES_VARIABLES}", re.IGNORECASE)
+    has_plain_images = True
 
     def __init__(self, checkout: Checkout) -> None:
         self.outcome = Outcome()
         self.missing: str | None = None
         self.handed_on: Place | None = None
+        self.left_out: list[str] = []  # exported lengths that a container was not given
         self.libraries: set[str] = set()
         self.exits: int | None = None  # how many had been passed when a server started
         self._checkout = checkout
@@ -134,11 +144,16 @@ class _Job(World):
         if self._launched_in:
             if cause := first_mark(shell.state.files.get(_SERVING, "")):
                 raise Stuck("one of its ways starts no server that is known", place_of(cause))
-            if not shell.condition and any(map(_EVALUATES.fullmatch, words[:3])):
+            if not shell.condition and any(map(_EVALUATES.fullmatch, unwrapped(words)[:3])):
                 self.outcome.evaluates = shell.blame()
 
     def entered(self, shell: Interpreter, words: list[str]) -> None:
+        if "run" in words and may_start_script(words):
+            exported = (name for name in _LENGTHS if name in shell.state.exported and shell.scalar(name))
+            self.left_out += (name for name in exported if name not in " ".join(words))
         _check_starter(words)
+        if "sbatch" in map(program, words):
+            self.handed_on = shell.place
         self.outcome.images += ((w.partition("=")[2], shell.place) for w in words if "container-image=" in w)
         if patches.mounted(words):
             self._patch(Patch("mounts files over installed code", shell.place))
@@ -153,25 +168,27 @@ class _Job(World):
         shell.state.variables |= {name: cause for name in shell.state.exported if "_ACC" in name}
 
     def ended(self, depth: int) -> None:
-        if self._launched_in and depth <= self._depth:
+        decodes = any(one.role != "prefill" for one in self.outcome.started)  # that may be a job of its own
+        if self._launched_in and depth <= self._depth and decodes:
             raise _Done
 
     def called(self, shell: Interpreter, words: list[str]) -> None:
-        name = words[0].rpartition("/")[2]
+        inner = unwrapped(words)
+        name = program(inner[0])
         self._seen(shell, words)
         engine, before, arguments = (name not in MENTIONERS and engine_words(words)) or ("", 0, ())
         if arguments and "--help" not in arguments:
             _check_starter(words[:before])
             self._start(shell, engine, tuple(arguments), shell.environment(words))
-        elif name == "srtctl" and "apply" in words:
-            self.submit(shell, next((w for f, w in pairwise(words) if f in ("-f", "--file")), ""))
+        elif name == "srtctl" and "apply" in inner:
+            self.submit(shell, next((w for f, w in pairwise(inner) if f in ("-f", "--file")), ""))
         elif name == "sbatch":
             self.handed_on = shell.place
-        elif any(INJECTOR in word for word in words[:2]):
+        elif any(INJECTOR in word for word in inner[:2]):
             self.outcome.files.update(self._checkout.injectors)
-            self.inject(shell, "".join(words[2 - (INJECTOR in words[0]) :][:1]), shell.environment(words))
+            self.inject(shell, "".join(inner[2 - (INJECTOR in inner[0]) :][:1]), shell.environment(words))
         else:
-            self._prepare(shell, name, words)
+            self._prepare(shell, name, inner)
 
     def _prepare(self, shell: Interpreter, name: str, words: list[str]) -> None:
         """A command that starts no server, but may edit its files or start its sidecar."""
@@ -285,7 +302,7 @@ class _Job(World):
 
 def _check_starter(words: list[str]) -> None:
     """The likes of `env` and `docker run` may be given variables for the engine."""
-    if cause := next(filter(is_several, words), None):
+    if cause := next(filter(is_several, words), None) or unseen_variables(words):
         raise Stuck("the command that starts it has arguments that are not settled", place_of(cause))
 
 

@@ -9,7 +9,8 @@ from itertools import pairwise
 from agentbench.engines import READERS
 from agentbench.inferencex.outcome import Patch
 from agentbench.offload import BACKENDS
-from agentbench.shell.interpreter import STARTERS, Interpreter
+from agentbench.shell.interpreter import Interpreter
+from agentbench.shell.starters import STARTERS
 from agentbench.shell.unknown import Kind, as_kind, first_mark, marks
 
 INSTALLED = re.compile(
@@ -172,7 +173,7 @@ def _traits(code: str) -> list[bool]:
 
 
 def _unwrapped(words: Sequence[str]) -> Sequence[str]:
-    """Without the likes of `sudo` and `timeout 60`."""
+    """Without the likes of `srun` and `docker exec`."""
     names = [word.rpartition("/")[2] for word in words]
     if names[0] not in STARTERS:
         return words

@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 from agentbench.shell import tree
@@ -13,33 +13,35 @@ from agentbench.shell.expand import anything
 from agentbench.shell.filters import FILTERS, awk_status
 from agentbench.shell.flow import Flow, Leave
 from agentbench.shell.scanner import DECLARERS
+from agentbench.shell.starters import (
+    SCRIPTS,
+    Passed,
+    may_start_script,
+    passed_on,
+    program,
+    sbatch_options,
+    unwrapped,
+)
 from agentbench.shell.state import ROOT, State, Value
 from agentbench.shell.syntax import Script, parse
 from agentbench.shell.tree import Node, Status, Stuck, Word
-from agentbench.shell.unknown import UNKNOWN, Place, derived, marks
+from agentbench.shell.unknown import UNKNOWN, Kind, Place, derived, marks
 
 # Nothing that they are given bears on a launch, so it need not even be expanded.
 _IDLE = {"mkdir", "sleep", "ulimit", "umask", "chmod", "scancel"}
-STARTERS = {"srun", "mpirun", "docker", "podman", "bash", "sh", "env", "sudo", "nohup", "setsid", "timeout"}
-STARTERS |= {"time", "numactl", "stdbuf", "taskset", "nice"}
 # They may name a command, and do not run it.
 MENTIONERS = {"grep", "pgrep", "pkill", "which", "command", "type", "sed", "awk"}
 _ONLY_READ = re.compile(r"grep|awk|head|tail|ls|wc|diff|cmp|sha(1|256)sum|stat|srtctl")
 _WRAPPERS = ("exec", "command", "builtin", "time")  # the command runs in this very shell
 _SETS = re.compile(r"\$\{\w+:?=|\$\(\(|\$\[")  # expansions that may assign
 _ACTIVATOR = re.compile(r"/bin/(activate|env)$")  # of Python environments and installers: they set PATH
-_SETTING = re.compile(r"(?:--env=|-e(?=[A-Z]))?([A-Za-z_]\w*)=(.*)", re.DOTALL)
-# Of a word and the next: what follows may not get the variables so far.
-_MAY_CLEAR = re.compile(
-    r"(\S*/)?(ssh|pdsh|su|sudo(?! -E)|tmux|docker|podman|kubectl|env -i?|exec -\w*c\w*)( |$)"
-    r"|--export[= ](?!ALL)|--(ignore-environment|cleanenv) "
-)
 
 
 class World:
     """What lies outside the shell. This one has no files."""
 
     matters = re.compile("")  # finds the texts that may not be taken for harmless where they are undecided
+    has_plain_images = False  # whether a container is taken to have only the variables that it is given
 
     def resolve(self, path: str) -> str:
         """The one name of a file that has several."""
@@ -139,7 +141,7 @@ class Interpreter(Flow):
     def stdin(self) -> str:
         return self.unknown() if self._input is None else self._input
 
-    def start(self, path: str, arguments: list[str], env: dict[str, str]) -> Status:
+    def start(self, path: str, arguments: list[str], env: Mapping[str, str | None]) -> Status:
         """A script, in a shell of its own."""
         script = self._script(path)
         return self._child(script, path, arguments, env) if script else self.unknown()
@@ -147,7 +149,7 @@ class Interpreter(Flow):
     def start_text(self, text: str, starter: list[str], arguments: list[str]) -> Status:
         """As `bash -c` does. `starter` is the command up to that text."""
         self.world.entered(self, starter)
-        return self._child(self._inline(text), "bash", arguments, self.environment(starter))
+        return self._child(self._inline(text), "bash", arguments, self._passed(starter))
 
     def capture(self, body: Node) -> str:
         place, self._captures = self.place, self._captures + 1
@@ -266,13 +268,18 @@ class Interpreter(Flow):
         return self.leave("shell" if name == "exit" else "function", status)
 
     def _program(self, words: list[str]) -> Status:
-        base, arguments = words[0].rpartition("/")[2], words[1:]
+        inner = unwrapped(words)
+        base, arguments = program(inner[0]), inner[1:]
         if base == "awk" and (status := awk_status(arguments)) is not None:
             return status
         if (printed := self._print(base, arguments)) is not None:
             self._emit(printed)
             return 0 if base in FILTERS or base == "pwd" else self.routine()
-        if (base in STARTERS or base.endswith(".sh")) and (status := self._started(words)) is not None:
+        if base == "sbatch" and self._submitted(words[: len(words) - len(arguments)], arguments):
+            self._emit(self.unknown(Kind.NUMBER))
+            return self.routine()
+        may_start = may_start_script(inner) or (inner != words and "bash" in arguments and base != "sbatch")
+        if may_start and (status := self._started(words)) is not None:
             return status
         self.world.called(self, words)
         self._emit(self.unknown())
@@ -304,30 +311,45 @@ class Interpreter(Flow):
         """The script, or the text of `bash -c`, that a command such as srun runs."""
         for number, (before, word) in enumerate(pairwise(["", *words])):
             programs = {earlier.rpartition("/")[2] for earlier in words[max(0, number - 3) : number]}
-            if programs & {"bash", "sh"} and re.fullmatch(r"-[a-z]*c", before):
+            if re.fullmatch(r"-[a-z]*c", before) and (
+                programs & {"bash", "sh"} or re.search(r"--entrypoint.\S*sh ", " ".join(words[:number]))
+            ):
                 return self.start_text(word, words[:number], words[number + 2 :])
-            if word.endswith(".sh") and not word.startswith("-"):
+            if word.endswith(SCRIPTS) and not re.match(r"-|\w+=", word):
                 if not (script := self._script(word)):
                     return None
                 self.world.entered(self, words[:number])
-                return self._child(script, word, words[number + 1 :], self.environment(words[:number]))
+                return self._child(script, word, words[number + 1 :], self._passed(words[:number]))
         return None
 
+    def _submitted(self, sbatch: list[str], words: list[str]) -> bool:
+        """Whether the job could be read. It is followed at once, as if it waited for nothing."""
+        options, job = sbatch_options(words)
+        wrapped = [option[7:] for option in options if option.startswith("--wrap=")]
+        text = wrapped[-1] if wrapped else self.read(job[0]) if job else self.stdin()
+        if derived(text.lstrip()[:1]) or "--test-only" in options:
+            return False
+        script = (job and self._script(job[0])) or self._inline(text)
+        head = re.split(r"(?m)^[ \t]*[^#\s]", text, maxsplit=1)[0]  # it reads no directive after a command
+        directives = " ".join(re.findall(r"(?m)^#SBATCH([^#\n]*)", head)).replace('"', "").split()
+        usual = [f"--export={listed}"] if (listed := self.environment(sbatch).get("SBATCH_EXPORT")) else []
+        options = [*sbatch_options(directives)[0], *usual, *options]
+        starter = [*sbatch, *(option for option in options if not option.startswith("--wrap="))]
+        folders = [option.partition("=")[2] for option in options if option.startswith(("-D=", "--chdir="))]
+        self.world.entered(self, starter)
+        env, here, output = self._passed(starter), self.path("."), self._output
+        self.state.variables["PWD"], self._output = self.path("".join(folders[-1:])), None
+        self._child(script, job[0] if job else "bash", job[1:], env | {"SLURM_SUBMIT_DIR": here})
+        self.state.variables["PWD"], self._output = here, output
+        return True
+
     def environment(self, words: list[str]) -> dict[str, str]:
-        """That of a command, with what `env`, `srun` or `docker` add."""
+        """That of a command, after `env`, `srun` or `docker`. What they take away is empty."""
+        return {name: value or "" for name, value in self._passed(words).items()}
+
+    def _passed(self, words: list[str]) -> Passed:
         outer = {n: v for n in self.state.exported if isinstance(v := self.state.variables.get(n), str)}
-        env = {} if {"docker", "podman", "-i"} & {*words[:3]} else outer.copy()
-        for word, after in pairwise([*words, ""]):
-            if _MAY_CLEAR.match(f"{word} {after}"):
-                env = dict.fromkeys(env, self.unknown())
-            for item in word[9:].split(",") if word.startswith("--export=") else [word]:
-                if setting := _SETTING.fullmatch(item):
-                    env[setting[1]] = setting[2]
-            if word in ("-e", "--env") and after in outer:
-                env[after] = self.unknown() if "sudo" in words and "-E" not in words else outer[after]
-            elif word.startswith(("-u", "--unset")) and (name := word.lstrip("-unset=") or after) in env:
-                env[name] = ""
-        return env
+        return passed_on(outer, words, self.unknown(), plain_image=self.world.has_plain_images)
 
     def _script(self, name: str) -> Script | None:
         path = self.path(name)
@@ -388,18 +410,23 @@ class Interpreter(Flow):
         self.state = State(outer.variables, outer.exported, self.state.files)
         return status
 
-    def _child(self, script: Script, name: str, arguments: list[str], env: dict[str, str]) -> Status:
+    def _child(
+        self, script: Script, name: str, arguments: list[str], passed: Mapping[str, str | None]
+    ) -> Status:
+        env = {k: v for k, v in passed.items() if v is not None}
+
         def body() -> Status:
             outer = self.state.variables
             kept = {k: v for k, v in outer.items() if k == "PWD" or k.startswith("BASH_UNKNOWN")}
             # What the parent set and did not pass on is hidden only if it was not in the environment before.
             unseen = {k: v if outer.get(k) == v else anything(k, place) for k, v in self._inherited.items()}
+            unseen = {k: v for k, v in unseen.items() if k not in passed}
             variables = {**unseen, **env, **kept, "0": name, "@": tuple(arguments), "BASH_SOURCE": (name,)}
             self.state = State(variables, frozenset(env), self.state.files)
             self.functions, self.locals = {}, {}
             return self.run(script.body)
 
-        place, self.assigned = self.place, self.assigned | script.assigned
+        place, self.assigned = self.place, self.assigned.union(script.assigned, passed.keys() - env)
         self.scripts.append(script.body.place[0])
         status = self._subshell(body)
         self.scripts.pop()
