@@ -61,12 +61,13 @@ def read_choices(given: Given) -> "Choices":
         kv_block_tokens=get("kv_block_size"),
     )
     method, sampling, thinking = get("spec_method"), get("draft_sample_method"), get("thinking")
+    verifier = get("verifier")
     drafting = Drafting(
         draft_tokens=get("draft_tokens"),
         method=method and method.strip().lower(),
         draft_model=get("draft_model"),
         draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
-        verifier=get("verifier") and choice(get("verifier"), VERIFIERS, "--verifier"),
+        verifier=verifier and choice(verifier, VERIFIERS, "--verifier"),
         acceptance_length=get("acceptance_length"),
         model_prefix=get("model_prefix"),
         thinking=thinking and choice(thinking, ("on", "off"), "--thinking") == "on",

@@ -42,10 +42,12 @@ class Rules:
     kind_is_known: bool = False  # whether the kind of run is certain, and not a default that flags change
 
 
-def golden_values(info: ServerInfo, asked: Drafting) -> list[tuple[Curve, float]]:
+def golden_values(
+    info: ServerInfo, asked: Drafting, *, any_verifier: bool = True
+) -> list[tuple[Curve, float]]:
     cells = (
         (curve, curve.cells(thinking=asked.thinking is not False).get(info.draft_tokens or 0))
-        for curve in open_curves(info, asked)
+        for curve in open_curves(info, asked, any_verifier=any_verifier)
     )
     return [(curve, length) for curve, length in cells if length is not None]
 
@@ -92,9 +94,11 @@ def only(code: str, level: Level, seen: str, remedy: str | None = None) -> Verdi
 def _against_curves(reading: Reading, rules: Rules) -> Verdict:
     info, thinking = reading.info, rules.asked.thinking is not False
     values, length, tokens = golden_values(info, rules.asked), info.acceptance_length, info.draft_tokens
+    # No synthetic launch tells its verifier. Another's value passes too, with a warning, but is not advised.
+    usual = golden_values(info, rules.asked, any_verifier=False) or values
     drafts = f"{tokens} draft token{'s run' if tokens != 1 else ' runs'}" if tokens else "Drafts run"
-    golden = " or ".join(f"{value:.2f} ({curve.title(thinking=thinking)})" for curve, value in values)
-    settings = " or ".join(reading.setting(value, tokens or 1) for _, value in values)
+    golden = " or ".join(f"{value:.2f} ({curve.title(thinking=thinking)})" for curve, value in usual)
+    settings = " or ".join(reading.setting(value, tokens or 1) for _, value in usual)
     if not info.synthetic:
         return _not_pinned(drafts, golden, settings, rules)
     if not values:
@@ -111,16 +115,14 @@ def _against_curves(reading: Reading, rules: Rules) -> Verdict:
     seen = f"{drafts} with acceptance length {_length(length)}"
     matching = [curve for curve, value in values if same_length(value, length)]
     if not matching:
-        owner, other_tokens = _owner(length, info, [curve for curve, _ in values], rules.asked)
+        owner, other_tokens = _owner(length, info, [curve for curve, _ in usual], rules.asked)
         remedy = f"Set {settings}{f', or draft {other_tokens} tokens' if other_tokens else ''}."
         return only("acceptance-not-golden", "error", f"{seen}; the golden value is {golden}.{owner}", remedy)
     if why := why_undecided([curve for curve, _ in values]):
         return only("acceptance-unknown", "unknown", why, "Upgrade agentbench.")
     title = matching[0].title(thinking=thinking)
     which = f"The settings leave {len(values)} curves open, and {_length(length)} is the value of {title}."
-    # No synthetic launch tells its verifier, so the curve that asks for none passes without a word.
-    plain = open_curves(info, rules.asked, any_verifier=False)
-    is_open = any(curve in plain and curve not in matching for curve, _ in values)
+    is_open = any(curve not in matching for curve, _ in usual)
     findings = (finding("acceptance-curve-open", "warning", which),) * is_open
     return Verdict(findings, f"{seen}, the golden value ({title}).")
 

@@ -134,7 +134,7 @@ def open_curves(info: ServerInfo, asked: Drafting, *, any_verifier: bool = True)
     unprefixed = Drafting(golden=asked.golden, edition=asked.edition)
     known = next((n for n in (info.weights_name, info.model) if n and _of_model(unprefixed, n)[0]), "")
     own, family = _of_model(unprefixed if known else asked, known)
-    found = {}
+    found: dict[tuple[Path, str], Curve] = {}
     for hidden in _hidden_settings(info, asked, family if any_verifier else []):
         for method, draft, sampling in _open_settings(info, load_curves(asked.golden)):
             one = replace(hidden, method=method, draft_model=draft, draft_sample_method=sampling)

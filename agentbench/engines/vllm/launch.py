@@ -74,16 +74,16 @@ def environment(point: Point, site: Site) -> dict[str, str]:
 
 
 def _speculative_config(speculation: Speculation) -> dict[str, Any]:
+    verifier = speculation.extras.get("rejection_sample_method", speculation.verifier)
     config = {
         "method": speculation.method,
         "model": speculation.draft_model,
         "num_speculative_tokens": speculation.draft_tokens,
         "draft_sample_method": speculation.draft_sample_method,
-        "rejection_sample_method": speculation.acceptance_length and "synthetic",
+        "rejection_sample_method": "synthetic" if speculation.acceptance_length else verifier,
         "synthetic_acceptance_length": speculation.acceptance_length,
     }
-    verifier = {"rejection_sample_method": speculation.verifier} if speculation.verifier else {}
-    return verifier | speculation.extras | {key: value for key, value in config.items() if value is not None}
+    return speculation.extras | {key: value for key, value in config.items() if value is not None}
 
 
 def router(point: Point, site: Site, workers: Sequence[Site]) -> Service:
