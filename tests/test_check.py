@@ -132,7 +132,7 @@ def test_vllm_s_recorded_account_confirms_what_it_holds_and_no_more():
 
 def test_golden_shows_the_curves():
     table = cli("golden", "--model-prefix", "kimik3").stdout.splitlines()
-    assert [line.split()[-1] for line in table] == ["K=8", "3.88", "4.00"]
+    assert [line.split()[-1] for line in table] == ["K=8", "3.88", "4.00", "3.98", "4.62"]
     (row,) = json.loads(cli("golden", "--model-prefix", "dsv4", "--thinking", "off", "--json").stdout)
     assert (row["file"], row["lengths"]["3"]) == ("dsv4_mtp.yaml", 2.97)
     assert "No curve has" in refusal("golden", "--draft-tokens", 9)
