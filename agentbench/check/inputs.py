@@ -21,7 +21,6 @@ from agentbench.core.point import RequestOptions
 from agentbench.core.records import ENGINE, ServerInfo
 from agentbench.engines import LAUNCHERS, translated
 from agentbench.engines.engine import Reading
-from agentbench.inferencex.checkout import MASTERS, is_checkout
 from agentbench.results.counters import Growth
 from agentbench.results.folder import MANIFEST, RECORDS, SUMMARY, point_folders
 from agentbench.runner.plan import check_launches
@@ -33,6 +32,7 @@ from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned
 from agentbench.sweep.speculation import OffCurve, unpinned
+from agentbench.sweep.srt.tree import MASTERS, Tree, root_above, tree_root
 from agentbench.validity.acceptance import check_measured, with_counters
 from agentbench.validity.labels import HOST_GB, check_labels
 
@@ -44,7 +44,7 @@ def kind_of(typed: str) -> Kind:
     path = user_path(typed)
     if typed == STDIN:
         return "a command"
-    if path.is_dir() and is_checkout(path):
+    if checkout_of(typed):
         return "a checkout"
     if path.is_dir() or (path.is_file() and path.name in RECORDS):
         return "a run folder"
@@ -52,6 +52,20 @@ def kind_of(typed: str) -> Kind:
         return "a command"
     find_settings(typed, "configs", "config")
     return "a config"
+
+
+def checkout_of(typed: str) -> tuple[Path, Path | None] | None:
+    """Its root and, if that was typed, a recipe in it or a master config that names recipes."""
+    path = user_path(typed)
+    if path.is_dir():
+        return (root, None) if (root := tree_root(path)) else None
+    if not (path.is_file() and path.suffix in (".yaml", ".yml") and (root := root_above(path))):
+        return None
+    is_recipe = bool({"srt-slurm-recipes", "srt-recipes"} & {*path.absolute().parts})
+    is_master = path.match(MASTERS) and (
+        Tree(root).injects or b"srt-recipe" in (Tree(root).data(str(path.absolute())) or b"")
+    )
+    return (root, path) if is_recipe or is_master else None
 
 
 def check_command(typed: str, rules: Rules) -> list[Checked]:
@@ -97,6 +111,27 @@ def config_points(typed: str, choices: Choices) -> tuple[list[Planned], list[str
     )
     picked = Choices(keys=choices.keys, grid=choices.grid, runners=choices.runners, drafting=drafting)
     return expand_config(typed, replace(picked, request=choices.request, reviewing=True))
+
+
+def recipe_points(
+    typed: str, choices: Choices, wanted: set[tuple[str, int]]
+) -> tuple[list[Planned], list[Checked], list[str]]:
+    """For --dry: those of a checkout's points that can be launched, a finding for each other, and notes."""
+    planned, _ = config_points(typed, choices)
+    planned = [one for one in planned if (one.point.key, one.point.conc) in wanted]
+    planned, _ = check_launches(
+        [replace(one, reason=str(one.refusal)) if one.refusal else one for one in planned], (), download=False
+    )
+    others = [
+        checked_at(one, one.locate(()), only("dry-unknown", "unknown", one.reason))
+        for one in planned
+        if one.reason
+    ]
+    return (
+        [one for one in planned if not one.reason],
+        others,
+        list(dict.fromkeys(note for one in planned for note in one.notes)),
+    )
 
 
 def check_points(

@@ -97,8 +97,10 @@ def _kinds(paths: list[str], given: Given) -> dict[str, str]:
         paths = [STDIN]
     kinds: dict[str, str] = {path: kind_of(path) for path in paths}
     for path, kind in kinds.items():
-        if dry and kind != "a config":
-            raise InputError(f"--dry starts only configs, and {path} is {kind}. Check it without --dry.")
+        if dry and kind not in ("a config", "a checkout"):
+            raise InputError(
+                f"--dry starts only configs and recipes, and {path} is {kind}. Check it without --dry."
+            )
     return kinds
 
 
@@ -125,7 +127,6 @@ def _check_all(
     from agentbench.check.dry import check_launches_dry
     from agentbench.compliance.acceptance import ACCURACY_RUN, FIXED_RUN, Rules
     from agentbench.core.addresses import base_url
-    from agentbench.core.files import user_path
     from agentbench.core.scenario import AGENTIC
     from agentbench.inferencex.policy import load_deprecations
     from agentbench.inferencex.review import Review, check_checkout
@@ -144,8 +145,13 @@ def _check_all(
     request = choices.request
     for path, kind in kinds.items():
         if kind == "a checkout":
-            found, lines = check_checkout(user_path(path), review)
+            root, file = inputs.checkout_of(path) or (Path(), None)
+            found, lines, reviewed = check_checkout(root, review, file)
             lead += lines
+            if dry:
+                launchable, others, more = inputs.recipe_points(str(root), choices, reviewed)
+                planned += launchable
+                found, notes = found + others, notes + more
         elif kind == "a config":
             # Without --dry, the geometry flags are claims about --url.
             points, lines = inputs.config_points(path, choices if dry else replace(choices, grid=Grid()))

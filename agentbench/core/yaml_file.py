@@ -1,6 +1,8 @@
 """A user's YAML file, read into typed values, with the line of whatever is wrong."""
 
 import re
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,6 +66,9 @@ class YamlFile:
         line, is_whole = self._line(keys)
         return f"{self.path}:{line}", is_whole
 
+    def line(self, keys: Keys) -> int:
+        return self._line(keys)[0]
+
     def _line(self, keys: Keys) -> tuple[int, bool]:
         node, line = self._root, 0
         for key in keys:
@@ -72,10 +77,9 @@ class YamlFile:
             line, node = pair[0].start_mark.line, pair[1]
         return line + 1, True
 
-    def convert(self, shape: type[T], keys: Keys = ()) -> T:
-        value = self.data
-        for key in keys:
-            value = value[key]
+    def convert(self, shape: type[T], keys: Keys = (), value: Any = None) -> T:
+        """`value` stands in for what these keys hold."""
+        value = reduce(getitem, keys, self.data) if value is None else value
         try:
             return msgspec.convert(value, shape, strict=False)
         except msgspec.ValidationError as error:
@@ -121,6 +125,30 @@ class YamlFile:
 
 def read_yaml(path: Path, shape: type[T]) -> T:
     return YamlFile(path).convert(shape)
+
+
+def without_unknown(value: Any, shape: type, keys: Keys = ()) -> tuple[Any, dict[Keys, Any]]:
+    """For a file that other people extend. Also gives what was left out, by the keys that lead to it.
+
+    A known key in another case or with underscores stays in, to be refused.
+    """
+    left_out: dict[Keys, Any] = {}
+
+    def kept(value: Any, shape: types.Type, keys: Keys) -> Any:
+        shape = _present(shape)
+        if isinstance(shape, types.ListType) and isinstance(value, list):
+            return [kept(item, shape.item_type, (*keys, place)) for place, item in enumerate(value)]
+        if not (isinstance(shape, types.StructType) and isinstance(value, dict)):
+            return value
+        known = {field.encode_name: field.type for field in shape.fields}
+        meant = {key: known.get(str(key).lower().replace("_", "-")) for key in value}
+        left_out.update({(*keys, key): value[key] for key, kind in meant.items() if kind is None})
+        return {key: kept(value[key], kind, (*keys, key)) for key, kind in meant.items() if kind is not None}
+
+    return kept(value, _type_info(shape), keys), left_out
+
+
+_type_info = cache(types.type_info)
 
 
 def parse_yaml(text: str) -> Any:

@@ -30,7 +30,7 @@ BY_PREFIX = {"policy": "cache_aware", "balance-abs-threshold": 1_000_000}
 _ROUTER_OWNED = "--host --port --prefill --decode --worker-urls --prometheus-host --prometheus-port"
 _REQUEST_TIMEOUT_S = 7200
 # Such a connector moves KV between workers, and is no host tier.
-BETWEEN_WORKERS = re.compile(r"\w*(nixl|moriio|p2p)\w*|mooncake(connector)?", re.IGNORECASE)
+BETWEEN_WORKERS = re.compile(r"\w*(nixl|moriio|p2p|tilert)\w*|mooncake(connector)?", re.IGNORECASE)
 
 
 def services(

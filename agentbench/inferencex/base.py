@@ -3,14 +3,16 @@
 import io
 import os
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 from agentbench.core.errors import InputError
 from agentbench.inferencex.changelog import CHANGELOG
-from agentbench.inferencex.checkout import GOLDEN, Checkout
+from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.policy import WAIVERS
+from agentbench.sweep.srt.tree import GOLDEN, MASTERS, MOVED_TO, SUBMITTER
 
-_READ = ("configs", "benchmarks", "runners", GOLDEN, WAIVERS, CHANGELOG)
+_READ = ("configs", "benchmarks", "runners", *GOLDEN, SUBMITTER, WAIVERS, CHANGELOG)
 _MAX_FILE_BYTES = 16 * 2**20
 _LINK_MODE = "120000"
 
@@ -19,8 +21,8 @@ def export_base(head: Checkout, ref: str, folder: Path) -> tuple[Checkout, set[s
     """Writes the files of the commit where the change left `ref`. Also gives the names that differ since."""
     commit = _git(head.root, "merge-base", "--end-of-options", ref, "HEAD").decode().strip()
     entries = []
-    for line in _git(head.root, "ls-tree", "-r", "-z", "-l", commit, "--", *_READ).split(b"\0")[:-1]:
-        facts, _, name = os.fsdecode(line).partition("\t")
+    for line in _listing(head, commit):
+        facts, _, name = line.partition("\t")
         mode, kind, blob, digits = facts.split()
         if kind == "blob" and int(digits) <= _MAX_FILE_BYTES and ".." not in name.split("/"):
             entries.append((name, mode, blob, int(digits)))
@@ -37,6 +39,27 @@ def export_base(head: Checkout, ref: str, folder: Path) -> tuple[Checkout, set[s
     listed = _git(head.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_READ)
     names = {*before, *map(os.fsdecode, listed.split(b"\0")[:-1])}
     return Checkout(folder), {name for name in names if before.get(name) != _now(head, name)}
+
+
+def _listing(head: Checkout, commit: str) -> list[str]:
+    """With names from that commit's own root, which may be the one from before the move, or after it."""
+    here = os.fsdecode(_git(head.root, "rev-parse", "--show-prefix")).removesuffix("\n")
+    for root in (f"{here}{MOVED_TO}/", here, here.removesuffix(f"{MOVED_TO}/")):
+        listed = _git(
+            head.root,
+            "ls-tree",
+            "-r",
+            "-z",
+            "-l",
+            "--full-tree",
+            commit,
+            "--",
+            *(root + one for one in _READ),
+        )
+        lines = [os.fsdecode(line).replace(f"\t{root}", "\t", 1) for line in listed.split(b"\0")[:-1]]
+        if any(fnmatch(line, f"*\t{MASTERS}") for line in lines):
+            break
+    return lines
 
 
 def _now(head: Checkout, name: str) -> tuple[bool, bytes] | None:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
-from agentbench.core.yaml_file import YamlFault, YamlFile
-from agentbench.inferencex.rules import Found, found_at
+from agentbench.core.yaml_file import YamlFault, YamlFile, without_unknown
+from agentbench.inferencex.found import Found, found_at
+from agentbench.sweep.srt.unknown import UnknownKey
 
 CHANGELOG = "perf-changelog.yaml"
 MAX_BYTES = 16 * 2**20
@@ -22,7 +23,6 @@ _PLACEHOLDERS = ("XXX", f"{_PULLS}XXX")
 _LINK_LINE = re.compile(r"(?m)^ *pr-link: *(.*)$")
 
 _Texts = Annotated[list[str], Meta(min_length=1)]
-_Scenarios = Annotated[list[Literal["fixed-seq-len", "agentic-coding"]], Meta(min_length=1)]
 
 
 class Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -31,9 +31,10 @@ class Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, rename="ke
     pr_link: str
     evals_only: bool = False
     all_evals: bool = False
+    no_evals: bool = False
     append_only: bool = False
     eval_min_prefill_ep: Annotated[int, Meta(ge=1)] | None = None
-    scenario_type: _Scenarios | None = None
+    scenario_type: _Texts | None = None
 
     def covers(self, key: str, scenario: str) -> bool:
         is_named = any(fits(pattern, key) for pattern in self.config_keys)
@@ -48,8 +49,10 @@ def fits(pattern: str, key: str) -> bool:
     return fnmatchcase(key, re.sub(r"([?\[])", r"[\1]", pattern))
 
 
-def read_changelog(before: bytes, now: bytes, known: set[str], pr: int | None) -> tuple[Entries, list[Found]]:
-    """The new entries, and what is wrong with the file."""
+def read_changelog(
+    before: bytes, now: bytes, known: set[str], pr: int | None
+) -> tuple[Entries, list[Found], list[UnknownKey]]:
+    """The new entries, what is wrong with the file, and the keys that were passed over."""
     old, new = (data.decode(errors="replace") for data in (before, now))
     found: list[Found] = []
     if now.startswith(before):
@@ -64,10 +67,11 @@ def read_changelog(before: bytes, now: bytes, known: set[str], pr: int | None) -
     if added and (not new.endswith("\n") or new.endswith("\n\n")):
         found.append(_flaw("The file must end with exactly one newline.", new.count("\n")))
     entries: Entries = {}
+    passed_over: list[UnknownKey] = []
     for number, (line, text) in enumerate(added):
         found += _layout(text, line, is_last=number == len(added) - 1)
         try:
-            (keys,) = YamlFile(Path(CHANGELOG), text).convert(list[Entry])
+            keys, unknown = _entry(text, line)
         except YamlFault as fault:
             found.append(_flaw(f"In this entry, {fault.problem}", line + (fault.line or 1) - 1))
             continue
@@ -75,8 +79,18 @@ def read_changelog(before: bytes, now: bytes, known: set[str], pr: int | None) -
             found.append(_flaw("This is not one entry.", line))
             continue
         entries[line] = keys
+        passed_over += unknown
         found += _content(keys, text, line, known, pr)
-    return entries, found
+    return entries, found, passed_over
+
+
+def _entry(text: str, line: int) -> tuple[Entry, list[UnknownKey]]:
+    file = YamlFile(Path(CHANGELOG), text)
+    value, left_out = without_unknown(file.data, list[Entry])
+    (entry,) = file.convert(list[Entry], value=value)
+    return entry, [
+        UnknownKey(keys, CHANGELOG, line + file.line(keys) - 1, item) for keys, item in left_out.items()
+    ]
 
 
 def _blocks(text: str, line: int) -> list[tuple[int, str]]:

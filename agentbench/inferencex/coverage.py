@@ -6,7 +6,7 @@ from agentbench.core.findings import Level
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.change import Change, Effect
 from agentbench.inferencex.changelog import CHANGELOG, Entries
-from agentbench.inferencex.rules import Found, found_at
+from agentbench.inferencex.found import Found, found_at
 from agentbench.sweep.rows import ConfigRow
 
 Affected = tuple[ConfigRow, dict[int, Effect], set[str]]  # with the changed files that it reads

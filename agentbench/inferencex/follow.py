@@ -5,13 +5,12 @@ import re
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
 
 from agentbench.engines import PROGRAM, READERS, engine_words, settings_name
 from agentbench.inferencex import patches
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.outcome import READ_BY_RULES, Outcome, Patch, Started
-from agentbench.inferencex.recipe import injected, read_recipe, with_config_file
+from agentbench.inferencex.recipe import injected, note_recipe, read_recipe, with_config_file
 from agentbench.inferencex.workflow import is_conc
 from agentbench.offload import SIDECARS, sidecar_words
 from agentbench.shell import tree
@@ -21,10 +20,12 @@ from agentbench.shell.interpreter import MENTIONERS, Interpreter, World
 from agentbench.shell.starters import PASSES_VARIABLES, may_start_script, program, unseen_variables, unwrapped
 from agentbench.shell.state import ROOT
 from agentbench.shell.syntax import Script
-from agentbench.shell.tree import OutOfSteps, Stuck
+from agentbench.shell.tree import OutOfSteps, Status, Stuck
 from agentbench.shell.unknown import Place, first_mark, is_several, place_of
+from agentbench.sweep.srt.recipe import Recipe
+from agentbench.sweep.srt.selection import recipes_folder
 
-RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
+RECIPES = recipes_folder(multinode=True)
 INJECTOR = "inject_synthetic"
 
 _OWN_FOLDER = re.compile(r"/((?:benchmarks|runners|utils|configs)(?:/.*)?)$")
@@ -60,6 +61,23 @@ def follow(checkout: Checkout, script: str | None, env: dict[str, str]) -> Outco
         )
     outcome.varies = any(map(is_conc, shell.forked_on))
     outcome.may_stop = any(is_conc(cause) for _, cause in shell.exits[: job.exits])
+    return outcome
+
+
+def follow_recipe(checkout: Checkout, recipe: Recipe, env: dict[str, str]) -> Outcome:
+    """One that InferenceX's Python submits. Only its setup script is left to follow."""
+    job = _Job(checkout)
+    shell, outcome = Interpreter(env, job, checkout.endless), job.outcome
+    workers, outcome.to_inject = note_recipe(outcome, recipe), recipe
+    if setup := job.setup_script(recipe):
+        outcome.own_files, statuses = {checkout.real_name(setup)}, list[Status]()
+        env = env | (recipe.roles[0].env if recipe.roles else {})
+        with contextlib.suppress(_Done):
+            stuck = shell.attempt(lambda: statuses.append(shell.start(f"{ROOT}/{setup}", [], env)))
+            if stuck or (isinstance(statuses[0], int) and statuses[0]):
+                place = (stuck and stuck.place) or shell.place
+                outcome.patches.append(Patch("cannot be followed to its end", place, is_sure=False))
+    outcome.started = workers
     return outcome
 
 
@@ -148,6 +166,7 @@ class _Job(World):
                 self.outcome.evaluates = shell.blame()
 
     def entered(self, shell: Interpreter, words: list[str]) -> None:
+        self.outcome.last_env = shell.environment(words)
         if "run" in words and may_start_script(words):
             exported = (name for name in _LENGTHS if name in shell.state.exported and shell.scalar(name))
             self.left_out += (name for name in exported if name not in " ".join(words))
@@ -183,6 +202,7 @@ class _Job(World):
         elif name == "srtctl" and "apply" in inner:
             self.submit(shell, next((w for f, w in pairwise(inner) if f in ("-f", "--file")), ""))
         elif name == "sbatch":
+            self.outcome.last_env = shell.environment(words)
             self.handed_on = shell.place
         elif any(INJECTOR in word for word in inner[:2]):
             self.outcome.files.update(self._checkout.injectors)
@@ -271,33 +291,29 @@ class _Job(World):
         text = shell.read(file)
         if not name or (first_mark(text) and self._checkout.text(name) is None):
             self.outcome.doubt = "its recipe is not in this checkout", None
+            self.outcome.last_env = shell.environment([])
             raise _Done
         if cause := first_mark(text):
             raise Stuck("its recipe is changed in a way that cannot be followed", place_of(cause))
         self.outcome.own_files, self.exits = {name}, len(shell.exits)
-        workers, keys = read_recipe(name, text, selector)
-        self.outcome.recipe = repr(keys)
+        workers = note_recipe(self.outcome, recipe := read_recipe(name, text, selector))
         if length := shell.state.files.get(INJECTOR + shell.path(file)):
             workers = [injected(worker, length) for worker in workers]
         self.outcome.started += (replace(w, condition=shell.condition) for w in workers)
-        if workers:
-            self._around_workers(shell, keys, workers[0])
+        if workers and (setup := self.setup_script(recipe)):
+            shell.start(f"{ROOT}/{setup}", [], {})
         if not shell.conditions:
             raise _Done
 
-    def _around_workers(self, shell: Interpreter, keys: dict[str, Any], worker: Started) -> None:
-        if str(keys["backend"].get("connector")).lower() not in ("none", "nixl"):
-            self.outcome.doubt = "srt-slurm makes a connector of its own", worker.locate("^ *connector:")
-        if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
-            self.outcome.images.append((image, worker.locate(r"^ *container: *[^\s{]")))
-        mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
-        if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
-            self._patch(Patch("mounts files over installed code", worker.locate("^(extra|container)_mount")))
-        if setup := keys.get("setup_script"):  # it runs in each worker's container before the engine does
-            if self._checkout.find(path := f"{RECIPES}/configs/{setup}"):
-                shell.start(f"{ROOT}/{path}", [], {})
-            else:
-                self.outcome.unseen_setup = str(setup), worker.locate("^setup_script")
+    def setup_script(self, recipe: Recipe) -> str | None:
+        """It runs in each worker's container before the engine does."""
+        if not (setup := recipe.keys.get("setup_script")):
+            return None
+        names = [f"{RECIPES}/configs/{folder}{setup}" for folder in ("", "patches/")]
+        self.outcome.files.update(names)
+        if not (name := next(filter(self._checkout.find, names), None)):
+            self.outcome.unseen_setup = str(setup), recipe.locate("^ *setup_script")
+        return name
 
 
 def _check_starter(words: list[str]) -> None:

@@ -8,6 +8,7 @@ from agentbench.engines import READERS
 from agentbench.offload import BACKENDS
 from agentbench.shell.command import SettingsFile
 from agentbench.shell.unknown import Place
+from agentbench.sweep.srt.recipe import Recipe
 
 _READ_HERE = r"thinking|template.k|override|--hf.o|--config|kv.(?:[to]|connector|role|producer)"
 _ROLES = r"prefill.w|disaggregation.m"
@@ -49,8 +50,10 @@ class Outcome:
     commands: list[list[str]] = field(default_factory=list)  # the other programs that its own script runs
     evaluates: Place | None = None  # where it asks its server for accuracy
     recipe: str = ""  # as it is submitted, without its comments
+    to_inject: Recipe | None = None  # if the injector has yet to see it. `started` is then as it is written
     doubt: tuple[str, Place | None] | None = None  # why this may not be all
     failure: tuple[str, Place | None] | None = None  # why nothing would start
+    last_env: dict[str, str] = field(default_factory=dict)  # what it last handed on
     unseen_setup: tuple[str, Place] | None = None
     ran_out_of_steps: bool = False
     varies: bool = False  # whether the concurrency may decide what is left open

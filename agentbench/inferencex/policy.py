@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from agentbench.core.files import shipped, user_path
 from agentbench.core.findings import Level
 from agentbench.core.yaml_file import YamlFile
 from agentbench.engines import READERS
+from agentbench.inferencex.found import Found, Subject, found_at
 from agentbench.inferencex.outcome import Outcome
-from agentbench.inferencex.rules import Found, Subject, found_at, image_name
+from agentbench.inferencex.rules import image_name
 
 WAIVERS = "docs/waiver"
 
@@ -71,7 +73,8 @@ def check_patches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         elif not patch.is_sure:
             yield tell("unknown", f"{seen}.", "See whether that patches the engine.")
         else:
-            yield tell("error", f"{seen}, and no waiver names it.")
+            times = sum(other.place[0] == name for other in patches)
+            yield replace(tell("error", f"{seen}, and no waiver names it."), times=times)
     if outcome.unseen_setup:
         name, place = outcome.unseen_setup
         seen = f"The setup script {name} runs in the engine's container, and is not in this checkout."

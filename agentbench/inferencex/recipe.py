@@ -3,120 +3,81 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from pprint import pformat
 
 import yaml
 
 from agentbench.core.yaml_file import parse_yaml
 from agentbench.engines import READERS, sglang
-from agentbench.inferencex.outcome import Started
+from agentbench.inferencex import patches
+from agentbench.inferencex.outcome import Outcome, Patch, Started
+from agentbench.offload import sidecar_words
 from agentbench.shell.command import SettingsFile
 from agentbench.shell.tree import Stuck
-from agentbench.shell.unknown import Place
-from agentbench.sweep.args import merge
-
-_ENGINES = {reader.recipe_key: name for name, reader in READERS.items() if reader.recipe_key}
-_ROLES = ("prefill", "decode", "aggregated")
-_ROLES_ON = {"agg_nodes": ("aggregated",), "prefill_nodes": ("prefill", "decode")}
+from agentbench.sweep.srt.recipe import BadRecipe, Recipe, Role, reading, recipe_of, variants, words
 
 
-@lru_cache(maxsize=1024)
-def read_recipe(name: str, text: str, selector: str) -> tuple[list[Started], dict[str, Any]]:
-    """Its workers, and its keys. `selector` is what follows `:` in CONFIG_FILE."""
+def read_recipe(name: str, text: str, selector: str) -> Recipe:
+    """As a script submits it. `selector` is what follows `:` in CONFIG_FILE."""
     try:
-        recipe = _selected(_parsed(text), selector)
-        return list(_workers(recipe, partial(_locate, name, text, selector))), recipe
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise Stuck("its recipe is not valid YAML", (name, mark.line + 1 if mark else 1)) from None
-    except (AttributeError, TypeError, LookupError, ValueError):
-        raise Stuck("its recipe does not have the shape of srt-slurm's", (name, 1)) from None
+        with reading(name):
+            every = variants(name, text)
+            return recipe_of(name, text, selector, every.get("") or every[selector])
+    except BadRecipe as why:
+        raise Stuck(str(why), why.place) from None
 
 
-@lru_cache(maxsize=16)
-def _parsed(text: str) -> Any:
-    return parse_yaml(text.encode("latin-1", "replace").decode(errors="replace"))
+def worker(recipe: Recipe, role: Role) -> Started:
+    in_file = READERS[role.engine].settings_flags
+    return Started(
+        engine=role.engine,
+        words=(*((in_file[0], "recipe") if in_file else words(role.options)), *role.extra_args),
+        env=role.env,
+        locate=partial(recipe.locate, role=role.name),
+        role=role.name,
+        settings=SettingsFile(json.dumps(role.args, indent=0, default=str) if in_file else "", is_whole=True),
+        store=json.dumps(recipe.store, default=str),
+        sidecars=tuple(filter(None, map(sidecar_words, recipe.sidecars))),
+    )
 
 
-def _selected(data: Any, selector: str) -> dict[str, Any]:
-    """A file may hold a `base`, and overrides of it. Of a zip_override[N], each list gives its item N."""
-    if "base" not in data:
-        return dict(data)
-    name, _, index = selector.removesuffix("]").partition("[")
-    if name == "base":
-        return dict(data["base"])
-
-    def pick(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: pick(item) for key, item in value.items()}
-        return value[int(index) if len(value) > 1 else 0] if isinstance(value, list) and value else value
-
-    return merge(data["base"], pick(data[name]) if name.startswith("zip_") else data[name])
-
-
-def _workers(recipe: dict[str, Any], locate: Callable[[str, str], Place]) -> Iterator[Started]:
-    backend = recipe["backend"]
-    ((engine, roles),) = ((engine, backend[key]) for key, engine in _ENGINES.items() if backend.get(key))
-    resources = recipe.get("resources") or {}
-    # A recipe may keep the settings of roles for which it has no worker.
-    used = next((used for nodes, used in _ROLES_ON.items() if resources.get(nodes)), _ROLES)
-    for role in (role for role in used if roles.get(role) is not None):
-        env = (recipe.get("environment") or {}) | (backend.get(f"{role}_environment") or {})
-        in_file = READERS[engine].settings_flags
-        settings = json.dumps(roles[role], indent=0, default=str) if in_file else ""
-        yield Started(
-            engine=engine,
-            words=(in_file[0], "recipe") if in_file else tuple(_words(roles[role])),
-            env={str(name): str(value) for name, value in env.items() if value is not None},
-            locate=partial(locate, role),
-            role=role,
-            settings=SettingsFile(settings, is_whole=True),
-            store=json.dumps(backend.get("mooncake_kv_store") or {}, default=str),
-        )
+def note_recipe(outcome: Outcome, recipe: Recipe) -> list[Started]:
+    """Adds what srt-slurm does around the workers, and gives those whose engine we read."""
+    keys = recipe.keys
+    outcome.recipe = pformat(keys, width=2**30)  # which sorts keys of any type
+    if any(role.own_connector for role in recipe.roles):
+        outcome.doubt = "srt-slurm makes a connector of its own", recipe.locate("^ *connector:")
+    if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
+        outcome.images.append((image, recipe.locate(r"^ *container: *[^\s{]")))
+    mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
+    if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
+        place = recipe.locate("^ *(extra|container)_mount")
+        outcome.patches.append(Patch("mounts files over installed code", place))
+    return [worker(recipe, role) for role in recipe.roles if role.engine in READERS]
 
 
-def _words(options: dict[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if value is not None and value is not False:
-            yield f"--{name}"
-            for item in value if isinstance(value, list) else () if value is True else (value,):
-                yield json.dumps(item, default=str) if isinstance(item, dict) else str(item)
-
-
-def with_config_file(words: tuple[str, ...], read: Callable[[str], str]) -> tuple[str, ...]:
+def with_config_file(given: tuple[str, ...], read: Callable[[str], str]) -> tuple[str, ...]:
     """vLLM and SGLang take options from --config's YAML too, and the command's own come last and win."""
-    for number, (flag, name) in enumerate(pairwise(words)):
+    for number, (flag, name) in enumerate(pairwise(given)):
         if flag == "--config":
             with contextlib.suppress(yaml.YAMLError, AttributeError, ValueError):
-                rest, model = (*words[:number], *words[number + 2 :]), not words[0].startswith("-")
-                return (*rest[:model], *_words(parse_yaml(read(name))), *rest[model:])
-    return words
+                rest, model = (*given[:number], *given[number + 2 :]), not given[0].startswith("-")
+                return (*rest[:model], *words(parse_yaml(read(name))), *rest[model:])
+    return given
 
 
-def _locate(name: str, text: str, selector: str, role: str, pattern: str) -> Place:
-    """The last line that has it, within that role's settings and this override if possible."""
-    best, within, section, chosen = (False, 1), "", "", selector.partition("[")[0]
-    for number, line in enumerate(text.split("\n") if pattern else (), 1):
-        if heading := re.match(r"\s*(prefill|decode|aggregated)(_environment)?:", line):
-            within = heading[1]
-        section = top[0] if (top := re.match(r"\w+", line)) else section
-        if not line.lstrip().startswith("#") and ("override" not in section or section == chosen):
-            best = max(best, (within == role, number)) if re.search(pattern, line) else best
-    return name, best[1]
-
-
-def injected(worker: Started, length: str) -> Started:
-    """As InferenceX's injector rewrites a recipe: each vLLM speculative config, or SGLang's variables."""
-    if worker.engine == sglang.ENGINE.name:
-        return replace(worker, env=worker.env | sglang.pins(length))
-    words = list(worker.words)
-    for number, word in enumerate(words[:-1]):
+def injected(started: Started, length: str) -> Started:
+    """As the injector of the shell launchers rewrites a recipe: vLLM's config, or SGLang's variables."""
+    if started.engine == sglang.ENGINE.name:
+        return replace(started, env=started.env | sglang.pins(length))
+    given = list(started.words)
+    for number, word in enumerate(given[:-1]):
         if word == "--speculative-config":
             with contextlib.suppress(ValueError, TypeError, RecursionError):
                 keys = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": length}
-                words[number + 1] = json.dumps(json.loads(words[number + 1]) | keys, ensure_ascii=False)
-    return replace(worker, words=tuple(words))
+                given[number + 1] = json.dumps(json.loads(given[number + 1]) | keys, ensure_ascii=False)
+    return replace(started, words=tuple(given))

@@ -1,16 +1,13 @@
 """What InferenceX's workflows hand to a runner's script for a row: its variables."""
 
 import json
-import shlex
 
 import msgspec
 
-from agentbench.core.errors import InputError
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.checkout import Checkout
 from agentbench.shell.unknown import Kind, as_kind, mark
 from agentbench.sweep.rows import ConfigRow
-from agentbench.sweep.runners import budget_gb
 from agentbench.sweep.schema import FixedGroup, Geometry
 
 # Stands for every concurrency of a row at once. Most launches do not depend on it in any way that we check.
@@ -22,21 +19,10 @@ def is_conc(cause: str | None) -> bool:
     return cause is not None and as_kind(cause, Kind.NUMBER) == _ANY_CONC
 
 
-def budget(checkout: Checkout, row: ConfigRow) -> int | None:
-    """Decimal GB. None where the checkout does not settle it."""
-    node, share = checkout.runners.hardware.get(row.entry.runner or ""), row.group.dram_utilization
-    if row.offload == "none" or not (node and share):
-        return 0 if row.offload == "none" else None
-    try:
-        return budget_gb(node, share, row.geometry.gpus, multinode=row.entry.multinode)
-    except InputError:
-        return None
-
-
 def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy: bool) -> dict[str, str]:
     entry, keys, backend, is_agentic = row.entry, row.row, row.row.kv_offload_backend, row.kind == AGENTIC
     isl, osl = (row.group.isl, row.group.osl) if isinstance(row.group, FixedGroup) else (0, 0)
-    budget_gb = budget(checkout, row)
+    budget_gb = checkout.budget_gb(row)
     found: dict[str, object] = {
         "GITHUB_WORKSPACE": "/workspace",
         "RESULT_DIR": "/workspace/results",
@@ -72,10 +58,19 @@ def variables(checkout: Checkout, row: ConfigRow, conc: int | None, *, accuracy:
     if keys.prefill and keys.decode:
         for role, worker in (("PREFILL_", keys.prefill), ("DECODE_", keys.decode)):
             found |= _sizes(worker, role, "EP", "DP_ATTN") | {f"{role}NUM_WORKERS": worker.num_worker}
-        found |= {"IS_MULTINODE": True, "CONC_LIST": found["CONC"], **settings(row)}
+        found |= {"IS_MULTINODE": True, "CONC_LIST": found["CONC"]}
+        found |= {k: mark(("additional-settings", 0)) if "$" in v else v for k, v in row.settings.items()}
     else:
         found |= _sizes(keys, "", "EP_SIZE", "DP_ATTENTION") | {"GPU_COUNT": keys.gpus}
     return {name: _text(value) for name, value in found.items()}
+
+
+def versions(row: ConfigRow) -> dict[str, str]:
+    """What a recipe's setup script is told to install."""
+    router, backend = row.row.router or row.entry.router, row.row.kv_offload_backend
+    router_version = router.get("version") if isinstance(router, dict) else None
+    found = {"ROUTER_VERSION": router_version, "KV_OFFLOAD_BACKEND_VERSION": backend and backend.version}
+    return {name: str(version) for name, version in found.items() if version}
 
 
 def _sizes(worker: Geometry, role: str, ep: str, dp_attn: str) -> dict[str, object]:
@@ -85,16 +80,6 @@ def _sizes(worker: Geometry, role: str, ep: str, dp_attn: str) -> dict[str, obje
 
 def _text(value: object) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def settings(row: ConfigRow) -> dict[str, str]:
-    """The workflow exports prefill's `additional-settings`, and then decode's."""
-    items = [item for worker in row.workers for item in worker.additional_settings or ()]
-    try:
-        pairs = [word.partition("=") for word in shlex.split(" ".join(items))]
-    except ValueError as error:
-        raise InputError(f"{row.locate(())}additional-settings: {error}. Close the quote.") from None
-    return {name: mark(("additional-settings", 0)) if "$" in value else value for name, _, value in pairs}
 
 
 def launchers(checkout: Checkout, row: ConfigRow) -> dict[str, str]:

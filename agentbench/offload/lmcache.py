@@ -167,7 +167,7 @@ def _shm_remedy(point: Point, versions: Versions) -> str | None:
 
 def _read_budget(command: EngineCommand, gpus: int) -> Budget:
     connectors = command.transfer_values("kv_connector")
-    if any("MP" in name for name in connectors) or command.value("--kv-offloading-size"):
+    if any("mp" in name.lower() for name in connectors) or command.value("--kv-offloading-size"):
         servers = [" ".join(words) for words in command.sidecars if words[0] == _PROGRAM[0]]
         sizes = [re.search(r"--l1-size-gb[= ](\S+)", server) for server in servers]
         if not sizes or not all(sizes):

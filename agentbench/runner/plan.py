@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from agentbench.core.arguments import check_additions
-from agentbench.core.errors import Incomplete
+from agentbench.core.errors import Incomplete, Refusal
 from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
@@ -47,8 +47,8 @@ def check_launches(
                             unread[model] = True
                         check_model(own, shape)
                     one = replace(one, point=point)
-                except Incomplete as error:
-                    if one.has_recipe:
+                except Refusal as error:
+                    if not (one.from_recipe or (isinstance(error, Incomplete) and not one.has_recipe)):
                         raise
                     one = replace(one, reason=f"{one.locate(error.keys)}{error}")
         checked.append(one)

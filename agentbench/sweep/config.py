@@ -12,7 +12,7 @@ from msgspec import structs
 
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import VLLM, Point, RequestOptions
+from agentbench.core.point import VLLM, Point, RequestOptions, Speculation
 from agentbench.core.scenario import AGENTIC, FIXED, Scenario
 from agentbench.core.text import listed
 from agentbench.engines import LAUNCHERS, titles
@@ -22,12 +22,17 @@ from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Planned, Stated, located
 from agentbench.sweep.request import from_config, overlaid
-from agentbench.sweep.rows import ConfigRow, read_rows, with_keys
+from agentbench.sweep.rows import ConfigRow, is_chosen, read_rows, with_keys
 from agentbench.sweep.runners import Runners, budget_gb
 from agentbench.sweep.scenarios import load_scenario, source_beside
 from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
 from agentbench.sweep.settings import drafting_for, merge_servers, server_for, variables_of
 from agentbench.sweep.speculation import for_launch
+from agentbench.sweep.srt import launch
+from agentbench.sweep.srt.recipe import Recipe
+from agentbench.sweep.srt.selection import recipe_for, unknown_keys
+from agentbench.sweep.srt.tree import Tree, root_above, tree_root
+from agentbench.sweep.srt.unknown import notes_on
 from agentbench.sweep.templates import fill
 from agentbench.sweep.workers import with_workers
 
@@ -55,10 +60,11 @@ class Choices:
 
 
 def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
-    """The points, and notes on how they were chosen."""
-    path = find_settings(name_or_path, "configs", "config")
-    runners = runners_for(name_or_path, choices)
-    rows = read_rows(path)
+    """The points of a config or of a checkout's master configs, and notes on how they were chosen."""
+    root, runners = tree_root(user_path(name_or_path)), runners_for(name_or_path, choices)
+    path = root or find_settings(name_or_path, "configs", "config")
+    tree = Tree(root or root_above(path) or path.parent, runners)
+    rows, unknown = tree.masters if root else read_rows(path)
     if sum(len(row.concs) * max(1, len(row.row.variants)) for row in rows) > MAX_POINTS:
         raise InputError(f"{path}: has more than the limit of {MAX_POINTS:,} points. Split it.")
     picked = _pick_rows(rows, choices)
@@ -67,7 +73,7 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
     planned = [
         one
         for row in picked
-        for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), runners, choices)
+        for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), tree, choices)
     ]
     for name, count in Counter(one.point.name for one in planned).items():
         if count > 1 and not choices.reviewing:
@@ -75,11 +81,15 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
             raise InputError(
                 f"{second.locate(())}Two points would share the folder {name}. Rename a variant."
             )
+    notes += notes_on(one for one in unknown if is_chosen(str(one.keys[0]), choices.keys))
+    notes += dict.fromkeys(note for one in planned for note in one.notes)
     return planned, [*notes, *_check_use(picked, planned, choices)]
 
 
 def runners_for(config: str, choices: Choices) -> Runners:
     if not choices.runners:
+        if root := tree_root(user_path(config)):
+            return Tree(root).runners
         return Runners(find_settings(config, "configs", "config").with_name("runners.yaml"))
     if not user_path(choices.runners).is_file():
         raise InputError(f"--runners {choices.runners}: no such file.")
@@ -176,10 +186,51 @@ def _bare_point(row: ConfigRow, conc: int) -> Point:
 
 
 def _row_points(
-    row: ConfigRow, concs: list[int], twin: str | None, runners: Runners, choices: Choices
+    row: ConfigRow, concs: list[int], twin: str | None, tree: Tree, choices: Choices
 ) -> Iterator[Planned]:
-    if not concs:
-        return
+    if row.row.srt_recipe and row.engine == VLLM and not row.workers:
+        yield from (one for conc in concs for one in _recipe_points(row, conc, twin, tree, choices))
+    elif concs:
+        yield from _stated_points(row, concs, twin, tree.runners, choices)
+
+
+def _recipe_points(
+    row: ConfigRow, conc: int, twin: str | None, tree: Tree, choices: Choices
+) -> list[Planned]:
+    """One that cannot be launched is listed with the reason, as the rest of a master config may be."""
+    recipe: Recipe | None = None
+    try:
+        recipe = recipe_for(tree, row, conc, accuracy=choices.verified)
+        verified = choices.verified or row.kind != AGENTIC
+        speculation = launch.speculation_for(tree, row, recipe, choices.drafting, verified=verified)
+        stated, locate = launch.as_stated(tree, row, recipe), partial(launch.place_of, tree, row, recipe)
+        planned = []
+        for one in _stated_points(stated, [conc], twin, tree.runners, choices, speculation):
+            if one.refusal:
+                raise one.refusal
+            notes = (*launch.differences(tree, recipe, one.point), *notes_on(unknown_keys(tree, recipe)))
+            planned.append(replace(one, locate=locate, from_recipe=True, notes=notes))
+        return planned
+    except InputError as error:
+        reason = launch.why_not(tree, row, recipe, error.cause if isinstance(error, Placed) else error)
+    with located(row.locate, "scenario"):
+        scenario = _scenario(row, choices)
+    labels = {"scenario": scenario.name, "isl": scenario.isl, "osl": scenario.osl, "variant": twin}
+    point = structs.replace(
+        _bare_point(row, conc), **labels, spec_decoding=row.spec_decoding, dram_gb=tree.budget_gb(row)
+    )
+    return [Planned(point=point, scenario=scenario, locate=row.locate, reason=reason, has_recipe=False)]
+
+
+def _stated_points(
+    row: ConfigRow,
+    concs: list[int],
+    twin: str | None,
+    runners: Runners,
+    choices: Choices,
+    speculation: Speculation | None = None,
+) -> Iterator[Planned]:
+    """`speculation` is that of a recipe."""
     with located(row.locate):
         dram_gb = _budget_gb(row, runners, choices.grid.dram_gb)
         label = choice(row.row.spec_decoding or "none", ("none", "mtp", "draft_model"), "spec-decoding")
@@ -191,7 +242,7 @@ def _row_points(
             choice(row.offload, offered(VLLM), "kv-offload-backend", "name")
     with located(row.locate, "scenario"):
         scenario = _scenario(row, choices)
-    reason = _why_not(row, label != "none", choices.drafting)
+    reason = _why_not(row, label != "none" and not speculation, choices.drafting)
     for variant, overrides in (row.row.variants or {"": None}).items():
         locate = partial(row.locate, variant=variant)
         levels = [level for level in (row.entry.server, row.row.server, overrides) if level]
@@ -213,6 +264,7 @@ def _row_points(
                 osl=scenario.osl,
                 dram_gb=dram_gb,
                 spec_decoding=label,
+                speculation=speculation,
                 variant="-".join(filter(None, (variant, twin))) or None,
                 request=overlaid(request, choices.request),
             )
@@ -220,7 +272,7 @@ def _row_points(
             try:
                 with located(locate, "speculative"):
                     if not reason:
-                        point = _with_recipe(point, row, levels, choices)
+                        point = _with_settings(point, row, levels, choices)
                         point = with_workers(point, row, overrides, runners) if row.workers else point
             except Placed as error:
                 if not choices.reviewing:
@@ -248,6 +300,9 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
     if row.engine not in LAUNCHERS:
         engine = f"agentbench launches {listed(titles(LAUNCHERS))}, not {row.entry.framework}"
         return f"{row.locate(('framework',))}{engine}. Start it yourself, and use --url."
+    if row.row.srt_recipe and not row.has_recipe:
+        seen = "Of InferenceX's recipes, agentbench launches those of vLLM on one node"
+        return f"{row.locate(('framework',))}{seen}. Give this row's arguments in a server block."
     if not row.has_recipe and any(worker.additional_settings for worker in row.workers):
         seen = "The workers' additional-settings are for a script of InferenceX's"
         return f"{row.locate(('multinode',))}{seen}. Give their arguments in a server block."
@@ -257,11 +312,11 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
     return None
 
 
-def _with_recipe(point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices) -> Point:
+def _with_settings(point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices) -> Point:
     variables = variables_of(point)
     del variables["draft_tokens"]
-    speculation = None
-    if point.spec_decoding != "none":
+    speculation = point.speculation
+    if point.spec_decoding != "none" and not speculation:
         asked = drafting_for((row.entry.speculative, row.row.speculative), variables, choices.drafting)
         if not asked.draft_tokens:
             seen = (
@@ -299,6 +354,8 @@ def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float
         return 0
     if stated_gb := flag_gb or group.dram_gb:
         return stated_gb
+    if not group.dram_utilization and row.row.srt_recipe:  # which is only listed
+        return 0
     if not group.dram_utilization:
         raise InputError(
             "An offloading row needs a budget. Add dram-utilization or dram-gb beside search-space."

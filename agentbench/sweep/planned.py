@@ -32,6 +32,8 @@ class Planned:
     reason: str | None = None  # why it can be listed but not launched
     refusal: Placed | None = None  # only in a review: anywhere else it is raised
     has_recipe: bool = True  # False for an entry of InferenceX's, whose recipe is a script elsewhere
+    from_recipe: bool = False  # of InferenceX's, so that what we cannot launch is no mistake of the user's
+    notes: tuple[str, ...] = ()
     load_s: float | None = None  # the config's own estimates
     warmup_s: float | None = None
     stated: Stated = field(default_factory=Stated)

@@ -1,5 +1,6 @@
 """Reads a config into its rows, each checked against InferenceX's rules."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -13,6 +14,8 @@ from agentbench.offload import BACKENDS
 from agentbench.sweep.grid import check_dcp
 from agentbench.sweep.planned import located
 from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row, WorkerKeys
+from agentbench.sweep.srt.master import is_inferencex_s, read_entry
+from agentbench.sweep.srt.unknown import UnknownKey
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +25,7 @@ class ConfigRow:
     entry: Entry
     group: Group
     row: Row
+    unknown: tuple[UnknownKey, ...] = ()  # in it, its group or its entry
 
     @property
     def key(self) -> str:
@@ -64,6 +68,16 @@ class ConfigRow:
         return [worker for worker in (self.row.prefill, self.row.decode) if worker]
 
     @property
+    def settings(self) -> dict[str, str]:
+        """InferenceX's workflow exports prefill's `additional-settings`, and then decode's."""
+        items = [item for worker in self.workers for item in worker.additional_settings or ()]
+        try:
+            pairs = [word.partition("=") for word in shlex.split(" ".join(items))]
+        except ValueError as error:
+            raise InputError(f"{self.locate(())}additional-settings: {error}. Close the quote.") from None
+        return {name: value for name, _, value in pairs}
+
+    @property
     def has_recipe(self) -> bool:
         return bool(self.entry.server or self.row.server or any(worker.server for worker in self.workers))
 
@@ -102,32 +116,46 @@ def with_keys(rows: list[ConfigRow], patterns: Sequence[str]) -> list[ConfigRow]
     return [row for row in rows if is_chosen(row.key, patterns)]
 
 
-def read_rows(path: Path) -> list[ConfigRow]:
+def read_rows(path: Path) -> tuple[list[ConfigRow], list[UnknownKey]]:
+    """Only InferenceX's own entries may have unknown keys."""
     file = YamlFile(path)
-    names = file.data if isinstance(file.data, dict) else ()
-    # As in Docker Compose, a name that begins with x- only holds anchors.
-    rows = [row for key in names if not str(key).startswith("x-") for row in _entry_rows(file, key)]
-    if not rows:
+    rows, unknown = list[ConfigRow](), list[UnknownKey]()
+    for key in file.data if isinstance(file.data, dict) else ():
+        # As in Docker Compose, a name that begins with x- only holds anchors.
+        if not str(key).startswith("x-"):
+            entry, passed_over = _entry(file, key)
+            rows += _entry_rows(file, key, entry, passed_over) if entry else ()
+            unknown += passed_over
+    if not (rows or any(one.is_scenario for one in unknown)):
         raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
-    return rows
+    return rows, unknown
 
 
-def _entry_rows(file: YamlFile, key: str) -> Iterator[ConfigRow]:
+def _entry(file: YamlFile, key: str) -> tuple[Entry | None, list[UnknownKey]]:
     place = file.find((key,))[0]
     if not isinstance(key, str) or not key or "*" in key:
         raise InputError(f"{place}: an entry's name must be text without `*`. Rename it.")
+    if is_inferencex_s(file, key):
+        return read_entry(file, key)
     if not isinstance(file.data[key], dict):
         raise InputError(
             f"{place}: {key} is not an entry. Put model and scenarios under a name of your choice."
         )
-    entry = file.convert(Entry, (key,))
-    if not (entry.scenarios.fixed_seq_len or entry.scenarios.agentic_coding):
+    return file.convert(Entry, (key,)), []
+
+
+def _entry_rows(file: YamlFile, key: str, entry: Entry, unknown: list[UnknownKey]) -> Iterator[ConfigRow]:
+    kinds: dict[str, Sequence[Group]]
+    kinds = {FIXED: entry.scenarios.fixed_seq_len, AGENTIC: entry.scenarios.agentic_coding}
+    if not (any(kinds.values()) or any(one.is_scenario for one in unknown)):
+        place = file.find((key,))[0]
         raise InputError(f"{place}: {key} has no rows. Add {AGENTIC} or {FIXED} to its scenarios.")
-    for kind, groups in ((FIXED, entry.scenarios.fixed_seq_len), (AGENTIC, entry.scenarios.agentic_coding)):
+    for kind, groups in kinds.items():
         for group_number, group in enumerate(groups):
             for number, row in enumerate(group.search_space):
                 keys = (key, "scenarios", kind, group_number, "search-space", number)
-                found = ConfigRow(file=file, keys=keys, entry=entry, group=group, row=row)
+                near = tuple(one for one in unknown if one.is_near(keys))
+                found = ConfigRow(file=file, keys=keys, entry=entry, group=group, row=row, unknown=near)
                 with located(found.locate):
                     _check_geometry(found)
                     _check_concurrency(row)

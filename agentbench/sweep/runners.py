@@ -14,15 +14,24 @@ from agentbench.core.yaml_file import read_yaml
 from agentbench.sweep.schema import SlurmKeys
 
 _MOST_MIB = 2_861_022  # InferenceX's 3 TB a server
+_Mebibytes = Annotated[int, Meta(ge=1, le=10**10)]
+_Gpus = Annotated[int, Meta(ge=1, le=1024)]
 
 
 class Hardware(msgspec.Struct, frozen=True, rename="kebab"):
-    available_cpu_dram_mib: Annotated[int, Meta(ge=1, le=10**10)]
-    gpus_per_node: Annotated[int, Meta(ge=1, le=1024)]
+    available_cpu_dram_mib: _Mebibytes
+    gpus_per_node: _Gpus
+
+
+class _Cluster(msgspec.Struct, rename="kebab"):
+    available_cpu_dram_mib: _Mebibytes | None = None
+    gpus_per_node: _Gpus | None = None
 
 
 class _Runners(msgspec.Struct):
+    labels: dict[str, list[str]] = {}
     hardware: dict[str, Hardware] = {}
+    clusters: dict[str, _Cluster] = {}  # InferenceX's later form, whose names lack `cluster:`
     slurm: dict[str, SlurmKeys | None] = {}
 
 
@@ -36,6 +45,19 @@ class Runners:
     def _file(self) -> _Runners:
         return read_yaml(self.path, _Runners) if self.path.is_file() else _Runners()
 
+    @cached_property
+    def hardware(self) -> dict[str, Hardware]:
+        return self._file.hardware | {
+            f"cluster:{name}": Hardware(one.available_cpu_dram_mib, one.gpus_per_node)
+            for name, one in self._file.clusters.items()
+            if one.available_cpu_dram_mib and one.gpus_per_node
+        }
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        """The names of each runner's nodes."""
+        return self._file.labels
+
     def node(self, runner: str | None) -> Hardware:
         if runner is None or not self.path.is_file():
             raise Refusal(
@@ -43,7 +65,7 @@ class Runners:
                 "--runners FILE. Or state dram-gb instead.",
                 "dram-utilization",
             )
-        nodes = self._file.hardware
+        nodes = self.hardware
         if runner not in nodes:
             raise Refusal(
                 f"{self.path} has no hardware for {runner}. {choices_hint(runner, nodes)}", "runner"
@@ -51,7 +73,7 @@ class Runners:
         return nodes[runner]
 
     def gpus_per_node(self, runner: str | None) -> int | None:
-        node = self._file.hardware.get(runner or "")
+        node = self.hardware.get(runner or "")
         return node.gpus_per_node if node else None
 
     def slurm(self, runner: str | None) -> SlurmKeys:

@@ -1,0 +1,1 @@
+"""InferenceX's checkouts, and the recipes that it hands to srt-slurm."""
