@@ -19,6 +19,7 @@ from pathlib import Path
 
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.points import outcomes
+from agentbench.sweep.srt.tree import tree_root
 
 SEED = 1
 # What to find, in a line that is neither a comment nor a message, and what to put there.
@@ -50,6 +51,57 @@ CHANGES = {
     ),
     "no host tier": (r"--enable-hierarchical-cache", lambda _: "--enable-metrics"),
 }
+_FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
+_DRAFTS = r"""((?:speculative.(?:num.steps|tokens)|dspark-block-size|max_draft_len|num-mtp)"?: ?)[1-8]\b"""
+_TP = r"(tensor.parallel.size: )(\d+)"
+_SIZES = r"""(cpu_bytes_to_use\w*":|host_cache_size: |hicache-size: |--l1-size-gb\n *- ')(\d+)"""
+# For recipes whose length is injected. There another draft length is no violation: it gets its own.
+RECIPE_CHANGES = {
+    "a length in vLLM's config": (
+        r'"num_speculative_tokens":',
+        lambda found: f'"synthetic_acceptance_length":2.5,{found[0]}',
+    ),
+    "a length in a variable": (
+        r"(?m)^( +)(SGLANG_|TRTLLM_|TLLM_)\w+: .*",
+        lambda f: f"{f[1]}{'SGLANG_SIMULATE_ACC_LEN' if f[2][0] == 'S' else _FORCED}: '2.5'",
+    ),
+    "a length as ATOM's flag": (
+        r"(?m)^( +)enable_prefix_caching: .*",
+        lambda f: f"{f[1]}spec-decode-acceptance-length: 3",
+    ),
+    "a rate as ATOM's flag": (
+        r"(?m)^( +)enable_prefix_caching: .*",
+        lambda f: f"{f[1]}spec-decode-acceptance-rate: 0.9",
+    ),
+    "a draft length without a value": (_DRAFTS, lambda found: f"{found[1]}19"),
+    "a method without a curve": (
+        r"""((?:"method":"|algorithm: |\bmethod: |decoding_type: ))\w+""",
+        lambda found: f"{found[1]}medusa",
+    ),
+    "speculation lost": (r"(?m)^( +)(speculative-(?:algorithm|config)|method|with-mtp): .*", lambda _: ""),
+    "drafts that the injector misses": (r"speculative-(config|algorithm):", lambda f: f"speculative_{f[1]}:"),
+    "lossy verification": (r'(?<="rejection_sample_method":")block', lambda _: "fly"),
+    "another TP": (_TP, lambda found: f"{found[1]}{int(found[2]) * 2}"),
+    "another DCP": CHANGES["another DCP"],
+    "expert parallelism lost": (
+        r"(enable-(?:expert-parallel|dp-attention)): true",
+        lambda f: f"{f[1]}: false",
+    ),
+    "another CONC": (r"(CONC: \[?')(\d+)", lambda found: f"{found[1]}{int(found[2]) + 1000}"),
+    "another offload label": (
+        r"(?<=KV_OFFLOADING: )'?(dram|none)'?",
+        lambda f: "none" if f[1] == "dram" else "dram",
+    ),
+    "the wrong connector": CHANGES["the wrong connector"],
+    "no host tier": (r"(enable-hierarchical-cache): true", lambda found: f"{found[1]}: false"),
+    "a tier of twice the size": (_SIZES, lambda found: f"{found[1]}{int(found[2]) * 2}"),
+    "a rank with the whole budget": (r"@dram.per-gpu", lambda _: "@dram.total"),
+    "another image": (r"(?m)(^ {2,4}container: )\S+:\S+", lambda found: f"{found[1]}someone/fork:v1"),
+    "a model override": (
+        r"(?m)^( +)trust-remote-code: true",
+        lambda f: f"""{f[1]}hf-overrides: '{{"num_hidden_layers":2}}'""",
+    ),
+}
 
 
 def reported(root, keys=()):
@@ -62,20 +114,27 @@ def reported(root, keys=()):
 
 
 def candidates(root):
-    checkout, users = Checkout(root), {}
+    checkout, users, injected = Checkout(root), {}, {}
     for row in checkout.rows:
         if row.kind == "agentic-coding" and row.spec_decoding != "none":
             for job in outcomes(checkout, row, None, accuracy=False):
-                for name in job.own_files if job.started else ():
+                recipe = job.to_inject
+                for name in [recipe.name] if recipe else job.own_files if job.started else ():
                     users.setdefault(name, set()).add(row.key)
+                if recipe:
+                    injected.setdefault(recipe.name, {"base"}).add(recipe.variant.partition("[")[0])
     for name, keys in sorted(users.items()):
         text = (root / name).read_text()
-        for kind, (pattern, change) in CHANGES.items():
+        for kind, (pattern, change) in (RECIPE_CHANGES if name in injected else CHANGES).items():
             for found in re.finditer(pattern, text):
                 line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
                 roles = re.findall(r"(?m)^ *(prefill|decode|aggregated)\w*:$", text[: found.start()])
                 # A prefill worker yields one token, so its speculation is free to differ.
-                is_free = "length" in kind and roles[-1:] == ["prefill"]
+                is_free = re.search("length|method|specul|drafts", kind) and roles[-1:] == ["prefill"]
+                variant = re.findall(r"(?m)^\w*override_[\w-]+", text[: found.start()])[-1:]
+                is_free = is_free or (
+                    name in injected and not injected[name].issuperset(variant)
+                )  # of no row
                 if not (is_free or re.search(r"#|echo |check_env", line)):
                     changed = text[: found.start()] + change(found) + text[found.end() :]
                     yield kind, name, text.count("\n", 0, found.start()) + 1, sorted(keys), changed
@@ -83,11 +142,8 @@ def candidates(root):
 
 def main(source, count):
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(
-            shutil.copytree(
-                source, Path(folder, "copy"), symlinks=True, ignore=shutil.ignore_patterns(".git")
-            )
-        )
+        root = Path(folder, "copy")
+        shutil.copytree(tree_root(source), root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         began_s = time.perf_counter()
         before = reported(root)
         print(f"The whole checkout took {time.perf_counter() - began_s:.1f} s.")

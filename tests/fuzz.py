@@ -14,7 +14,9 @@ import time
 import traceback
 from pathlib import Path
 
-from support import CAPTURES, ROOT, call, conversation, subagent, trace
+import yaml
+from recipes import RECIPE, TOP, drafts, make_tree, recipe, recipe_entry, recipe_row, tier, variant
+from support import CAPTURES, ROOT, call, conversation, offloading, subagent, trace
 
 from agentbench.check.command import check_text
 from agentbench.compliance.acceptance import Rules
@@ -22,10 +24,13 @@ from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
 from agentbench.inferencex.checkout import Checkout
 from agentbench.inferencex.follow import follow
+from agentbench.inferencex.found import Subject
+from agentbench.inferencex.points import review_row
 from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.stream import Reply
 from agentbench.runner.plan import check_launches, describe_plan
 from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.golden import Drafting
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.prompts import Prompts
 from agentbench.workload.text import TextPool, pieces, rough_count
@@ -90,6 +95,14 @@ def configs(data, folder):
     describe_plan(planned, "127.0.0.1", fresh_server=False)
 
 
+def srt_recipes(data, folder):
+    make_tree(folder, recipe_entry(recipe_row(**offloading("vllm-simple"))))
+    (folder / TOP / RECIPE).write_bytes(data)
+    review_row(Subject(checkout := Checkout(folder / TOP), checkout.rows[0], Drafting(), False), [])
+    planned, _ = check_launches(expand_config(str(folder), Choices())[0], (), download=False)
+    describe_plan(planned, "127.0.0.1", fresh_server=False)
+
+
 def _lines(*values):
     return "\n".join(map(json.dumps, values)).encode()
 
@@ -108,7 +121,30 @@ _COMMANDS = (
     "--spec-decode-acceptance-rate 0.755",
     "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS=1.49 trtllm-serve m --config x\nmax_draft_len: 3",
 )
+_SERVICE = {
+    "name": "c",
+    "type": "lmcache-server",
+    "args": ["--l1-size-gb", 9],
+    "options": {"store_config": {}},
+}
+_AROUND = {
+    "services": [_SERVICE],
+    "frontend": {"type": "vllm"},
+    "model": {"precision": "fp4"},
+    "setup_script": "s",
+}
+_RECIPES = (
+    recipe(drafts() | tier(), {"A": 1}, **_AROUND),
+    {
+        "base": recipe(),
+        "override_a": variant(tier(), CONC=1),
+        "zip_override_b": variant(tier(9), CONC=[4, 8]),
+    },
+)
 SEEDS = {
+    srt_recipes: [
+        yaml.safe_dump(one, default_flow_style=flow).encode() for one in _RECIPES for flow in (True, False)
+    ],
     stream: [path.read_bytes()[-1500:] for path in sorted(CAPTURES.glob("*.sse"))],
     traces: [
         _lines(conversation("a", 3), trace("b", _TREE)),

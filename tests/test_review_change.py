@@ -5,6 +5,7 @@ import lzma
 import pytest
 from checkouts import (
     KEY,
+    LAUNCHER,
     LIBRARY,
     PULL,
     SCRIPT,
@@ -23,6 +24,7 @@ from support import cli, offloading, refusal
 MASTER, CHANGELOG = "configs/my-master.yaml", "perf-changelog.yaml"
 HISTORY = logged(pr=1) + "\n" + logged(pr=2)
 FLAWED = {"old": entry(framework="atom")}  # it has no script
+RUNNER, HANDED_ON = "runners/launch_b200-x.sh", VLLM.replace("vllm serve", "sbatch /site/job.slurm")
 TUNED = VLLM.replace("2 * CONC", "4 * CONC")
 MORE = {KEY: entry(row(**{"conc-list": [1, 4, 8, 16, 32]})), **FLAWED}
 APPENDING = HISTORY + "\n" + logged(more="  append-only: true\n")
@@ -103,20 +105,48 @@ def test_each_fault_of_the_changelog_is_named_with_its_line(root, text, code, wo
     assert words in found["message"]
 
 
-def test_a_job_that_cannot_be_followed_is_unknown_after_a_shared_edit_and_no_worse(tmp_path):
-    script = VLLM.replace("vllm serve", "sbatch job.slurm")
-    root = commit(make_checkout(tmp_path, {KEY: entry(image="me/fork")}, {SCRIPT: script}))
-    assert changed(root, {"benchmarks/lib.sh": LIBRARY + "# a comment\n"})[:2] == (0, [])
-    assert grave(changed(root, {"benchmarks/lib.sh": LIBRARY + "X=1\n"})[1]) == {
-        ("unknown", "launch-unknown")
-    }
+@pytest.mark.parametrize(
+    ("files", "is_unknown"),
+    [
+        ({"benchmarks/lib.sh": LIBRARY + "X=1\n"}, False),
+        ({RUNNER: "if [[ $MODEL_PREFIX == other ]]; then export A=1; fi\n" + LAUNCHER}, False),
+        ({RUNNER: "if [[ $MODEL_PREFIX == dsv4 ]]; then export A=1; fi\n" + LAUNCHER}, True),
+        ({SCRIPT: HANDED_ON.replace("2.27", "2.3")}, True),
+        ({SCRIPT.replace("dsv4", "beside"): "X=1\n"}, True),  # the unseen job may read it
+    ],
+)
+def test_an_old_unknown_counts_only_where_it_may_hide_the_change(tmp_path, files, is_unknown):
+    root = commit(make_checkout(tmp_path, {KEY: entry(image="me/fork")}, {SCRIPT: HANDED_ON}))
+    status, findings, said = changed(root, {**files, CHANGELOG: HISTORY + "\n" + logged()})
+    assert (status, grave(findings)) == ((3, {("unknown", "launch-unknown")}) if is_unknown else (0, set()))
+    assert f"shown without --base: 1 error{'' if is_unknown else ', 1 unknown'} in 1 key." in said
 
 
-def test_a_point_that_a_shared_edit_leaves_alone_is_not_counted_as_passing(tmp_path):
-    script = VLLM.replace("2.27", "2.3").replace("# before", '[ "$CONC" -lt 999 ] || source /etc/site.sh')
+def test_a_point_with_an_old_error_is_counted_and_not_as_passing(tmp_path):
+    script = VLLM.replace("2.27", "2.3")
     root = commit(make_checkout(tmp_path, files={SCRIPT: script}))
-    status, findings, said = changed(root, {"benchmarks/lib.sh": LIBRARY + "X=1\n"})
-    assert (status, findings, "Checked 0 points" in said, "1 pass" in said) == (0, [], True, False)
+    files = {SCRIPT: script.replace("2 * CONC", "CONC"), CHANGELOG: HISTORY + "\n" + logged()}
+    status, findings, said = changed(root, files)
+    assert (status, findings, "1 error in 1 key" in said, "1 fail" in said) == (0, [], True, True)
+    assert "No error" not in said
+    (found,) = changed(root, {SCRIPT: script, MASTER: {KEY: MORE[KEY]}})[1]
+    assert (found["code"], found["conc"]) == ("acceptance-not-golden", [32])
+    (found,) = changed(root, {SCRIPT: VLLM.replace("2.27", "2.4"), MASTER: {KEY: entry()}})[1]
+    assert (found["code"], found["conc"]) == ("acceptance-not-golden", [8, 16])
+
+
+def test_a_second_patch_in_a_script_is_new(tmp_path):
+    script = VLLM.replace("# before", "patch -p1 < a.diff\n# before")
+    root = commit(make_checkout(tmp_path, files={SCRIPT: script}))
+    assert changed(root, {SCRIPT: "X=1\n" + script, CHANGELOG: HISTORY + "\n" + logged()})[0] == 0
+    findings = changed(root, {SCRIPT: script.replace("# before", "patch -p1 < b.diff")})[1]
+    assert grave(findings) == {("error", "engine-patched")}
+
+
+def test_a_new_curve_blames_no_key_that_does_not_use_it(tmp_path):
+    root = commit(make_checkout(tmp_path, files={SCRIPT: VLLM.replace("2.27", "2.3")}))
+    curve = {"golden_al_distribution/dsv4_dflash.yaml": {"other": {"thinking_on": {1: 1.5}}}}
+    assert grave(changed(root, curve)[1]) == {("unknown", "golden-changed")}
 
 
 def test_a_change_cannot_pass_by_editing_its_golden_curve(root):

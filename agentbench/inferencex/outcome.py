@@ -55,6 +55,7 @@ class Outcome:
     failure: tuple[str, Place | None] | None = None  # why nothing would start
     last_env: dict[str, str] = field(default_factory=dict)  # what it last handed on
     unseen_setup: tuple[str, Place] | None = None
+    may_hide_tier: bool = False  # whether a host tier may be added to what was seen
     ran_out_of_steps: bool = False
     varies: bool = False  # whether the concurrency may decide what is left open
     may_stop: bool = False  # or whether anything starts

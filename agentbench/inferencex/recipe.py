@@ -33,13 +33,14 @@ def read_recipe(name: str, text: str, selector: str) -> Recipe:
 
 def worker(recipe: Recipe, role: Role) -> Started:
     in_file = READERS[role.engine].settings_flags
+    options = dict(sorted(role.options.items()))  # as srt-slurm has them
     return Started(
         engine=role.engine,
-        words=(*((in_file[0], "recipe") if in_file else words(role.options)), *role.extra_args),
+        words=(*((in_file[0], "recipe") if in_file else words(options)), *role.extra_args),
         env=role.env,
         locate=partial(recipe.locate, role=role.name),
         role=role.name,
-        settings=SettingsFile(json.dumps(role.args, indent=0, default=str) if in_file else "", is_whole=True),
+        settings=SettingsFile(json.dumps(options, indent=0, default=str) if in_file else "", is_whole=True),
         store=json.dumps(recipe.store, default=str),
         sidecars=tuple(filter(None, map(sidecar_words, recipe.sidecars))),
     )
@@ -50,6 +51,7 @@ def note_recipe(outcome: Outcome, recipe: Recipe) -> list[Started]:
     keys = recipe.keys
     outcome.recipe = pformat(keys, width=2**30)  # which sorts keys of any type
     if any(role.own_connector for role in recipe.roles):
+        outcome.may_hide_tier = True
         outcome.doubt = "srt-slurm makes a connector of its own", recipe.locate("^ *connector:")
     if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
         outcome.images.append((image, recipe.locate(r"^ *container: *[^\s{]")))

@@ -122,7 +122,7 @@ def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:
             yield contradiction(subject, f"offload {label}", f"has {names[0][:60]}", one.locate(_TIER))
         elif not subject.accuracy:
             yield from guarded(subject, one, HOST_MEMORY, partial(_size, names[0]))
-    if label != "none" and not having:
+    if label != "none" and not (having or outcome.may_hide_tier):
         yield contradiction(subject, f"offload {label}", "has no host tier", outcome.started[0].locate(""))
     pinned = row.row.kv_offload_backend.version if row.row.kv_offload_backend else None
     if pinned and label in outcome.installs:

@@ -5,7 +5,8 @@ import json
 import re
 
 import pytest
-from support import ROOT, cli, write_config
+from recipes import RECIPE, TOP, drafts, make_tree, recipe, recipe_entry, recipe_row, tier, variant
+from support import ROOT, cli, offloading, write_config
 
 pytestmark = pytest.mark.engine
 
@@ -96,3 +97,19 @@ def test_behind_the_rust_front_end_the_log_confirms_the_labels(dry):
     assert (done.returncode, "served a stored prompt" in " ".join(done.stdout.split())) == (0, True), (
         done.stdout
     )
+
+
+def test_a_submission_s_recipe_is_reviewed_and_started_as_it_is(tmp_path, dry):
+    base = recipe(drafts() | {"kv-cache-dtype": "fp8", "max-model-len": 65536})
+    keys = {
+        "base": base,
+        "override_a": variant(tier(), CONC=1),
+        "override_b": variant({"max-modle-len": 9}, CONC=4),
+    }
+    rows = recipe_row(**offloading("vllm-simple"), **{"conc-list": [1]}), recipe_row(**{"conc-list": [4]})
+    root = make_tree(tmp_path, recipe_entry(*rows), {RECIPE: keys})
+    done = cli("check", *dry.flags, "--json", root, env=dry.env, timeout_s=900)
+    (found,) = json.loads(done.stdout)
+    assert (done.returncode, found["code"], found["conc"]) == (1, "launch-refused", [4])
+    assert "max-modle-len" in (root / TOP / RECIPE).read_text().splitlines()[found["line"] - 1]
+    assert "2.49 for 3 draft tokens" in done.stderr and "served a stored prompt" in done.stderr

@@ -117,7 +117,9 @@ def _fitting(tree: Tree, row: ConfigRow, conc: int, recipes: list[Recipe]) -> li
         return fitting
     if not recipes:
         raise BadRecipe(f"no variant of its recipe is for CONC {conc}", is_sure=not _may_fit_otherwise(row))
-    nearest, misfit = min(zip(recipes, misfits, strict=True), key=lambda pair: len(pair[1]))
+    nearest, misfit = min(
+        zip(recipes, misfits, strict=True), key=lambda pair: ("KV_OFF" in str(pair[1]), len(pair[1]))
+    )
     seen = f"no variant of its recipe fits, and {nearest.variant or 'it'} has {', and '.join(misfit)}"
     in_doubt = _may_fit_otherwise(row) or any(one.bears_on("variant") for one in unknown_keys(tree, nearest))
     raise BadRecipe(seen, nearest.locate(), is_sure=not in_doubt)
