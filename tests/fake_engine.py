@@ -54,6 +54,10 @@ def engine():
         os.execvp("sleep", ["sleep", "600"])
     if fault == "no-evidence":
         serve_without_evidence()
+    if fault == "verifies":
+        import verifying
+
+        verifying.serve(sys.argv[3], json.loads(value("--speculative-config")), int(value("--port")))
     import asyncio
 
     import faulty

@@ -11,6 +11,7 @@ from agentbench.cli.compare import compare
 from agentbench.cli.eval import evaluate
 from agentbench.cli.export import export
 from agentbench.cli.golden import golden
+from agentbench.cli.measure import measure
 from agentbench.cli.options import NothingEmpty
 from agentbench.cli.plan import plan
 from agentbench.cli.predict import predict
@@ -21,6 +22,8 @@ from agentbench.cli.traces import traces
 from agentbench.core.errors import OUT_OF_MEMORY, InputError, LaunchError
 from agentbench.core.text import tell
 
+# One command of two words. As a group, `golden` would read its own flags in another way.
+_MEASURE = "golden measure"
 _NO_ROOM = ("failed to map segment", "cannot allocate memory", "can't start new thread")
 
 app = typer.Typer(
@@ -30,8 +33,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, evaluate, plan, predict, check, compare, report, export, golden, traces, sim):
-    app.command("eval" if command is evaluate else None, cls=NothingEmpty)(command)
+for command in (run, evaluate, plan, predict, check, compare, report, export, golden, measure, traces, sim):
+    app.command({evaluate: "eval", measure: _MEASURE}.get(command), cls=NothingEmpty)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -85,7 +88,9 @@ def _continued(words: list[str]) -> list[str]:
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """Our arguments, and the engine's."""
-    launches = words[:1] in (["run"], ["plan"], ["eval"]) or (words[:1] == ["check"] and "--dry" in words)
+    words = [_MEASURE, *words[2:]] if words[:2] == _MEASURE.split() else words
+    name = words[0] if words else None
+    launches = name in ("run", "plan", "eval", _MEASURE) or (name == "check" and "--dry" in words)
     end = words.index("--") if launches and "--" in words else len(words)
     return words[:end], words[end + 1 :]
 

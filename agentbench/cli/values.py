@@ -135,6 +135,10 @@ def out_folder(typed: str | None) -> Path:
     return user_path(typed) if typed else next(folder for folder in folders if not folder.exists())
 
 
+def counts(flag: str, typed: str | None, limit: int) -> tuple[int, ...]:
+    return _list(flag, typed, lambda text: _count(flag, text, limit))
+
+
 def token_counts(flag: str, typed: str) -> tuple[int, ...]:
     def read(text: str) -> int:
         # No leading zero, which would read 3,000,000 as three values.

@@ -58,10 +58,10 @@ def window_growth(samples: list[Sample]) -> Growth:
 
 def setbacks(samples: list[Sample]) -> int:
     """How often the counters began again within the window."""
-    return sum(starmap(_went_back, pairwise(sample.values for sample in window_samples(samples))))
+    return sum(starmap(went_back, pairwise(sample.values for sample in window_samples(samples))))
 
 
-def _went_back(earlier: dict[str, float], later: dict[str, float]) -> bool:
+def went_back(earlier: dict[str, float], later: dict[str, float]) -> bool:
     for key in earlier.keys() & later.keys():
         change = later[key] - earlier[key]
         if change < 0 and key.partition("{")[0].endswith("_total") and DERIVED not in key:

@@ -124,7 +124,7 @@ def _fingerprint(traces: list[Trace]) -> str:
 
 def _files(source: str) -> list[Path]:
     if source.startswith(HUB):
-        return _download(source)
+        return download(source)
     path = user_path(source)
     if not path.exists():
         raise InputError(f"{source}: no such file or folder. Give a folder, a JSONL file or hf://OWNER/NAME.")
@@ -136,7 +136,7 @@ def _files(source: str) -> list[Path]:
     return files
 
 
-def _download(source: str) -> list[Path]:
+def download(source: str) -> list[Path]:
     """hf://OWNER/NAME[@REVISION][/FILE], through the Hub's own cache."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download

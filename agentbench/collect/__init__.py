@@ -1,0 +1,1 @@
+"""`agentbench golden measure`: acceptance lengths from servers that really verify."""
