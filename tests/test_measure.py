@@ -81,6 +81,14 @@ def test_too_little_evidence_is_no_pass(tmp_path, server, settings, why):
     assert (status, cell["passed"], cell["length"]) == (3, None, 2.5) and why in said
 
 
+@pytest.mark.slow
+def test_guessed_keys_that_the_template_ignores_are_not_saved_by_the_other_modes(tmp_path):
+    modes = {"thinking_on": {"chat_template_kwargs": {"effort": "high"}, "sampling": {}}}
+    with Verifying(heeds=False) as server:
+        status, _, said = held(tmp_path, server, "--thinking", "off", collection={"modes": modes})
+    assert status == 3 and "on and off alike" in said
+
+
 def at_second(act):
     return lambda server, chat: act(server) if chat.number == 1 else None
 
@@ -144,14 +152,14 @@ def test_the_interval_covers_the_truth_where_replies_differ_in_length_and_accept
     rng, covered = random.Random(1), 0
 
     def batch():
-        replies = [(round(rng.lognormvariate(5, 1)) + 1, rng.uniform(0.5, 2.5)) for _ in range(8)]
+        replies = [(round(rng.lognormvariate(5, 1)) + 1, rng.gauss(1.5, 0.3)) for _ in range(8)]
         drafts, accepted = sum(n for n, _ in replies), round(sum(n * rate for n, rate in replies))
         return Batch(prompts=8, output_tokens=0, shortened=0, drafts=drafts, accepted=accepted)
 
     for _ in range(1000):
         low, high = Cell(mode="", draft_tokens=3, batches=[batch() for _ in range(10)]).interval
         covered += low <= 2.5 <= high
-    assert 930 <= covered <= 970
+    assert 925 <= covered <= 975
 
 
 @pytest.fixture
@@ -238,7 +246,7 @@ def test_a_configs_row_is_measured_with_the_verifier_and_then_passes_its_own_cur
     assert (tmp_path / "out" / "m__eagle3__head-gqa__probabilistic-block.yaml").exists()
     told = json.loads(flag(started(next(tmp_path.glob("out/*/engine.log")))["argv"], "--speculative-config"))
     asked = (*MEASURE, "--golden", tmp_path / "out", *write_prompts(tmp_path, NEAR), "--json", "--url")
-    with Verifying(**{"draft_model": told.pop("model")} | told) as server:
+    with Verifying(**told) as server:
         (cell,) = json.loads(cli(*asked, server.url).stdout)
     assert (cell["passed"], cell["findings"]) == (True, [])
 

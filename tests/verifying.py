@@ -15,7 +15,7 @@ from scripted import Scripted
 class Verifying(Scripted):
     """`fault` is given the server and each chat, once that is counted, and may answer in its place."""
 
-    def __init__(self, model="m", *, fault=None, tells=True, heeds=True, lag_s=0, port=0, **drafts):
+    def __init__(self, name="m", *, fault=None, tells=True, heeds=True, lag_s=0, port=0, **drafts):
         drafts = {"method": "mtp", "num_speculative_tokens": 3, "draft_sample_method": "greedy"} | drafts
         drafts.setdefault("rejection_sample_method", "standard")
         self.counts, self.version, self.owner = [], os.environ.get("VERSION", "0.33.0"), "vllm"
@@ -25,7 +25,7 @@ class Verifying(Scripted):
             "/health": b"",
             "/metrics": self._metrics,
             "/version": {"version": self.version},
-            "/v1/models": lambda: {"data": [{"id": model, "owned_by": self.owner}]},
+            "/v1/models": lambda: {"data": [{"id": name, "owned_by": self.owner}]},
             "/server_info": {"vllm_config": {"speculative_config": drafts}} if tells else None,
         }
         super().__init__(self._reply, pages=pages, gate=self._render, port=port)
@@ -36,7 +36,8 @@ class Verifying(Scripted):
 
     def _render(self, request, body):
         thinks = self._heeds and body.get("chat_template_kwargs", {}).get("enable_thinking", True)
-        return web.json_response({"tokens": [1, 2 + thinks]}) if request.path == "/tokenize" else None
+        tokens = [2 + thinks, len(body.get("chat_template_kwargs", {}).get("effort", ""))]
+        return web.json_response({"tokens": tokens}) if request.path == "/tokenize" else None
 
     def _reply(self, chat):
         accepted, drafts = map(int, re.findall(r"\d+", chat.body["messages"][0]["content"])[:2])

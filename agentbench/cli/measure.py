@@ -9,7 +9,7 @@ import typer
 from agentbench.cli import options, values
 from agentbench.cli.options import ATTACHING, CURVES, DRAFTS, GEOMETRY, HOST, MODEL, ROWS, Given, flag, takes
 from agentbench.core.addresses import LOOPBACK
-from agentbench.core.errors import InputError, choice
+from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
 from agentbench.core.point import MAX_CONC, MAX_DRAFT_TOKENS
 from agentbench.core.text import json_text, tell
@@ -22,6 +22,7 @@ _USUAL_TOKENS = range(1, 9)
 _OWN = (
     flag("--draft-tokens", "K,...", "Default: 1 to 8, or with --url the server's."),
     flag("--thinking", "on|off", "Default: both, or with --url on."),
+    flag("--verifier", "standard|block", "How vLLM verifies drafts. Default: standard."),
     flag("--prompts", "FILE", "JSON lines, .txt or Parquet. Default: SPEED-Bench's coding prompts."),
     flag("--collection", "FILE", "Sample as its `collection` block says. Default: the model's curve's."),
     flag("--max-tokens", "N", "For a reply. Default: 4,096, or the collection's.", int, min=1),
@@ -108,9 +109,7 @@ def _collect(given: Given, choices: "Choices", wishes: "Wishes", tokens: tuple[i
     wanted = list(product(sorted(tokens or _USUAL_TOKENS), modes))
     folder.check_free(out, resume=given["resume"])
     lengths = {k for k, _ in wanted} | {cell.draft_tokens for cell in folder.read(out).cells}
-    typed = given.get("verifier")
-    verifier = typed and choice(typed, ("standard", "block"), "--verifier")
-    planned = [plan_cell(given["config"], given["model"], choices, k, verifier) for k in sorted(lengths)]
+    planned = [plan_cell(given["config"], given["model"], choices, k) for k in sorted(lengths)]
     sweep = target.launch(planned, given["host"] or LOOPBACK, given["engine_args"], resuming=given["resume"])
     method, prefix = settle_for(sweep.planned[0].point, asked, wishes)
     tell(*sweep.notes, *(f"{mode}: {json.dumps(method.recorded(mode))}" for mode in modes))

@@ -22,7 +22,7 @@ from agentbench.runner.launch import Launch
 from agentbench.runner.sweep import watch_signals
 from agentbench.serving.info import combined
 from agentbench.sweep.config import Choices
-from agentbench.sweep.golden import Curve, Drafting, open_curves, with_prefix
+from agentbench.sweep.golden import Curve, Drafting, open_curves, why_undecided, with_prefix
 
 
 async def check_cell(
@@ -70,6 +70,8 @@ def _curve(info: ServerInfo, asked: Drafting) -> Curve | None:
         draft_sample_method=info.draft_sample_method or asked.draft_sample_method,
     )
     curves = open_curves(claimed, asked)
+    if why := why_undecided(curves):
+        raise InputError(f"{why} Upgrade agentbench.")
     if len(curves) > 1:
         seen = f"The server's settings leave {listed(curve.path.name for curve in curves)} open."
         raise InputError(finding("acceptance-curve-open", "error", seen).message)

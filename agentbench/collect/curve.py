@@ -6,13 +6,13 @@ from typing import Any
 import yaml
 
 from agentbench.collect.cell import Cell
-from agentbench.collect.method import MODES, Method
+from agentbench.collect.method import MODES, Method, stated_verifier
 from agentbench.collect.prompts import GOLDEN_DIGEST
 from agentbench.core.arguments import argument_value
 from agentbench.core.point import VLLM, Point, model_name
 from agentbench.core.text import one_line
+from agentbench.sweep.curve_files import IDENTITIES
 
-IDENTITIES = "identities.yaml"
 SIMULATED = "SIMULATED: the server ran no real model. These lengths say nothing of one."
 _ENCODERS = ("deepseek_v4", "deepseek_v41")  # tokenizer modes that stand in for a chat template
 
@@ -21,10 +21,10 @@ def curve_files(point: Point, prefix: str | None, method: Method, cells: list[Ce
     """By name, the curve first."""
     drafts, model = point.speculation, _slug(point.model)
     assert drafts and drafts.method
-    kind = "mtp" if drafts.method.endswith("mtp") else drafts.method
-    sampler, verifier = drafts.draft_sample_method, drafts.extras.get("rejection_sample_method")
+    kind = "mtp" if drafts.method.endswith("mtp") else re.sub(r"\W", "_", drafts.method)
+    sampler, verifier = drafts.draft_sample_method, stated_verifier(point)
     draft = _slug(drafts.draft_model or "native")
-    name = f"{model}__{_slug(kind)}__{draft}__{sampler or 'default'}-{verifier or 'default'}"
+    name = f"{model}__{kind}__{draft}__{sampler or 'default'}-{verifier or 'default'}"
     select = {
         "model_prefixes": [(prefix or model).lower()],
         "method": kind,

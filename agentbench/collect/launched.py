@@ -10,7 +10,7 @@ from agentbench.accuracy.points import highest, verifying
 from agentbench.collect import folder
 from agentbench.collect.cell import Cell
 from agentbench.collect.curve import curve_files
-from agentbench.collect.method import MODES, Method, Wishes, settle
+from agentbench.collect.method import MODES, Method, Wishes, settle, stated_verifier
 from agentbench.collect.server import measure
 from agentbench.core.errors import InputError
 from agentbench.core.point import VLLM, Point
@@ -28,7 +28,7 @@ from agentbench.sweep.golden import Drafting, find_curve
 from agentbench.sweep.planned import Planned
 
 
-def plan_cell(config: str | None, model: str, choices: Choices, tokens: int, verifier: str | None) -> Planned:
+def plan_cell(config: str | None, model: str, choices: Choices, tokens: int) -> Planned:
     asked = replace(choices, drafting=replace(choices.drafting, draft_tokens=tokens), verified=True)
     planned, _ = expand(config, model, asked if config else replace(asked, scenario=FIXED))
     one, *others = highest([one for one in planned if one.point.speculation] or planned)
@@ -38,7 +38,7 @@ def plan_cell(config: str | None, model: str, choices: Choices, tokens: int, ver
         raise InputError(f"{seen} Pick one with --key, --scenario, --tp, --dcp or --offload.")
     if one.point.engine != VLLM:
         raise InputError(f"The row is for {one.point.engine}, and only vLLM's acceptance is measured.")
-    return verifying(one, verifier) if verifier else one
+    return verifying(one, asked.drafting.verifier) if asked.drafting.verifier else one
 
 
 def settle_for(point: Point, asked: Drafting, wishes: Wishes) -> tuple[Method, str | None]:
@@ -50,7 +50,9 @@ def settle_for(point: Point, asked: Drafting, wishes: Wishes) -> tuple[Method, s
         method=drafts.method,
         draft_model=drafts.draft_model,
         draft_sample_method=drafts.draft_sample_method,
+        verifier=stated_verifier(point) or "standard",
         model_prefix=prefix,
+        extras=drafts.extras,
     )
     curve = find_curve(launched, point.model)
     method = settle(wishes, curve.path if curve else None, point.request.extra_body)

@@ -8,7 +8,7 @@ import msgspec
 
 from agentbench.collect.prompts import GOLDEN_DIGEST, Prompts
 from agentbench.core.errors import InputError
-from agentbench.core.point import RequestOptions
+from agentbench.core.point import Point, RequestOptions
 from agentbench.core.secrets import recorded_request
 from agentbench.core.yaml_file import YamlFile
 from agentbench.sweep.args import merge
@@ -46,6 +46,7 @@ class Method:
     batch: int  # prompts at once
     renderer: str
     bodies: dict[str, dict[str, Any]]  # the further keys of a request, for both modes
+    opposites: dict[str, dict[str, Any]]  # and template keys that must render otherwise than the mode's own
 
     def recorded(self, mode: str) -> dict[str, Any]:
         """As `collection.modes` has it."""
@@ -61,6 +62,11 @@ class Wishes:
     collection: Path | None
     max_tokens: int | None
     batch: int | None
+
+
+def stated_verifier(point: Point) -> str | None:
+    drafts = point.speculation
+    return drafts.extras.get("rejection_sample_method", drafts.verifier) if drafts else None
 
 
 def read_collection(path: Path) -> Collection | None:
@@ -82,9 +88,9 @@ def settle(wishes: Wishes, curve: Path | None, extra_body: dict[str, Any]) -> Me
     if wishes.collection and not collection.modes:
         raise InputError(f"{source}: has no collection block with modes, as a curve of InferenceX's has.")
 
-    def body(mode: str) -> dict[str, Any]:
+    def body(mode: str, modes: dict[str, _Mode]) -> dict[str, Any]:
         usual = _Mode(_SAMPLING, dict.fromkeys(("thinking", "enable_thinking"), mode == ON))
-        stated = collection.modes.get(mode, usual)
+        stated = modes.get(mode, usual)
         return merge(stated.sampling | {SWITCHES: stated.chat_template_kwargs or {}}, extra_body)
 
     count = len(wishes.prompts.texts)
@@ -93,5 +99,10 @@ def settle(wishes: Wishes, curve: Path | None, extra_body: dict[str, Any]) -> Me
         max_tokens=wishes.max_tokens or collection.max_tokens,
         batch=min(count, wishes.batch or max(1, min(_LARGEST_BATCH, count // _BATCHES))),
         renderer=collection.renderer,
-        bodies={mode: body(mode) for mode in MODES},
+        bodies={mode: body(mode, collection.modes) for mode in MODES},
+        # Keys that we guess may be ignored, and still differ from those stated for the other mode.
+        opposites={
+            mode: body(other, collection.modes if mode in collection.modes else {})[SWITCHES]
+            for mode, other in (MODES, MODES[::-1])
+        },
     )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from agentbench.collect.cell import Batch
-from agentbench.collect.method import MODES, SWITCHES, Method
+from agentbench.collect.method import SWITCHES, Method
 from agentbench.core.endpoint import CHAT, Endpoint, Unreachable
 from agentbench.core.errors import InputError
 from agentbench.core.records import ACCEPTED, DRAFTS, GENERATED_TOKENS, ServerInfo
@@ -56,15 +56,15 @@ def refuse_unreal(info: ServerInfo, growth: Growth) -> None:
         raise InputError("The server varies its draft length, and a cell is of one. Fix the length.")
 
 
-async def has_modes(launch: Launch, endpoints: Endpoints, model: str, method: Method) -> bool | None:
+async def has_modes(
+    launch: Launch, endpoints: Endpoints, model: str, method: Method, mode: str
+) -> bool | None:
     """Whether the chat template renders the two modes differently. A template ignores keys that it lacks."""
     asked = {"model": model, "messages": [{"role": "user", "content": method.prompts.texts[0]}]}
     worker = endpoints[launch.slots[0].name]  # a router may not pass /tokenize on
-    on, off = [
-        await worker.ask("/tokenize", _Tokens, asked | {SWITCHES: method.bodies[mode][SWITCHES]})
-        for mode in MODES
-    ]
-    return on != off if on and off else None
+    both = method.bodies[mode][SWITCHES], method.opposites[mode]
+    own, other = [await worker.ask("/tokenize", _Tokens, asked | {SWITCHES: keys}) for keys in both]
+    return own != other if own and other else None
 
 
 async def send_all(

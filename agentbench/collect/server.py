@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from agentbench.collect.cell import Cell, caution, cautions, undecided
-from agentbench.collect.method import Method
+from agentbench.collect.method import Method, stated_verifier
 from agentbench.collect.send import Reply, Unmeasured, has_modes, refuse_unreal, send_all
 from agentbench.core.endpoint import open_session
 from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
@@ -67,7 +67,7 @@ async def _work(launch: Launch, method: Method, wanted: Cell, progress: Progress
         for one in infos.values():
             refuse_unreal(one, UNKNOWN)
         _check_labels(launch, infos, wanted)
-        differ = await has_modes(launch, endpoints, info.model, method)
+        differ = await has_modes(launch, endpoints, info.model, method, wanted.mode)
         found = list(_check_modes(differ, two_modes, launched=bool(launch.services)))
         if not launch.services and any(one.synthetic is None for one in infos.values()):
             # Synthetic rates can be given the shape of real ones, so no counter shows it.
@@ -87,7 +87,7 @@ def _check_labels(launch: Launch, infos: dict[str, ServerInfo], wanted: Cell) ->
     for found in check_workers(launch.point, infos, info):
         if found.level == "error":
             raise InputError(found.message)
-    asked = launch.point.speculation and launch.point.speculation.extras.get("rejection_sample_method")
+    asked = stated_verifier(launch.point)
     if asked and info.verification not in (None, asked):
         raise InputError(f"The server has the verifier {info.verification}, not {asked}.")
     if wanted.version not in (None, info.version):
