@@ -14,8 +14,10 @@ from verifying import Verifying
 
 from agentbench.collect import prompts as source
 from agentbench.collect.cell import Batch, Cell
+from agentbench.collect.method import read_collection
 from agentbench.core.errors import InputError
 from agentbench.core.point import SIMULATOR_OWNER
+from agentbench.sweep.golden import load_curves
 
 MEASURE = ("golden", "measure")
 NEAR = [f"{accepted} of 100" for accepted in (146, 148, 150, 152, 154)]  # 2.50
@@ -249,6 +251,13 @@ def test_a_configs_row_is_measured_with_the_verifier_and_then_passes_its_own_cur
     with Verifying(**told) as server:
         (cell,) = json.loads(cli(*asked, server.url).stdout)
     assert (cell["passed"], cell["findings"]) == (True, [])
+
+
+def test_a_shipped_curve_is_replayed_with_its_own_sampling(tmp_path):
+    assert sum(bool(read_collection(curve.path)) for curve in load_curves(None)) >= 16
+    with Verifying("Qwen/Qwen3.5-397B-A17B-FP8") as server:
+        done = cli(*MEASURE, "--url", server.url, "--thinking", "off", *write_prompts(tmp_path, NEAR[:1]))
+    assert "golden length is 3.33" in done.stdout and server.chats[0].body["presence_penalty"] == 1.5
 
 
 def test_a_folder_of_the_users_is_left_alone(tmp_path):
