@@ -44,7 +44,8 @@ def held(folder, server, *flags, **settings):
 
 
 def test_a_server_on_its_curve_passes_though_its_counters_lag_and_have_a_past(tmp_path):
-    mode = {"chat_template_kwargs": {"effort": "high"}, "sampling": {"temperature": 0.6}}
+    keys = {"effort": "high", "thinking": False}
+    mode = {"chat_template_kwargs": keys, "sampling": {"temperature": 0.6}}
     with Verifying(lag_s=0.06) as server:
         server.count(1000, 0, 1000)
         collection = {"modes": {"thinking_on": mode}}
@@ -53,7 +54,7 @@ def test_a_server_on_its_curve_passes_though_its_counters_lag_and_have_a_past(tm
     assert cell["interval"] == pytest.approx([2.5 - 0.03927, 2.5 + 0.03927], abs=1e-4)  # Student's, by hand
     assert "measured with other prompts" in said
     sent = {key: value for key, value in server.chats[0].body.items() if key != "messages"}
-    asked = {"temperature": 0.6, "chat_template_kwargs": {"effort": "high"}, "max_completion_tokens": 4096}
+    asked = {"temperature": 0.6, "chat_template_kwargs": keys, "max_completion_tokens": 4096}
     assert sent == {"model": "m", **asked}
 
 
@@ -69,7 +70,7 @@ def test_a_server_off_its_curve_fails_and_a_simulated_one_says_so(tmp_path):
     ("server", "settings", "why"),
     [
         ({}, {"texts": [f"{n} of 100" for n in (50, 100, 150, 200, 250)]}, "partly outside"),
-        ({}, {"texts": NEAR[1:4]}, "Without an interval"),
+        pytest.param({}, {"texts": NEAR[1:4]}, "Without an interval", marks=pytest.mark.slow),
         ({"tells": False}, {}, "does not tell whether it really verifies"),
         pytest.param({"heeds": False}, {}, "thinking on and off alike", marks=pytest.mark.slow),
         pytest.param(
@@ -106,9 +107,9 @@ def reply(finish_reason, tokens):
     [
         (lambda server: server.count(5, 15, 21), "Another client"),
         (lambda server: server.counts.clear(), "began again"),
-        (lambda server: server.count(0, 400, 0), "cannot be right"),
+        pytest.param(lambda server: server.count(0, 400, 0), "cannot be right", marks=pytest.mark.slow),
         (lambda _: web.Response(status=500, text="on fire"), "HTTP 500: on fire"),
-        (lambda _: reply("abort", 3), "'abort'"),
+        pytest.param(lambda _: reply("abort", 3), "'abort'", marks=pytest.mark.slow),
         pytest.param(lambda _: reply("stop", 9999), "Attach to the one that answers", marks=pytest.mark.slow),
     ],
 )
@@ -128,8 +129,10 @@ def test_no_draft_is_no_length_of_one(tmp_path):
     ("drafts", "why"),
     [
         ({"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2.5}, "is synthetic"),
-        ({"rejection_sample_method": "fly"}, "lossy"),
-        ({"enable_adaptive_verification": True}, "varies its draft length"),
+        pytest.param({"rejection_sample_method": "fly"}, "lossy", marks=pytest.mark.slow),
+        pytest.param(
+            {"enable_adaptive_verification": True}, "varies its draft length", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_server_that_does_not_really_verify_is_refused_before_any_request(tmp_path, drafts, why):
@@ -243,8 +246,10 @@ def test_a_configs_row_is_measured_with_the_verifier_and_then_passes_its_own_cur
     }
     rows = {"spec-decoding": "mtp"}, {"spec-decoding": "mtp", "tp": 2}, {}
     flags = write_config(tmp_path, *rows, speculative=drafts), "--draft-tokens", 3, "--thinking", "on"
+    secret = '{"api_key": "sk-0123456789"}'
     assert "A curve is of one server" in launching(*flags, run=refusal)
-    assert launching(*flags, "--tp", 1, "--verifier", "block").returncode == 0
+    assert launching(*flags, "--tp", 1, "--verifier", "block", "--extra-body", secret).returncode == 0
+    assert "sk-" not in "".join(path.read_text() for path in tmp_path.glob("out/*.*"))
     assert (tmp_path / "out" / "m__eagle3__head-gqa__probabilistic-block.yaml").exists()
     told = json.loads(flag(started(next(tmp_path.glob("out/*/engine.log")))["argv"], "--speculative-config"))
     asked = (*MEASURE, "--golden", tmp_path / "out", *write_prompts(tmp_path, NEAR), "--json", "--url")

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from agentbench.collect.prompts import GOLDEN_DIGEST, Prompts
 from agentbench.core.errors import InputError
 from agentbench.core.point import Point, RequestOptions
-from agentbench.core.secrets import recorded_request
-from agentbench.core.yaml_file import YamlFile
+from agentbench.core.secrets import MASK, recorded_request
+from agentbench.core.yaml_file import YamlFile, parse_yaml
 from agentbench.sweep.args import merge
 from agentbench.sweep.request import from_config
 
@@ -31,7 +31,7 @@ class Collection(msgspec.Struct, frozen=True):
     modes: dict[str, _Mode] = {}
     # Only our curves have these. Without them it is one of InferenceX's.
     prompts_sha256: str = GOLDEN_DIGEST
-    max_tokens: int = MAX_TOKENS
+    max_tokens: Annotated[int, msgspec.Meta(ge=1)] = MAX_TOKENS
     simulated: bool = False
 
 
@@ -49,8 +49,9 @@ class Method:
     opposites: dict[str, dict[str, Any]]  # and template keys that must render otherwise than the mode's own
 
     def recorded(self, mode: str) -> dict[str, Any]:
-        """As `collection.modes` has it."""
-        sampling = recorded_request(RequestOptions(extra_body=self.bodies[mode])).extra_body
+        """As `collection.modes` has it, but for secrets."""
+        masked = recorded_request(RequestOptions(extra_body=self.bodies[mode])).extra_body
+        sampling = {key: value for key, value in masked.items() if MASK not in str(value)}
         return {SWITCHES: sampling.pop(SWITCHES, None) or None, "sampling": sampling}
 
 
@@ -70,15 +71,22 @@ def stated_verifier(point: Point) -> str | None:
 
 
 def read_collection(path: Path) -> Collection | None:
-    collection = YamlFile(path).convert(_File).collection
+    file = YamlFile(path)
+    # It keeps the value of `thinking` as text, for configs. To a template, "false" is true.
+    file.data = parse_yaml(path.read_text(encoding="utf-8-sig"))
+    collection = file.convert(_File).collection
     for name, mode in collection.modes.items() if collection else ():
         try:
             if name not in MODES:
                 raise InputError(f"a mode is {ON} or {OFF}.")
-            from_config((), mode.sampling, None)
+            _body(mode)
         except InputError as error:
-            raise InputError(f"{path}: collection.modes.{name}: {error}") from None
+            raise InputError(f"{file.find(('collection', 'modes', name))[0]}: {error}") from None
     return collection
+
+
+def _body(mode: _Mode) -> dict[str, Any]:
+    return from_config((), mode.sampling | {SWITCHES: mode.chat_template_kwargs or {}}, None).extra_body
 
 
 def settle(wishes: Wishes, curve: Path | None, extra_body: dict[str, Any]) -> Method:
@@ -90,8 +98,7 @@ def settle(wishes: Wishes, curve: Path | None, extra_body: dict[str, Any]) -> Me
 
     def body(mode: str, modes: dict[str, _Mode]) -> dict[str, Any]:
         usual = _Mode(_SAMPLING, dict.fromkeys(("thinking", "enable_thinking"), mode == ON))
-        stated = modes.get(mode, usual)
-        return merge(stated.sampling | {SWITCHES: stated.chat_template_kwargs or {}}, extra_body)
+        return merge(_body(modes.get(mode, usual)), extra_body)
 
     count = len(wishes.prompts.texts)
     return Method(

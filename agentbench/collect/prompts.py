@@ -45,7 +45,10 @@ class _Row(msgspec.Struct):
 
 
 def load_prompts(typed: str | None) -> Prompts:
-    path = user_path(typed) if typed else download(SPEED_BENCH)[0]
+    try:
+        path = user_path(typed) if typed else download(SPEED_BENCH)[0]
+    except InputError as error:
+        raise InputError(f"{error} The flag for it is --prompts.") from None
     rows = list(_rows(path))
     coding = [text for text, category in rows if category == "coding"] or [text for text, _ in rows]
     whole = [text for text in coding if _PLACEHOLDER not in text]
