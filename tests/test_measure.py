@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 from aiohttp import web
-from support import cli, command, flag, levels, refusal, started, wait_for, write_config
+from support import cli, command, flag, levels, read_lines, refusal, started, wait_for, write_config
 from verifying import Verifying
 
 from agentbench.collect import prompts as source
@@ -191,6 +191,7 @@ def test_a_measured_curve_is_read_by_golden_and_is_not_mixed_or_overwritten(tmp_
         "method": "mtp",
         "num_speculative_tokens": 2,
     }
+    assert [len(read_lines(path)) for path in out.glob("*/replies.jsonl")] == [5, 5]
     name = "my-model__mtp__native__default-default"
     curve, identities = (yaml.safe_load((out / f"{n}.yaml").read_text()) for n in (name, "identities"))
     assert list(curve) == ["my-model", "collection"]

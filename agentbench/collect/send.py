@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +14,7 @@ from agentbench.core.records import ACCEPTED, DRAFTS, GENERATED_TOKENS, ServerIn
 from agentbench.replay.wire import why_refused
 from agentbench.results.counters import Growth, went_back
 from agentbench.runner.launch import Launch
+from agentbench.runner.progress import Progress
 from agentbench.validity.acceptance import looks_synthetic
 
 _REPLY_TIMEOUT_S, _LAG_S, _POLL_S = 3600.0, 10.0, 0.02
@@ -73,14 +73,18 @@ async def send_all(
     info: ServerInfo,
     method: Method,
     mode: str,
-    see: Callable[[str, Reply], None],
-) -> list[Batch]:
+    progress: Progress,
+) -> tuple[list[Batch], dict[str, Reply]]:
+    """With each prompt's reply."""
     settings = method.bodies[mode] | {"model": info.model, "max_completion_tokens": method.max_tokens}
-    texts, batches = method.prompts.texts, []
+    texts, batches, answered = method.prompts.texts, [], dict[str, Reply]()
+    sends: list[asyncio.Task[Reply]] = []
+    progress.in_flight = lambda: sum(not send.done() for send in sends)
     first = before = await launch.counters(endpoints)
     if None in map(Growth({}, first).of, (DRAFTS, ACCEPTED, GENERATED_TOKENS)):
         raise Unmeasured("/metrics has no counters of drafts. Behind a router, give --metrics-url.")
     for start in range(0, len(texts), method.batch):
+        progress.say(f"{start:,} of {len(texts):,} prompts done")
         asked = texts[start : start + method.batch]
         try:
             async with asyncio.TaskGroup() as group:
@@ -88,15 +92,14 @@ async def send_all(
         except* Unmeasured as failures:  # without its prompt, the cell would be of an easier set
             raise failures.exceptions[0] from None
         replies = [send.result() for send in sends]
-        for text, reply in zip(asked, replies, strict=True):
-            see(text, reply)
+        answered.update(zip(asked, replies, strict=True))
         after = await _settled(launch, endpoints, before, sum(r.usage.completion_tokens for r in replies))
         batches.append(_batch(replies, Growth(before, after), method, launch.point.draft_tokens or 0))
         before = after
     refuse_unreal(info, Growth(first, before))
     if not any(batch.drafts for batch in batches):
         raise Unmeasured("The server verified no draft. See in its log whether it turned speculation off.")
-    return batches
+    return batches, answered
 
 
 async def _send(front: Endpoint, settings: dict[str, Any], text: str) -> Reply:

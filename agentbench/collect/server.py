@@ -10,7 +10,7 @@ from msgspec import structs
 
 from agentbench.collect.cell import Cell, caution, cautions, undecided
 from agentbench.collect.method import Method, stated_verifier
-from agentbench.collect.send import Reply, Unmeasured, has_modes, refuse_unreal, send_all
+from agentbench.collect.send import Unmeasured, has_modes, refuse_unreal, send_all
 from agentbench.core.endpoint import open_session
 from agentbench.core.errors import BEFORE_LOG, InputError, LaunchError
 from agentbench.core.findings import Finding, finding
@@ -54,12 +54,6 @@ async def measure(
 
 
 async def _work(launch: Launch, method: Method, wanted: Cell, progress: Progress, two_modes: bool) -> Cell:
-    replies: list[bytes] = []
-
-    def see(prompt: str, reply: Reply) -> None:
-        replies.append(msgspec.json.encode({"prompt": prompt, "reply": reply}) + b"\n")
-        progress.say(f"{len(replies):,} of {len(method.prompts.texts):,} prompts")
-
     async with open_session() as session:
         await launch.start(session, progress.say)
         endpoints = launch.endpoints(session)
@@ -73,10 +67,10 @@ async def _work(launch: Launch, method: Method, wanted: Cell, progress: Progress
             # Synthetic rates can be given the shape of real ones, so no counter shows it.
             seen = "The server does not tell whether it really verifies."
             found.append(undecided(seen, "Start it with VLLM_SERVER_DEV_MODE=1."))
-        progress.say("sending the first prompts")
-        batches = await send_all(launch, endpoints, info, method, wanted.mode, see)
+        batches, replies = await send_all(launch, endpoints, info, method, wanted.mode, progress)
     if launch.services:  # in which a reviewer sees whether the model thought, and made sense
-        (launch.folder / "replies.jsonl").write_bytes(b"".join(replies))
+        lines = [{"prompt": prompt, "reply": reply} for prompt, reply in replies.items()]
+        (launch.folder / "replies.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(lines))
     simulated = info.simulated or info.dry
     cell = structs.replace(wanted, batches=batches, simulated=simulated, version=info.version)
     return structs.replace(cell, findings=[*found, *cautions(cell)])

@@ -1,6 +1,7 @@
 """agentbench golden measure, against real vLLM on the CPU with n-gram drafts."""
 
 import json
+import math
 import re
 
 import pytest
@@ -48,9 +49,10 @@ def test_the_length_is_the_one_that_vllm_logs(tmp_path, engine):
     assert done.returncode == 0, done.stderr
     (cell,) = json.loads(done.stdout)
     logged = re.findall(LOGGED, next(out.glob("*/engine.log")).read_text())
-    # An interval's drafts follow from its length or, if it accepted nothing, from its being one step.
+    # An interval's drafts follow from its length or, if it accepted nothing, from its drafted tokens.
     drafts = sum(
-        round(int(accepted) / (float(length) - 1)) if int(accepted) else 1 for length, accepted, _ in logged
+        round(int(accepted) / (float(length) - 1)) if int(accepted) else math.ceil(int(drafted) / 3)
+        for length, accepted, drafted in logged
     )
     accepted = sum(int(accepted) for _, accepted, _ in logged)
     assert (cell["accepted"], cell["drafts"], cell["length"]) == (accepted, drafts, 1 + accepted / drafts)
