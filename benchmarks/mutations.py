@@ -75,7 +75,7 @@ RECIPE_CHANGES = {
     ),
     "a draft length without a value": (_DRAFTS, lambda found: f"{found[1]}19"),
     "a method without a curve": (
-        r"""((?:"method":"|algorithm: |\bmethod: |decoding_type: ))\w+""",
+        r"""((?:"method":"|algorithm: | method: |decoding_type: ))\w+""",
         lambda found: f"{found[1]}medusa",
     ),
     "speculation lost": (r"(?m)^( +)(speculative-(?:algorithm|config)|method|with-mtp): .*", lambda _: ""),
@@ -130,7 +130,9 @@ def candidates(root):
                 line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
                 roles = re.findall(r"(?m)^ *(prefill|decode|aggregated)\w*:$", text[: found.start()])
                 # A prefill worker yields one token, so its speculation is free to differ.
-                is_free = re.search("length|method|specul|drafts", kind) and roles[-1:] == ["prefill"]
+                is_free = re.search("length|method|specul|drafts|verif|image", kind) and roles[-1:] == [
+                    "prefill"
+                ]
                 variant = re.findall(r"(?m)^\w*override_[\w-]+", text[: found.start()])[-1:]
                 is_free = is_free or (
                     name in injected and not injected[name].issuperset(variant)

@@ -420,3 +420,19 @@ def test_a_script_that_becomes_a_recipe_across_the_move_is_judged_by_the_new_rul
     assert grave(changed(root, {RECIPE: recipe(drafts(synthetic_acceptance_length=2.49))})[1]) == {
         ("error", "acceptance-written")
     }
+
+
+@pytest.mark.parametrize(
+    ("args", "keys", "passes"),
+    [
+        ({"tensor-parallel-size": 8}, {"container": "vllm/vllm-openai:v1"}, True),
+        ({"tensor-parallel-size": 1, "data-parallel-size": 8}, {}, True),
+        ({"tensor-parallel-size": 4}, {}, False),
+        ({}, {"container": "me/fork:v1"}, False),
+    ],
+)
+def test_a_role_of_a_multinode_recipe_has_its_worker_s_tp_and_the_row_s_image(tmp_path, args, keys, passes):
+    both = disaggregated({}, drafts() | args)
+    both["roles"]["decode"] |= keys
+    findings = review(make_tree(tmp_path, multinode_entry(), {MULTI_RECIPE: both}))[1]
+    assert grave(findings) == (set() if passes else {("error", "label-contradicted")})

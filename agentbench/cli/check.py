@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from agentbench.sweep.config import Choices
 
 _FORMATS = ("text", "json", "markdown", "github")
-_PATHS = "Configs, InferenceX checkouts, run folders or launch commands; - is standard input."
+_PATHS = "Configs, InferenceX checkouts or recipes, run folders or launch commands; - is standard input."
 _FLAGS = "--dry and no config"
 # The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
 _ONLY_WITH = {
@@ -56,7 +56,7 @@ def check(
     """Check that acceptance is golden, and that results are what they claim to be.
 
     With --url, the flags are claims for the server to confirm. With --dry, the installed vLLM
-    starts each launch of a config, or of --model, with no GPU; the flags then work as in `run`.
+    starts each launch of a config, a checkout or --model, with no GPU; the flags then work as in `run`.
     Exit status: 0 passed, 1 failed, 2 bad input, 3 undecided.
     """
     from agentbench.check.waivers import load_waivers, waive

@@ -131,7 +131,7 @@ EXECUTION = (
 )
 
 # These a command uses itself, so they are typed parameters of its own.
-_CONFIG = "A config file, or a shipped one such as kimik3-mi355x, dsv4-b200, one-gpu or cpu."
+_CONFIG = "A config file, an InferenceX checkout, or a shipped config such as kimik3-mi355x or one-gpu."
 Config = Annotated[str, Argument(metavar="CONFIG", help=_CONFIG)]
 OptionalConfig = Annotated[str | None, Argument(metavar="[CONFIG]", help=_CONFIG)]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]

@@ -55,6 +55,9 @@ def note_recipe(outcome: Outcome, recipe: Recipe) -> list[Started]:
         outcome.doubt = "srt-slurm makes a connector of its own", recipe.locate("^ *connector:")
     if isinstance(model := keys.get("model"), dict) and isinstance(image := model.get("container"), str):
         outcome.images.append((image, recipe.locate(r"^ *container: *[^\s{]")))
+    # Prefill may be another engine, in an image of its own.
+    if (role := recipe.generating) and isinstance(image := role.keys.get("container"), str):
+        outcome.images.append((image, recipe.locate("^ *container:", role.name)))
     mounts = [keys.get("extra_mount"), keys.get("container_mounts")]
     if any(mounts) and patches.mounted([re.sub(r"\s", "", str(mounts))]):
         place = recipe.locate("^ *(extra|container)_mount")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from agentbench.core.findings import Level, finding
-from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, DRAM_TOLERANCE
+from agentbench.core.point import BYTES_PER_GB, BYTES_PER_GIB, DRAM_TOLERANCE, VLLM
 from agentbench.core.scenario import AGENTIC
 from agentbench.engines import READERS
 from agentbench.inferencex.found import (
@@ -28,6 +28,7 @@ from agentbench.shell.unknown import first_mark, without_marks
 from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.runners import budget_gb, limit_gb
 from agentbench.sweep.schema import Geometry
+from agentbench.sweep.srt.recipe import Recipe
 from agentbench.sweep.srt.selection import is_submitted, unknown_keys
 from agentbench.sweep.srt.unknown import Bearing
 
@@ -56,6 +57,8 @@ def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         yield Found(finding("launch-unknown", "unknown", seen), place, by_conc)
     yield from _images(subject, outcome)
     yield from _unknown_keys(subject, outcome)
+    if outcome.to_inject and subject.row.workers:  # on one node, the variant was chosen by these
+        yield from _roles(subject, outcome.to_inject)
     for one in outcome.started:
         yield from guarded(subject, one, _DCP, _dcp)
         yield from guarded(subject, one, _MODEL, _overrides)
@@ -87,6 +90,20 @@ def _images(subject: Subject, outcome: Outcome) -> Iterator[Found]:
 
 def image_name(image: str | None) -> str:
     return re.sub(r"^(registry-1\.)?docker\.io/|@.*", "", (image or "").replace("#", "/").lower())
+
+
+def _roles(subject: Subject, recipe: Recipe) -> Iterator[Found]:
+    for role in recipe.roles:
+        worker, sizes = (
+            _worker(subject.row, role.name),
+            {k.replace("_", "-"): v for k, v in role.options.items()},
+        )
+        tp, dp = sizes.get("tensor-parallel-size", sizes.get("tp-size")), sizes.get("data-parallel-size")
+        # A row's tp may count vLLM's data-parallel engines, and SGLang's TP includes context parallelism.
+        ranks = tp * dp if role.engine == VLLM and isinstance(tp, int) and isinstance(dp, int) else tp
+        if isinstance(tp, int) and not {tp, ranks} & {worker.tp, (worker.tp or 1) * worker.pcp_size}:
+            place = recipe.locate("tensor.parallel.size|tp.size", role.name)
+            yield contradiction(subject, f"tp {worker.tp} for its {role.name} role", f"has TP {tp}", place)
 
 
 def _worker(row: ConfigRow, role: str) -> Geometry:

@@ -9,7 +9,7 @@ from models import write_models
 from support import marked_processes
 
 from agentbench.core.service import Site
-from agentbench.engines import vllm
+from agentbench.engines.vllm.launch import environment
 from agentbench.sweep.config import Choices, expand_config
 
 _LONGEST_FIRST = ("real_runs", "dry_launches", "real_comparison", "dry_verdicts", "command_lines", "dry_run")
@@ -52,9 +52,9 @@ def inside(engine, tmp_path_factory):
     def run(job, items):
         given, got = (tmp_path_factory.mktemp(job) / name for name in ("given.json", "got.json"))
         given.write_text(json.dumps(items))
-        environment = os.environ | vllm.environment(cpu_point, Site()) | engine
+        variables = os.environ | environment(cpu_point, Site()) | engine
         subprocess.run(
-            ["python", Path(__file__).with_name("inside.py"), job, given, got], env=environment, check=True
+            ["python", Path(__file__).with_name("inside.py"), job, given, got], env=variables, check=True
         )
         return json.loads(got.read_text())
 
