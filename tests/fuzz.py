@@ -96,7 +96,8 @@ def configs(data, folder):
 
 
 def srt_recipes(data, folder):
-    make_tree(folder, recipe_entry(recipe_row(**offloading("vllm-simple"))))
+    if not (folder / TOP).exists():
+        make_tree(folder, recipe_entry(recipe_row(**offloading("vllm-simple"))))
     (folder / TOP / RECIPE).write_bytes(data)
     review_row(Subject(checkout := Checkout(folder / TOP), checkout.rows[0], Drafting(), False), [])
     planned, _ = check_launches(expand_config(str(folder), Choices())[0], (), download=False)

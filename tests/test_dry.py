@@ -33,7 +33,7 @@ def model(tmp_path):
         ("run --dry --model some/m --gpu b200", "Put it in FOLDER/some/m/"),
         ("run glm5.2-b200-sglang --dry", "one vLLM server, and this row has sglang"),
         ("check --dry", "a config or of --model"),
-        ("check --dry one-gpu .ci/run", "--dry starts only configs, and .ci/run is a command"),
+        ("check --dry one-gpu .ci/run", "--dry starts only configs and recipes, and .ci/run is a command"),
         ("check one-gpu --dry --model m", "--model goes only with"),
         ("check one-gpu --dry", "Give --gpu"),
         ("check one-gpu --dry --gpu h100 --dram-gb 9", "--dram-gb goes only with"),

@@ -29,7 +29,7 @@ def errors(summary):
 
 def measure(folder, script, conc=8, pages=None, **scenario):
     with Scripted(script, pages=pages) as server:
-        settings = {"traces": TALK, "duration_s": 0.5, "grace_s": 10} | scenario
+        settings = {"traces": TALK, "duration_s": 0.5, "grace_s": 10, "max_loop_lag_s": 0.25} | scenario
         return run(folder, "--url", server.url, "--conc", conc, **settings)
 
 

@@ -212,3 +212,10 @@ def test_a_curve_that_was_shipped_later_changes_no_stored_verdict(tmp_path, simu
 def test_an_evaluation_takes_the_config_s_verifier_unless_told(tmp_path, flag, used):
     (planned,), _ = expand_config(str(config(tmp_path, verifier="block")), Choices(verified=True))
     assert verifying(planned, flag).point.speculation.extras == {"rejection_sample_method": used}
+
+
+def test_a_stated_length_still_launches_a_model_whose_curve_came_later():
+    flags = "--draft-tokens", 3, "--acceptance-length", 2.5, "--json"
+    (item,) = json.loads(cli("plan", "--model", "zai-org/GLM-5.3", *flags).stdout)
+    assert item["point"]["acceptance_length"] == 2.5
+    assert "the golden value" in refusal("plan", "--model", "zai-org/GLM-5.2", *flags)

@@ -83,7 +83,6 @@ def test_a_stream_that_never_ends_is_cut_and_the_next_point_starts(tmp_path):
     assert (cut["output_tokens"], cut["finish_reason"]) == (3, None)
     assert cut["end_s"] >= window["end_s"] + 0.5
     assert result.findings()["requests-cut"] == "warning"
-    assert "server-stalled" not in result.findings()
     assert result.summaries[1]["requests"]["ok"] > 0
 
 

@@ -78,6 +78,7 @@ def test_the_sidecar_has_the_recipe_s_size_and_what_is_left_out_is_told(tmp_path
         "type": "lmcache-server",
         "args": ["--l1-size-gb", "@dram.total-gb", "--chunk-size=512", "--max-workers", 2],
     }
+    service["env"] = {"LMCACHE_MORE": 1}
     keys = recipe(drafts() | {"connector": json.dumps(connector)}, services=[service], setup_script="s.sh")
     item = planned(tmp_path, keys, row=offloading("lmcache"))
     assert [float(value(item, flag, 0)) for flag in ("--l1-size-gb", "--chunk-size", "--max-workers")] == [
@@ -87,6 +88,7 @@ def test_the_sidecar_has_the_recipe_s_size_and_what_is_left_out_is_told(tmp_path
     ]
     sent = json.loads(value(item, "--kv-transfer-config"))["kv_connector_extra_config"]
     assert (sent["lmcache.mp.mq_timeout"], str(sent["lmcache.mp.port"])) == (9, value(item, "--port", 0))
+    assert item["env"]["LMCACHE_MORE"] == "1"
     assert "setup scripts are not run" in cli("plan", tmp_path / TOP / MASTER).stderr
 
 
@@ -122,6 +124,8 @@ def test_flags_and_a_server_block_go_over_the_recipe(tmp_path):
             "one GPU",
             "tensor-parallel",
         ),
+        (drafts() | {"max-num-seqs": 1, "max_num_seqs": 2}, {}, "twice", "max_num_seqs"),
+        (drafts() | {"middleware": "/infmax-workspace/m.py"}, {}, "a container", "middleware"),
         (drafts() | tier(), {}, "no budget without offload", "@dram"),
         (drafts() | tier(10**11), {}, "the row has offload none", "kv-transfer"),
         (

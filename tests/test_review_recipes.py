@@ -253,6 +253,7 @@ def test_a_fragment_lies_over_the_shared_block(tmp_path, block):
     root = make_tree(tmp_path, files={f"configs/srt-recipes/{block}.yaml": shared, RECIPE: recipe({})})
     _, findings, said = review(root)
     assert (grave(findings), lengths(said)) == ({("error", "acceptance-written")}, {1: 2.27, 4: 2.27})
+    assert "ACC_LEN" in line_of(root, findings[0])
 
 
 LMCACHE = {"connector": '{"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"}'}
@@ -426,7 +427,9 @@ def test_a_script_that_becomes_a_recipe_across_the_move_is_judged_by_the_new_rul
     ("args", "keys", "passes"),
     [
         ({"tensor-parallel-size": 8}, {"container": "vllm/vllm-openai:v1"}, True),
-        ({"tensor-parallel-size": 1, "data-parallel-size": 8}, {}, True),
+        ({"tensor-parallel-size": 8, "data-parallel-size": 2}, {}, False),
+        ({}, {"workers": 1}, True),
+        ({}, {"workers": 2}, False),
         ({"tensor-parallel-size": 4}, {}, False),
         ({}, {"container": "me/fork:v1"}, False),
     ],
@@ -436,3 +439,62 @@ def test_a_role_of_a_multinode_recipe_has_its_worker_s_tp_and_the_row_s_image(tm
     both["roles"]["decode"] |= keys
     findings = review(make_tree(tmp_path, multinode_entry(), {MULTI_RECIPE: both}))[1]
     assert grave(findings) == (set() if passes else {("error", "label-contradicted")})
+
+
+def test_another_model_s_prefix_is_an_error(tmp_path):
+    keys = {"model": "moonshotai/Kimi-K3.1-Pro", "model-prefix": "kimik3"}
+    _, (found,), said = of_engine(tmp_path, "vllm", drafts(3, **PROBABILISTIC), **keys)
+    assert (found["code"], "under kimik3.1" in found["message"], lengths(said)) == (
+        "acceptance-not-golden",
+        True,
+        {},
+    )
+    assert "model-prefix" in line_of(tmp_path, found)
+
+
+@pytest.mark.parametrize(
+    ("setting", "inputs", "is_unknown"),
+    [
+        ("A=1", "thinking:true", False),
+        ("THINKING_MODE=thinking_off", "", True),
+        ("A=1", "thinking:false", True),
+    ],
+)
+def test_settings_around_the_engine_that_may_choose_another_curve_are_unknown(
+    tmp_path, setting, inputs, is_unknown
+):
+    one = multinode_entry(more={"prefill": {"num-worker": 1, "tp": 8, "additional-settings": [setting]}})
+    keys = disaggregated({}, drafts(), benchmark={"env": {"AIPERF_EXTRA_INPUTS": inputs}})
+    status, _, said = review(make_tree(tmp_path, one, {MULTI_RECIPE: keys}))
+    assert (status, lengths(said)) == (3 * is_unknown, {4: 2.49, 8: 2.49})
+
+
+@pytest.mark.parametrize(("package", "found"), [("vllm", {("error", "engine-patched")}), ("mine", set())])
+def test_a_pythonpath_in_a_recipe_may_shadow_the_engine(tmp_path, package, found):
+    files = {RECIPE: recipe(env={"PYTHONPATH": "/infmax-workspace/more"}), f"more/{package}/__init__.py": ""}
+    assert grave(review(make_tree(tmp_path, files=files))[1]) == found
+
+
+def test_broken_json_is_named_at_its_line(tmp_path):
+    _, (found,), _ = of_engine(tmp_path, "vllm", {"speculative-config": '{"method": mtp}'})
+    assert "not a JSON object" in found["message"] and "speculative-config" in line_of(tmp_path, found)
+
+
+def test_a_renamed_recipe_keeps_its_old_error_and_another_value_on_that_line_is_new(tmp_path):
+    def overriding(layers):
+        return disaggregated({}, drafts() | {"hf-overrides": {"num_hidden_layers": layers}})
+
+    root = commit(make_tree(tmp_path, multinode_entry(), {MULTI_RECIPE: overriding(60)}))
+    (root / TOP / MULTI_RECIPE).unlink()
+    new = f"{MULTI}/mine/new.yaml"
+    status, _, said = changed(
+        root, {MASTER: {KEY: multinode_entry(more={"srt-recipe": "new.yaml"})}, new: overriding(60)}
+    )
+    assert (status, "No point is added, removed or altered." in said) == (0, True)
+    assert grave(changed(root, {new: overriding(2), **LOGGED})[1]) == {("error", "model-overridden")}
+
+
+def test_a_deleted_injector_is_unknown(tmp_path):
+    root = commit(make_tree(tmp_path, files={f"{CURVES}/__init__.py": "A = 1\n"}))
+    (root / TOP / CURVES / "__init__.py").unlink()
+    assert grave(changed(root, {})[1]) == {("unknown", "launch-unknown")}

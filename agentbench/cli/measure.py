@@ -117,7 +117,8 @@ def _collect(given: Given, choices: "Choices", wishes: "Wishes", tokens: tuple[i
         folder.check_free(out, resume=given["resume"])
         cells, stopped = uvloop.run(measure_curve(sweep, method, wanted, prefix, out))
     missing = set(wanted) - {(cell.draft_tokens, cell.mode) for cell in cells if cell.batches}
-    ending = f"The curve is in {out}. Use it with --golden."
+    verifier = given["verifier"]
+    ending = f"The curve is in {out}. Use it with --golden{f' and --verifier {verifier}' * bool(verifier)}."
     if missing:
         ending = f"{len(missing)} of {len(wanted)} cells are missing. Go on with --resume --out {out}."
     cells.sort(key=lambda cell: (cell.mode != ON, cell.draft_tokens))

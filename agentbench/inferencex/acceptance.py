@@ -22,9 +22,9 @@ from agentbench.inferencex.outcome import Outcome, Started
 from agentbench.shell.command import EngineCommand
 from agentbench.shell.unknown import Place, first_mark, is_harmless, marks
 
-PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
+_PIN = r"(?i)synthetic_acceptance|SIMULATE_ACC_LEN|FORCE_NUM_ACCEPTED|spec.decode.acceptance"
 _THINKING = r"""(?i)thinking(?:.mode)?["':= ]+"""
-_THINKING_OFF = re.compile(rf"{_THINKING}(?:disabled|false|off|0)\b")
+THINKING_OFF = re.compile(rf"{_THINKING}(?:disabled|false|off|0)\b")
 
 
 def check_written(subject: Subject, outcome: Outcome) -> Iterator[Found]:
@@ -63,7 +63,7 @@ def check_speculation(subject: Subject, started: Started, launch: EngineCommand)
 def check_thinking(subject: Subject, started: Started, launch: EngineCommand) -> Iterator[Found]:
     variables = [f"{name}={value}" for name, value in started.env.items()]
     settings = (*variables, *(f"{flag}.{key}={value}" for flag, key, value in launch.options))
-    is_off = _THINKING_OFF.search(" ".join((*started.words, *variables)))
+    is_off = THINKING_OFF.search(" ".join((*started.words, *variables)))
     if subject.asked.thinking is not None or not (is_off or any(map(_leaves_thinking_open, settings))):
         return
     seen = f"The server's default {'is' if is_off else 'may be'} thinking off"
@@ -82,7 +82,7 @@ def _leaves_thinking_open(setting: str) -> bool:
 def _length_place(subject: Subject, started: Started, length: float | None) -> Place:
     if subject.row.settings.get("SYNTHETIC_ACCEPTANCE") == "true" and not subject.accuracy:
         return subject.at(None)
-    patterns = [PIN, SPECULATION]
+    patterns = [_PIN, SPECULATION]
     if length is not None:
         typed = re.escape(f"{length - READERS[started.engine].uncounted_tokens:.2f}".rstrip("0").rstrip("."))
         patterns.insert(0, rf"(?i)(?:accept|acc_|_al\b|len)[^\n]{{0,40}}(?<![\d.]){typed}\.?0*(?![\d.])")

@@ -1,7 +1,7 @@
 """What a change does to the points: which it adds, removes or alters, and which it merely touches."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from agentbench.core.groups import grouped
 from agentbench.core.point import layout
 from agentbench.core.scenario import AGENTIC
 from agentbench.inferencex.changelog import CHANGELOG
@@ -59,6 +60,10 @@ def points_of(checkout: Checkout) -> dict[tuple[PointSeries, int], list[ConfigRo
     return points
 
 
+def _without_recipe(point: tuple[PointSeries, int]) -> tuple[PointSeries, int]:
+    return replace(point[0], recipe=""), point[1]
+
+
 @dataclass(frozen=True)
 class Change:
     base: Checkout
@@ -68,7 +73,13 @@ class Change:
 
     @cached_property
     def before(self) -> dict[tuple[PointSeries, int], list[ConfigRow]]:
-        return points_of(self.base)
+        """A point whose recipe is renamed stands under the new name."""
+        before, now = points_of(self.base), points_of(self.head)
+        new = grouped(now.keys() - before.keys(), _without_recipe)
+        for point, gone in grouped(before.keys() - now.keys(), _without_recipe).items():
+            for earlier, later in zip(sorted(gone), sorted(new.get(point, ())), strict=False):
+                before[later] = before.pop(earlier)
+        return before
 
     @cached_property
     def scripts(self) -> set[str]:
@@ -95,7 +106,11 @@ class Change:
 
     @cached_property
     def injectors(self) -> list[str]:
-        return [name for name in self.head.injectors if name in self.files and not self.only_comments(name)]
+        return [
+            name
+            for name in sorted(self.files & {*self.base.injectors, *self.head.injectors})
+            if not self.only_comments(name)
+        ]
 
     def earlier(self, row: ConfigRow, conc: int) -> list[ConfigRow]:
         return self.before.get((curve_of(row), conc), [])

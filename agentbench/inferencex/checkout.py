@@ -23,7 +23,7 @@ class Checkout(Tree):
     def injectors(self) -> list[str]:
         """The Python that puts lengths into recipes, whose effect we know and do not work out."""
         in_runners = [name for name in self.names("runners/**/*.py") if "inject" in name]
-        return [*in_runners, *self.names(INJECTOR), *self.names(f"{GOLDEN[0]}/[!_]*.py")]
+        return [*in_runners, *self.names(INJECTOR), *self.names(f"{GOLDEN[0]}/*.py")]
 
     def name_of(self, path: str | Path) -> str:
         return Path(path).relative_to(self.root).as_posix()

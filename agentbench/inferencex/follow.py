@@ -22,7 +22,7 @@ from agentbench.shell.state import ROOT
 from agentbench.shell.syntax import Script
 from agentbench.shell.tree import OutOfSteps, Status, Stuck
 from agentbench.shell.unknown import Place, first_mark, is_several, place_of
-from agentbench.sweep.srt.recipe import Recipe
+from agentbench.sweep.srt.recipe import WORKSPACE, Recipe
 from agentbench.sweep.srt.selection import recipes_folder
 
 RECIPES = recipes_folder(multinode=True)
@@ -69,6 +69,9 @@ def follow_recipe(checkout: Checkout, recipe: Recipe, env: dict[str, str]) -> Ou
     job = _Job(checkout)
     shell, outcome = Interpreter(env, job, checkout.endless), job.outcome
     workers, outcome.to_inject = note_recipe(outcome, recipe), recipe
+    for role in recipe.roles:
+        if patch := patches.shadowed(shell, re.sub(rf"{WORKSPACE}\b", ROOT, role.env.get("PYTHONPATH", ""))):
+            outcome.patches.append(replace(patch, place=recipe.locate("PYTHONPATH", role.name)))
     if setup := job.setup_script(recipe):
         outcome.own_files, statuses = {checkout.real_name(setup)}, list[Status]()
         env = env | (recipe.roles[0].env if recipe.roles else {})

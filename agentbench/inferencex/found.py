@@ -33,8 +33,8 @@ class Found:
     place: Place
     by_conc: bool = False  # whether knowing the concurrency could settle it
     topic: Topic | None = None
-    gist: tuple[str, ...] | None = None  # what it is about, if the two kinds of run word it differently
-    times: int = 1  # of those that it stands for, only the first is shown
+    gist: tuple[str, ...] | None = None  # what it is about, where its message says more or less
+    alike: tuple[Place, ...] = ()  # all that it stands for, if only the first is shown
 
 
 def found_at(place: Place, code: str, level: Level, seen: str, remedy: str | None = None) -> Found:

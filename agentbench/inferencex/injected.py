@@ -11,14 +11,14 @@ from agentbench.core.findings import Level
 from agentbench.core.point import same_length
 from agentbench.core.scenario import AGENTIC
 from agentbench.engines import READERS
-from agentbench.inferencex.acceptance import check_label, check_speculation, check_thinking
+from agentbench.inferencex.acceptance import THINKING_OFF, check_label, check_speculation, check_thinking
 from agentbench.inferencex.found import ACCEPTANCE, SPECULATION, Found, Subject, found_at, guarded, undecided
 from agentbench.inferencex.outcome import Outcome, Started
 from agentbench.inferencex.recipe import worker
 from agentbench.shell.command import EngineCommand
 from agentbench.sweep.golden import AmbiguousCurve, NoCurve, UndecidedCurve
 from agentbench.sweep.srt import injection
-from agentbench.sweep.srt.injection import Pin
+from agentbench.sweep.srt.injection import ForeignCurve, Pin
 from agentbench.sweep.srt.recipe import Recipe
 
 # A name that sets a length or a rate, in any engine's spelling, and then a value.
@@ -26,10 +26,20 @@ _WRITTEN = re.compile(
     r"""(?i)(synthetic.acceptance.(?:length|rates)|\w+_SIMULATE_ACC_LEN|\w+_FORCE_NUM_ACCEPTED_TOKENS"""
     r"""|spec.decode.acceptance.(?:length|rate))[\\"']*[:,=] *(?![ "']*(?:None|null|False))"""
 )
+_INJECTOR_S_VARIABLES = (
+    "THINKING_MODE",
+    "MODEL_PREFIX",
+    "FRAMEWORK",
+    "SPEC_DECODING",
+    "IS_AGENTIC",
+    "EVAL_ONLY",
+    "AL_GATE",
+)
 _DRAFT_LENGTH = r"num.speculative.tokens|speculative.num.steps|dspark.block.size|max_draft_len|num.mtp"
 _NO_SUBMISSION: dict[type[InputError], tuple[str, Level, str]] = {
     NoCurve: ("acceptance-no-curve", "error", "InferenceX would not submit it. See `agentbench golden`."),
     AmbiguousCurve: ("acceptance-curve-ambiguous", "error", "InferenceX would not submit it."),
+    ForeignCurve: ("acceptance-not-golden", "error", "Correct the model-prefix."),
     UndecidedCurve: ("acceptance-unknown", "unknown", ""),
 }
 
@@ -44,7 +54,7 @@ def pin_of(subject: Subject, outcome: Outcome) -> Pin | None:
 
 
 def check_injected(subject: Subject, recipe: Recipe) -> Iterator[Found]:
-    for found in (*_written(subject, recipe), *_submitted(subject, recipe)):
+    for found in (*_written(subject, recipe), *_steered(subject, recipe), *_submitted(subject, recipe)):
         yield replace(found, topic=ACCEPTANCE)
 
 
@@ -55,6 +65,18 @@ def _written(subject: Subject, recipe: Recipe) -> Iterator[Found]:
             yield tell(recipe.locate(re.escape(name), role.name), seen=f"The recipe sets {name}.")
     for name in _WRITTEN.findall(repr(subject.row.settings)):
         yield tell(subject.at(None), seen=f"The row's additional-settings set {name}.")
+
+
+def _steered(subject: Subject, recipe: Recipe) -> Iterator[Found]:
+    """Settings around the engine that may choose another curve, or none."""
+    if not _needs_length(subject):
+        return
+    for name in (name for name in subject.row.settings if name in _INJECTOR_S_VARIABLES):
+        why = f"additional-settings set {name}, which the injector reads"
+        yield undecided(subject, ACCEPTANCE, why, None, subject.at(None))
+    if subject.asked.thinking is None and THINKING_OFF.search(str(recipe.labels)):
+        why = "its client may turn thinking off, and the length is for thinking on"
+        yield undecided(subject, ACCEPTANCE, why, None, recipe.locate(THINKING_OFF.pattern))
 
 
 def _submitted(subject: Subject, recipe: Recipe) -> Iterator[Found]:
@@ -68,9 +90,11 @@ def _submitted(subject: Subject, recipe: Recipe) -> Iterator[Found]:
     if not subject.accuracy and (drafting := injection.wanted(checkout, row, recipe)):
         try:
             pin = injection.pin_for(checkout, row, drafting, subject.asked)
-        except (NoCurve, AmbiguousCurve, UndecidedCurve) as why_not:
+        except (NoCurve, AmbiguousCurve, UndecidedCurve, ForeignCurve) as why_not:
             code, level, remedy = _NO_SUBMISSION[type(why_not)]
-            yield found_at(locate(_DRAFT_LENGTH), code, level, str(why_not), remedy)
+            is_prefix = isinstance(why_not, ForeignCurve)
+            place = checkout.place(row, "model-prefix") if is_prefix else locate(_DRAFT_LENGTH)
+            yield found_at(place, code, level, str(why_not), remedy)
             return
     sent = injection.submitted(role, engine, pin.length if pin else None)
     # A variant without drafts may keep its row's label, by saying so.

@@ -73,8 +73,8 @@ def check_patches(subject: Subject, outcome: Outcome) -> Iterator[Found]:
         elif not patch.is_sure:
             yield tell("unknown", f"{seen}.", "See whether that patches the engine.")
         else:
-            times = sum(other.place[0] == name for other in patches)
-            yield replace(tell("error", f"{seen}, and no waiver names it."), times=times)
+            alike = tuple(other.place for other in patches if other.place[0] == name)
+            yield replace(tell("error", f"{seen}, and no waiver names it."), alike=alike)
     if outcome.unseen_setup:
         name, place = outcome.unseen_setup
         seen = f"The setup script {name} runs in the engine's container, and is not in this checkout."

@@ -49,7 +49,7 @@ def worker(recipe: Recipe, role: Role) -> Started:
 def note_recipe(outcome: Outcome, recipe: Recipe) -> list[Started]:
     """Adds what srt-slurm does around the workers, and gives those whose engine we read."""
     keys = recipe.keys
-    outcome.recipe = pformat(keys, width=2**30)  # which sorts keys of any type
+    outcome.recipe = pformat(keys | {"name": ""}, width=2**30)  # which sorts keys of any type
     if any(role.own_connector for role in recipe.roles):
         outcome.may_hide_tier = True
         outcome.doubt = "srt-slurm makes a connector of its own", recipe.locate("^ *connector:")

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from itertools import groupby
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from agentbench.sweep.curve_files import read_folder
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.rows import ConfigRow, is_chosen, with_keys
 from agentbench.sweep.srt.selection import files_of
+from agentbench.sweep.srt.tree import MASTERS
 from agentbench.sweep.srt.unknown import UnknownKey, notes_on
 
 _ROWS_A_TASK, _FEWEST_TO_SHARE = 8, 100
@@ -144,14 +146,21 @@ def _review_change(change: Change, row: ConfigRow, review: Review) -> _Result:
     for conc in (conc for conc, point in points.items() if point.found):
         earlier = change.earlier(row, conc)
         before |= {one.keys: _review(change.base, one, review) for one in earlier if one.keys not in before}
-        had = {(found.finding, found.times) for one in earlier for found in before[one.keys][conc].found}
-        same = [found for found in points[conc].found if (found.finding, found.times) in had]
+        had = {_identity(change.base, found) for one in earlier for found in before[one.keys][conc].found}
+        same = [found for found in points[conc].found if _identity(change.head, found) in had]
         # What was unknown before may now hide anything.
         hides = any(found.finding.level == "unknown" for found in same) and change.may_hide(
             row, effects[conc]
         )
         old[conc] = [found for found in same if not (hides and found.finding.level == "unknown")]
     return _Result(points, effects, read, old)
+
+
+def _identity(checkout: Checkout, found: Found) -> object:
+    """With the text of its lines, since another fault may have the same message. A row's text is no fault."""
+    places = [place for place in (found.place, *found.alike) if not fnmatch(place[0], MASTERS)]
+    lines = ((checkout.text(name) or "").split("\n")[line - 1 : line] for name, line in places)
+    return found.finding, found.gist, tuple("".join(line).strip() for line in lines)
 
 
 def _grave(found: list[Found]) -> bool:

@@ -27,8 +27,8 @@ from agentbench.shell.command import EngineCommand, Unreadable
 from agentbench.shell.unknown import first_mark, without_marks
 from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.runners import budget_gb, limit_gb
-from agentbench.sweep.schema import Geometry
-from agentbench.sweep.srt.recipe import Recipe
+from agentbench.sweep.schema import Geometry, WorkerKeys
+from agentbench.sweep.srt.recipe import Recipe, Role
 from agentbench.sweep.srt.selection import is_submitted, unknown_keys
 from agentbench.sweep.srt.unknown import Bearing
 
@@ -93,17 +93,28 @@ def image_name(image: str | None) -> str:
 
 
 def _roles(subject: Subject, recipe: Recipe) -> Iterator[Found]:
-    for role in recipe.roles:
-        worker, sizes = (
-            _worker(subject.row, role.name),
-            {k.replace("_", "-"): v for k, v in role.options.items()},
-        )
-        tp, dp = sizes.get("tensor-parallel-size", sizes.get("tp-size")), sizes.get("data-parallel-size")
+    for role in (role for role in recipe.roles if role.engine in READERS):
+        worker = _worker(subject.row, role.name)
+
+        def differs(label: str, fact: str, pattern: str, role: Role = role) -> Found:
+            return contradiction(
+                subject, f"{label} for its {role.name} role", fact, recipe.locate(pattern, role.name)
+            )
+
         # A row's tp may count vLLM's data-parallel engines, and SGLang's TP includes context parallelism.
-        ranks = tp * dp if role.engine == VLLM and isinstance(tp, int) and isinstance(dp, int) else tp
-        if isinstance(tp, int) and not {tp, ranks} & {worker.tp, (worker.tp or 1) * worker.pcp_size}:
-            place = recipe.locate("tensor.parallel.size|tp.size", role.name)
-            yield contradiction(subject, f"tp {worker.tp} for its {role.name} role", f"has TP {tp}", place)
+        ranks = {role.tp, role.tp * role.dp if role.engine == VLLM else role.tp}
+        if role.tp > 1 and not ranks & {worker.tp, (worker.tp or 1) * worker.pcp_size}:
+            yield differs(f"tp {worker.tp}", f"has TP {role.tp}", "tensor.parallel.size|tp.size")
+        if role.dp_attn != worker.dp_attn:
+            fact = f"has {'no ' * worker.dp_attn}data-parallel attention"
+            yield differs(
+                f"dp-attn {str(worker.dp_attn).lower()}", fact, "data.parallel.size|attention.dp|dp.attention"
+            )
+        if (
+            isinstance(worker, WorkerKeys)
+            and (count := role.keys.get("workers", worker.num_worker)) != worker.num_worker
+        ):
+            yield differs(f"num-worker {worker.num_worker}", f"has {count!s:.20} workers", "workers:")
 
 
 def _worker(row: ConfigRow, role: str) -> Geometry:
@@ -125,7 +136,8 @@ def _overrides(_: Subject, started: Started, launch: EngineCommand) -> Iterator[
             doubtful = [without_marks(name) for name in keys if not _KEEPS_FLOPS.fullmatch(name)]
             seen = f"{flag} changes {', '.join(doubtful or keys) or 'something'} in the model's config."
             level: Level = "warning" if keys and not doubtful else "error"
-            yield found_at(started.locate("hf.overrides|model.override"), "model-overridden", level, seen)
+            found = found_at(started.locate("hf.overrides|model.override"), "model-overridden", level, seen)
+            yield replace(found, gist=(flag, key, without_marks(value)))
 
 
 def _offload(subject: Subject, outcome: Outcome) -> Iterator[Found]:

@@ -63,6 +63,10 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
     """The points of a config or of a checkout's master configs, and notes on how they were chosen."""
     root, runners = tree_root(user_path(name_or_path)), runners_for(name_or_path, choices)
     path = root or find_settings(name_or_path, "configs", "config")
+    if "srt-slurm-recipes" in path.parts:
+        raise InputError(
+            f"{path}: a recipe is launched with its row. Give the checkout, and the row's --key."
+        )
     tree = Tree(root or root_above(path) or path.parent, runners)
     rows, unknown = tree.masters if root else read_rows(path)
     if sum(len(row.concs) * max(1, len(row.row.variants)) for row in rows) > MAX_POINTS:

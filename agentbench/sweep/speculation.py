@@ -41,6 +41,9 @@ def for_launch(
         )
     golden, stated = speculation.golden_length if speculation else None, asked.acceptance_length
     if speculation and golden and stated and not same_length(stated, golden):
+        # Before its curve was shipped, a model could only be run so.
+        if (earlier := _pinned(replace(asked, edition=1), model)) and not earlier.golden_length:
+            return earlier
         raise OffCurve(
             f"acceptance-length is {stated:g}, but the golden value for "
             f"{asked.draft_tokens} draft tokens is {golden:.2f} "

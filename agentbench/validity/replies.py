@@ -17,7 +17,8 @@ _TEMPLATE_TOKENS, _TURN_TOKENS = 300, 20
 _ESTIMATE_FACTOR = 2
 # The first text may come after a few tokens that have none. One, which opens the thinking, is always allowed.
 _OPENING_TOKENS = 4
-_JITTER_S = 0.015  # by so much any busy process is late, and then reads or writes several chunks at once
+# Of max-loop-lag-s, so 15 ms. By so much any busy process is late, and then handles several chunks at once.
+_JITTER_SHARE = 0.6
 _SILENT_SHARE, _SILENT_FLOOR_S = 0.05, 0.05
 
 
@@ -67,7 +68,8 @@ def check_streaming(run: Run, _: Figures) -> Iterator[Finding]:
     free = np.where(done.opens_silently == 0, 2, _OPENING_TOKENS) + (run.manifest.point.draft_tokens or 0)
     # Of a reply that came all at once, the first token may have been ready at any time.
     held_s = np.fmin((first - 1) * done.tpot_s, done.ttft_s)
-    if not (held := (first > free) & (done.output_tokens > _OPENING_TOKENS) & (held_s > _JITTER_S)).any():
+    jitter_s = _JITTER_SHARE * run.manifest.scenario.max_loop_lag_s
+    if not (held := (first > free) & (done.output_tokens > _OPENING_TOKENS) & (held_s > jitter_s)).any():
         return
     damage = shift(done.ttft_s, done.ttft_s - np.where(held, held_s, 0))
     if damage > MOST_DAMAGE or held.mean() > _SILENT_SHARE:

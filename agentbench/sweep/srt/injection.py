@@ -13,10 +13,12 @@ from functools import lru_cache
 from typing import Any
 
 from agentbench.core.arguments import json_or_text
+from agentbench.core.errors import InputError
 from agentbench.core.point import VLLM
 from agentbench.core.scenario import AGENTIC
 from agentbench.engines import READERS, sglang
-from agentbench.sweep.golden import Curve, Drafting, NoCurve, injected_curve
+from agentbench.sweep.curve_files import plain_name
+from agentbench.sweep.golden import Curve, Drafting, NoCurve, injected_curve, load_curves
 from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.srt.recipe import DECODE, Keys, Recipe, Role, engine_name
 from agentbench.sweep.srt.tree import SUBMITTER, Tree
@@ -42,6 +44,10 @@ _VARIABLES: dict[str, Callable[[float], dict[str, str]]] = {
         "TILERT_SIMULATE_ACC_METHOD": "match-expected",
     },
 }
+
+
+class ForeignCurve(InputError):
+    """InferenceX goes by the prefix alone, and would inject it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +85,11 @@ def _drafting(method: Any, tokens: Any, model: Any = None, **more: Any) -> Draft
     return Drafting(
         method=str(method or "").lower(), draft_tokens=tokens, draft_model=model and str(model), **more
     )
+
+
+def is_garbled(role: Role) -> bool:
+    """Whether vLLM's speculative config is no JSON object, which stops the injector."""
+    return role.engine == VLLM and role.args.get(_CONFIG) is not None and not _config(role.args)
 
 
 def _config(args: Keys) -> Keys:
@@ -139,13 +150,15 @@ def wanted(tree: Tree, row: ConfigRow, recipe: Recipe) -> Drafting | None:
 
 
 def pin_for(tree: Tree, row: ConfigRow, drafting: Drafting, asked: Drafting) -> Pin:
-    """Raises what `injected_curve` does. `asked` may give other curves, or the thinking mode."""
-    thinking = (
-        row.settings.get("THINKING_MODE") != "thinking_off" if asked.thinking is None else asked.thinking
-    )
+    """Raises ForeignCurve, or what `injected_curve` does. `asked` may give other curves, or thinking off."""
+    thinking = asked.thinking is not False
     golden, prefix = asked.golden or tree.golden, asked.model_prefix or row.entry.model_prefix
     drafting = replace(drafting, model_prefix=prefix, golden=golden, thinking=thinking)
     curve = injected_curve(drafting, frameworks(tree)[row.entry.framework])
+    own = [one for one in load_curves(golden) if plain_name(one.model) == plain_name(row.entry.model)]
+    if own and not asked.model_prefix and all(one.prefix != prefix and one.path != curve.path for one in own):
+        seen = f"The model-prefix {prefix} takes the curve of {curve.model}"
+        raise ForeignCurve(f"{seen}, but {row.entry.model} has its own, under {own[0].prefix}.")
     if drafting.draft_tokens is None:
         raise NoCurve(
             "The recipe does not give its draft length as a whole number, where the injector looks."

@@ -1,6 +1,7 @@
 """A single-node vLLM recipe in the terms of our own configs, so that it is planned and run like one."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from agentbench.sweep.rows import ConfigRow
 from agentbench.sweep.schema import BackendKeys, ServerKeys
 from agentbench.sweep.speculation import unpinned
 from agentbench.sweep.srt.injection import drafting_of, pin_for
-from agentbench.sweep.srt.recipe import TRANSFER, BadRecipe, Recipe, words
+from agentbench.sweep.srt.recipe import TRANSFER, WORKSPACE, BadRecipe, Recipe, words
 from agentbench.sweep.srt.selection import unknown_keys
 from agentbench.sweep.srt.tree import Tree
 
@@ -36,22 +37,19 @@ _FROM_POINT = (
 def as_stated(tree: Tree, row: ConfigRow, recipe: Recipe) -> ConfigRow:
     """The row, with all but the drafts of its recipe in our keys. Raises a Refusal if they cannot hold it."""
     (role,) = recipe.roles
-    options = {name.replace("_", "-"): value for name, value in role.options.items()}
-    if role.extra_args:
-        raise Refusal("agentbench launches a recipe's args. Move its extra_args there.", "args", "extra_args")
-    if row.geometry.dp_attn and options.get("tensor-parallel-size", 1) != 1:
-        raise Refusal("agentbench gives each data-parallel engine one GPU.", "args", "tensor-parallel-size")
-    if role.own_connector:
-        raise Refusal("srt-slurm makes this connector's settings. Write them as JSON.", "args", "connector")
-    for one in unknown_keys(tree, recipe):
-        if one.bears_on("acceptance") or one.bears_on("host memory"):
-            raise Refusal(f"The key {one.name} is not known, and may change the launch.", "args", one.name)
-    args = {name: value for name, value in options.items() if name not in _FROM_POINT}
+    _refuse_others(tree, row, recipe)
+    args = {name: value for name, value in role.flags.items() if name not in _FROM_POINT}
     if args.get("enable-prefix-caching") is True:  # as we launch it anyway
         del args["enable-prefix-caching"]
-    if name := next((name for name, value in args.items() if _FABRIC in str(value)), None):
-        raise Refusal(f"{name} takes its value from a cluster of InferenceX's.", "args", name)
-    env: dict[str, str | None] = {name: value for name, value in role.env.items() if _FABRIC not in value}
+    if (template := str(args.get("chat-template"))).startswith(f"{WORKSPACE}/"):
+        args["chat-template"] = str(tree.own(template.removeprefix(f"{WORKSPACE}/")).absolute())
+    if name := next(
+        (name for name, value in args.items() if _FABRIC in str(value) or WORKSPACE in str(value)), None
+    ):
+        raise Refusal(f"{name} takes its value from a cluster or a container of InferenceX's.", "args", name)
+    # The sidecar gets the engine's variables.
+    variables = {**{k: v for one in recipe.services for k, v in (one.get("env") or {}).items()}, **role.env}
+    env: dict[str, str | None] = {str(k): str(v) for k, v in variables.items() if _FABRIC not in str(v)}
     backend, dram_gb = _backend(row, recipe)
     # A user may add a block, as for the weights' place. It goes over the recipe.
     own = row.entry.server or ServerKeys()
@@ -64,6 +62,22 @@ def as_stated(tree: Tree, row: ConfigRow, recipe: Recipe) -> ConfigRow:
         group=structs.replace(row.group, dram_gb=dram_gb),
         row=structs.replace(row.row, kv_offload_backend=backend, spec_decoding=label),
     )
+
+
+def _refuse_others(tree: Tree, row: ConfigRow, recipe: Recipe) -> None:
+    (role,) = recipe.roles
+    if len(role.flags) < len(role.options):
+        ((name, _),) = Counter(name.replace("_", "-") for name in role.options).most_common(1)
+        raise Refusal(f"{name} is given twice, in two spellings.", "args", name)
+    if role.extra_args:
+        raise Refusal("agentbench launches a recipe's args. Move its extra_args there.", "args", "extra_args")
+    if row.geometry.dp_attn and role.tp != 1:
+        raise Refusal("agentbench gives each data-parallel engine one GPU.", "args", "tensor-parallel-size")
+    if role.own_connector:
+        raise Refusal("srt-slurm makes this connector's settings. Write them as JSON.", "args", "connector")
+    for one in unknown_keys(tree, recipe):
+        if one.bears_on("acceptance") or one.bears_on("host memory"):
+            raise Refusal(f"The key {one.name} is not known, and may change the launch.", "args", one.name)
 
 
 def _connector(recipe: Recipe) -> dict[str, Any]:
@@ -104,12 +118,18 @@ def _backend(row: ConfigRow, recipe: Recipe) -> tuple[BackendKeys | None, float]
 
 
 def _flags(command: tuple[str, ...]) -> dict[str, Any]:
-    flags: dict[str, Any] = {}
-    for word, after in zip(command, (*command[1:], "-x"), strict=False):
-        if is_flag(word):
-            flag, _, value = split_argument(word)
-            flags[flag.lstrip("-")] = value if value is not None else is_flag(after) or after
-    return flags
+    """As a config's `args` has them."""
+    flags: dict[str, list[str]] = {}
+    values: list[str] = []  # before the first flag, the program's own words
+    for word in command:
+        if not is_flag(word):
+            values.append(word)
+            continue
+        flag, _, value = split_argument(word)
+        if flag.lstrip("-") in flags:
+            raise Refusal(f"agentbench gives the sidecar's {flag} only once.", "args", flag)
+        flags[flag.lstrip("-")] = values = [] if value is None else [value]
+    return {name: given[0] if len(given) == 1 else given or True for name, given in flags.items()}
 
 
 def _not_owned(given: dict[str, Any], backend: Backend, setting: Any) -> dict[str, Any]:
@@ -170,6 +190,7 @@ def differences(tree: Tree, recipe: Recipe, point: Point) -> list[str]:
         "its setup scripts are not run, so install what they would": any(scripts),
         f"{router} is not started, and each conversation keeps to one engine": router not in (None, VLLM),
         f"the services {', '.join(str(one.get('name')) for one in others)} are not started": others,
+        "its mounts are not made": any(map(recipe.keys.get, ("extra_mount", "container_mounts"))),
         f"settings with {_FABRIC}* are left to this machine": _FABRIC in str(recipe.keys),
     }
     return [f"{tree.root / recipe.name}: {note}." for note, applies in left_out.items() if applies]

@@ -11,12 +11,14 @@ from typing import Any
 import yaml
 
 from agentbench.core.errors import InputError
+from agentbench.core.point import VLLM
 from agentbench.core.yaml_file import parse_yaml
 from agentbench.engines import READERS
 from agentbench.shell.unknown import Place
 
 AGGREGATED, PREFILL, DECODE = "aggregated", "prefill", "decode"
 MAX_VARIANTS = 2000
+WORKSPACE = "/infmax-workspace"  # where its containers have the checkout
 TRANSFER = "kv-transfer-config"
 
 _ROLES = {"agg": AGGREGATED, PREFILL: PREFILL, DECODE: DECODE}
@@ -62,6 +64,32 @@ class Role:
             options[TRANSFER] = json.dumps({"kv_connector": "multi", "connectors": extra}, default=str)
         return {name: value for name, value in options.items() if value is not None and value is not False}
 
+    @property
+    def flags(self) -> Keys:
+        """Its options, with dashes in their names."""
+        return {name.replace("_", "-"): value for name, value in self.options.items()}
+
+    def size(self, *names: str) -> int:
+        flags = self.flags
+        return int(next((flags[name] for name in names if name in flags), 1))
+
+    @property
+    def tp(self) -> int:
+        return self.size("tensor-parallel-size", "tp-size")
+
+    @property
+    def dp(self) -> int:
+        return self.size("data-parallel-size", "dp-size")
+
+    @property
+    def dp_attn(self) -> bool:
+        """vLLM has no flag for it: each data-parallel engine has its own attention."""
+        return (
+            self.dp > 1
+            if self.engine == VLLM
+            else any(map(self.flags.get, ("enable-dp-attention", "enable-attention-dp")))
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
@@ -72,6 +100,7 @@ class Recipe:
     variant: str
     keys: Keys
     roles: tuple[Role, ...]
+    shared: "Recipe | None" = None  # the block beneath it, for its text
 
     @property
     def generating(self) -> Role | None:
@@ -113,6 +142,8 @@ class Recipe:
             is_ours = "override" not in section or section == chosen
             if search and is_ours and not line.lstrip().startswith("#") and search(line):
                 best = max(best, (True, within == role, number))
+        if pattern and not best[0] and self.shared and re.search(pattern, self.shared.text, re.MULTILINE):
+            return self.shared.locate(pattern, role)
         return self.name, best[2]
 
 
@@ -126,7 +157,7 @@ def reading(name: str) -> Iterator[None]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise BadRecipe("its recipe is not valid YAML", (name, mark.line + 1 if mark else 1)) from None
-    except (AttributeError, TypeError, LookupError, ValueError):
+    except (AttributeError, TypeError, LookupError, ValueError, OverflowError):
         raise BadRecipe(
             "its recipe does not have the shape of srt-slurm's", (name, 1), is_sure=False
         ) from None
@@ -184,10 +215,18 @@ def _item(value: Any, index: int) -> Any:
     return value[index if len(value) > 1 else 0] if isinstance(value, list) else value
 
 
-def recipe_of(name: str, text: str, variant: str, keys: Keys) -> Recipe:
+def recipe_of(name: str, text: str, variant: str, keys: Keys, shared: Recipe | None = None) -> Recipe:
     """Call it while `reading`: all that may be misshapen is read here."""
-    recipe = Recipe(name, text, variant, keys, tuple(_roles(keys) if "roles" in keys else _first_roles(keys)))
-    _ = recipe.labels, recipe.sidecars, recipe.store
+    recipe = Recipe(
+        name, text, variant, keys, tuple(_roles(keys) if "roles" in keys else _first_roles(keys)), shared
+    )
+    _ = (
+        recipe.labels,
+        recipe.sidecars,
+        recipe.store,
+        [(one.get("env") or {}).items() for one in recipe.services],
+        [(role.tp, role.dp) for role in recipe.roles if role.keys],
+    )
     return recipe
 
 

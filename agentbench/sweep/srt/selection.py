@@ -8,9 +8,8 @@ from agentbench.core.point import BYTES_PER_GB, VLLM
 from agentbench.core.scenario import AGENTIC
 from agentbench.engines import READERS
 from agentbench.sweep.rows import ConfigRow
-from agentbench.sweep.srt.injection import drafting_of, frameworks
+from agentbench.sweep.srt.injection import drafting_of, frameworks, is_garbled
 from agentbench.sweep.srt.recipe import (
-    AGGREGATED,
     BadRecipe,
     Keys,
     Recipe,
@@ -49,8 +48,10 @@ def reference(row: ConfigRow, *, accuracy: bool = False) -> str:
 
 
 def is_submitted(tree: Tree, row: ConfigRow) -> bool:
-    """Whether InferenceX's Python submits its recipe. Else shell scripts decide what runs."""
-    return bool(row.row.srt_recipe or (tree.injects and reference(row)))
+    """Whether InferenceX's Python submits its recipe. Else, as with any of schema 1, shell scripts do."""
+    if row.row.srt_recipe or not (tree.injects and (name := reference(row).partition(":")[0])):
+        return bool(row.row.srt_recipe)
+    return not re.search(r"(?m)^ {0,4}backend:\s*$", text := tree.text(name) or "") or "roles:" in text
 
 
 def files_of(tree: Tree, row: ConfigRow, *, accuracy: bool = False) -> list[str]:
@@ -65,34 +66,44 @@ def files_of(tree: Tree, row: ConfigRow, *, accuracy: bool = False) -> list[str]
 
 def recipe_for(tree: Tree, row: ConfigRow, conc: int, *, accuracy: bool = False) -> Recipe:
     """With its `@dram.*` sizes filled in. Raises BadRecipe."""
-    (name, *blocks), selector = files_of(tree, row, accuracy=accuracy), reference(row, accuracy=accuracy)
-    selector = selector.partition(":")[2]
+    name, *blocks = files_of(tree, row, accuracy=accuracy)
     if (text := tree.text(name)) is None:
         if row.row.srt_recipe and not tree.find(name):
             raise BadRecipe(f"its recipe, {name}, does not exist")
         raise BadRecipe("its recipe is not in this checkout, or is too large", is_sure=False)
+    shared = next((Recipe(one, its, "", {}, ()) for one in blocks if (its := tree.text(one))), None)
     with reading(name):
-        every = variants(name, text, next(filter(None, map(tree.text, blocks)), ""))
-        chosen = [
-            one for one in every if (selector in (one, one.partition("[")[0]) if selector else one != "base")
+        chosen = _selected(
+            variants(name, text, shared.text if shared else ""), reference(row, accuracy=accuracy)
+        )
+        # Most of a single-node file's variants are for other concurrencies.
+        near = [
+            one for one, keys in chosen.items() if row.entry.multinode or _conc_of(keys) in (None, str(conc))
         ]
-        if not chosen:
-            raise BadRecipe(
-                f"its recipe has no variant {selector or 'beside base'}", None if selector else (name, 1)
-            )
-        if not all("roles" in every[one] for one in chosen):
-            raise ValueError
-        if not row.entry.multinode:
-            # Most of a file's variants are for other concurrencies.
-            chosen = [one for one in chosen if _conc_of(every[one]) in (None, str(conc))]
-            chosen = _fitting(tree, row, conc, [recipe_of(name, text, one, every[one]) for one in chosen])
-        if len(chosen) > 1:
-            seen = (
-                f"{len(chosen)} variants of its recipe fit, where exactly one must: {', '.join(chosen[:4])}"
-            )
+        recipes = [recipe_of(name, text, one, chosen[one], shared) for one in near]
+        for one in (one for one in recipes if any(map(is_garbled, one.roles))):
+            raise BadRecipe("its speculative-config is not a JSON object", one.locate("speculative-config"))
+        recipe, *others = recipes if row.entry.multinode else _fitting(tree, row, conc, recipes)
+        if others:
+            names = ", ".join(one.variant for one in (recipe, *others[:3]))
+            seen = f"{1 + len(others)} variants of its recipe fit, where exactly one must: {names}"
             raise BadRecipe(seen, is_sure=bool(row.row.srt_recipe) and not _may_fit_otherwise(row))
-        recipe = recipe_of(name, text, chosen[0], every[chosen[0]])
-        return recipe_of(name, text, chosen[0], _sized(recipe.keys, _sizes(tree, row), recipe))
+        return recipe_of(name, text, recipe.variant, _sized(recipe.keys, _sizes(tree, row), recipe), shared)
+
+
+def _selected(every: dict[str, Keys], typed: str) -> dict[str, Keys]:
+    """Without a selector, all but `base`."""
+    selector = typed.partition(":")[2]
+    chosen = {
+        one: keys
+        for one, keys in every.items()
+        if (selector in (one, one.partition("[")[0]) if selector else one != "base")
+    }
+    if not chosen:
+        raise BadRecipe(f"its recipe has no variant {selector or 'beside base'}")
+    if not all("roles" in keys for keys in chosen.values()):
+        raise BadRecipe("its recipe has no roles, as schema 2 has", is_sure=False)
+    return chosen
 
 
 def _conc_of(keys: Keys) -> str | None:
@@ -104,7 +115,7 @@ def _may_fit_otherwise(row: ConfigRow) -> bool:
     return any(one.bears_on("variant") for one in row.unknown)
 
 
-def _fitting(tree: Tree, row: ConfigRow, conc: int, recipes: list[Recipe]) -> list[str]:
+def _fitting(tree: Tree, row: ConfigRow, conc: int, recipes: list[Recipe]) -> list[Recipe]:
     misfits = [
         [
             f"{what} {its} where the row has {ours}"
@@ -113,7 +124,7 @@ def _fitting(tree: Tree, row: ConfigRow, conc: int, recipes: list[Recipe]) -> li
         ]
         for one in recipes
     ]
-    if fitting := [one.variant for one, misfit in zip(recipes, misfits, strict=True) if not misfit]:
+    if fitting := [one for one, misfit in zip(recipes, misfits, strict=True) if not misfit]:
         return fitting
     if not recipes:
         raise BadRecipe(f"no variant of its recipe is for CONC {conc}", is_sure=not _may_fit_otherwise(row))
@@ -133,7 +144,7 @@ def _pairs(tree: Tree, row: ConfigRow, recipe: Recipe) -> Iterator[Pair]:
     """A fragment leaves out what the row gives it. What it does write must agree."""
     entry, labels, role = row.entry, recipe.labels, recipe.roles[0]
     model = recipe.keys.get("model") or {}
-    yield "the roles", " and ".join(one.name for one in recipe.roles), AGGREGATED
+    yield "the roles", " and ".join(recipe.keys["roles"]), "agg"
     yield "the engine", role.engine, frameworks(tree).get(entry.framework)
     yield "the model", model.get("path"), f"hf:{entry.model}"
     yield "the image", model.get("container"), entry.image
@@ -156,25 +167,19 @@ def _pairs(tree: Tree, row: ConfigRow, recipe: Recipe) -> Iterator[Pair]:
 
 
 def _geometry(row: ConfigRow, role: Role) -> Iterator[Pair]:
-    sizes, args = row.geometry, {name.replace("_", "-"): value for name, value in role.options.items()}
-
-    def size(*names: str) -> int:
-        return int(next((args[name] for name in names if name in args), 1))
-
+    sizes, args, size = row.geometry, role.flags, role.size
     if role.engine not in READERS:
         return
-    tp, dp = size("tensor-parallel-size", "tp-size"), size("data-parallel-size", "dp-size")
     if role.engine == VLLM:  # whose data-parallel engines each have their own TP
-        yield "TP times DP", tp * dp, sizes.tp
-        yield "dp-attn", dp > 1, sizes.dp_attn
+        yield "TP times DP", role.tp * role.dp, sizes.tp
     else:
-        yield "TP", None if role.engine == "atom" else tp, sizes.tp  # srt-slurm gives ATOM the role's gpus
         yield (
-            "dp-attn",
-            bool(args.get("enable-dp-attention") or args.get("enable-attention-dp")),
-            sizes.dp_attn,
-        )
-        yield "DP", dp if role.engine == "sglang" else None, sizes.tp if sizes.dp_attn else 1
+            "TP",
+            None if role.engine == "atom" else role.tp,
+            sizes.tp,
+        )  # srt-slurm gives ATOM the role's gpus
+        yield "DP", role.dp if role.engine == "sglang" else None, sizes.tp if sizes.dp_attn else 1
+    yield "dp-attn", role.dp_attn, sizes.dp_attn
     if role.engine in (VLLM, "atom"):
         yield "expert parallelism", bool(args.get("enable-expert-parallel")), sizes.ep > 1
     else:
@@ -214,7 +219,11 @@ def _sized(value: Any, sizes: dict[str, int] | None, recipe: Recipe) -> Any:
 
 
 def unknown_keys(tree: Tree, recipe: Recipe) -> Iterator[UnknownKey]:
-    for keys, known in ((recipe.keys, _KNOWN), *((role.keys, _KNOWN_IN_ROLES) for role in recipe.roles)):
+    for keys, known in (
+        (recipe.keys, _KNOWN),
+        (recipe.keys["roles"], "agg prefill decode"),
+        *((role.keys, _KNOWN_IN_ROLES) for role in recipe.roles),
+    ):
         for key in (key for key in keys if key not in known.split()):
-            line = recipe.locate(rf"(?<![\w-]){re.escape(str(key))}:")[1]
-            yield UnknownKey((key,), str(tree.root / recipe.name), line, keys[key])
+            name, line = recipe.locate(rf"(?<![\w-]){re.escape(str(key))}:")
+            yield UnknownKey((key,), str(tree.root / name), line, keys[key])
