@@ -3,7 +3,7 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-cluster test-engine test-dry test-install mutate benchmark
+.PHONY: demo test test-slow lint test-cluster engine test-engine test-dry test-install mutate benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
@@ -22,6 +22,9 @@ lint: $(VENV)/installed-lint
 
 test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-router $(VENV)/installed-eval
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m cluster
+
+engine:
+	$(PYTHON) tests/engine/build.py '$(ENGINE_CACHE)'
 
 test-engine: $(VENV)/installed-test $(VENV)/installed-eval
 	engine="$$($(BIN)/python tests/engine/build.py '$(ENGINE_CACHE)')" && \

@@ -219,3 +219,12 @@ def test_a_stated_length_still_launches_a_model_whose_curve_came_later():
     (item,) = json.loads(cli("plan", "--model", "zai-org/GLM-5.3", *flags).stdout)
     assert item["point"]["acceptance_length"] == 2.5
     assert "the golden value" in refusal("plan", "--model", "zai-org/GLM-5.2", *flags)
+
+
+@pytest.mark.parametrize("simulated", [True, False])
+def test_a_simulated_curve_is_marked_and_pins_no_run(tmp_path, simulated):
+    (tmp_path / "m_mtp.yaml").write_text(
+        f"m: {{thinking_on: {{1: 1.5}}}}\ncollection: {{simulated: {simulated}}}"
+    )
+    assert ("SIMULATED" in cli("golden", "--golden", tmp_path).stdout) == simulated
+    assert cli("plan", "--model", "m", "--draft-tokens", 1, "--golden", tmp_path).returncode == 2 * simulated

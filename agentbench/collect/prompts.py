@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.errors import InputError
-from agentbench.core.files import user_path
+from agentbench.core.files import read_limited, user_path
 from agentbench.workload.corpus import download
 
 MAX_BYTES, MAX_PROMPTS = 64 * 2**20, 10_000
@@ -68,13 +68,7 @@ def load_prompts(typed: str | None) -> Prompts:
 
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:
     """Each one's first user turn, and its category."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {MAX_BYTES:,} bytes.")
+    data = read_limited(path, MAX_BYTES)
     entries = _parquet(path, data) if data.startswith(b"PAR1") else _lines(path, data)
     for count, (number, entry) in enumerate(entries, 1):
         if count > MAX_PROMPTS:

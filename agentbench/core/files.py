@@ -30,3 +30,14 @@ def find_settings(name_or_path: str, folder: str, kind: str) -> Path:
     if not os.path.isfile(path):  # Path.is_file raises for a name that is too long
         raise InputError(f"No {kind} or file is called {name_or_path}. {choices_hint(name_or_path, known)}")
     return path
+
+
+def read_limited(path: Path, limit_bytes: int, remedy: str = "") -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if len(data) > limit_bytes:
+        raise InputError(f"{path}: is larger than the limit of {limit_bytes:,} bytes. {remedy}".strip())
+    return data

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, field
 
 from agentbench.core.errors import InputError
+from agentbench.core.files import read_limited
 from agentbench.core.findings import Finding, finding
 from agentbench.core.point import MAX_CONC, Point, Speculation, Worker
 from agentbench.core.records import Status
@@ -118,13 +119,7 @@ class _Worker(msgspec.Struct):
 
 
 def read_published(path: Path, source: str) -> list[Result]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {MAX_BYTES:,} bytes. Give a part of it.")
+    data = read_limited(path, MAX_BYTES, "Give a part of it.")
     where = ""
     try:
         rows = msgspec.json.decode(data.decode("utf-8-sig"), type=list[dict[str, Any]] | dict[str, Any])

@@ -57,6 +57,7 @@ class Curve:
     select: Selector
     lengths: dict[str, dict[int, float | None]]  # by thinking mode, then draft tokens
     source_run: str | None = None
+    simulated: bool = False
     edition: int = 1  # of the shipped curves: the first that held it
 
     @property
@@ -77,7 +78,7 @@ class Curve:
         verifier, dtype = self.select.need(VERIFIER), self.select.need(DRAFT_KV)
         drafts = " ".join((self.method or "any method", *sorted(plain - {"default", "greedy"})))
         further = (verifier and f"{verifier} verifier", dtype and f"{dtype} draft KV", *self.select.unknown)
-        return ", ".join((drafts, *filter(None, further)))
+        return ", ".join((drafts, *filter(None, (*further, "SIMULATED" * self.simulated))))
 
     def title(self, *, thinking: bool) -> str:
         return f"{self.model}, thinking {'on' if thinking else 'off'}, {self.drafting}: {self.path.name}"
@@ -223,8 +224,16 @@ def _read(path: Path, select: Selector, unknown: dict[str, str]) -> list[Curve]:
     for place in strange:
         unknown.setdefault(place[-1], file.find(place)[0])
     source = run if isinstance(run := keys.get("source_run"), str) else None
+    simulated = isinstance(how := keys.get("collection"), dict) and how.get("simulated") is True
     return [
-        Curve(path=path, model=model, select=select, lengths=_lengths(file, model), source_run=source)
+        Curve(
+            path=path,
+            model=model,
+            select=select,
+            lengths=_lengths(file, model),
+            source_run=source,
+            simulated=simulated,
+        )
         for model in models
     ]
 

@@ -154,6 +154,8 @@ def golden_length(curve: Curve, draft_tokens: int, *, thinking: bool) -> float:
             f"{curve.path.name} has no golden value for {draft_tokens} draft tokens ({mode}), and none is "
             f"interpolated. Choose --draft-tokens from {', '.join(map(str, sorted(lengths)))}."
         )
+    if curve.simulated:
+        raise InputError(f"{curve.path.name} is SIMULATED, and no model's. Measure it on a real server.")
     return lengths[draft_tokens]
 
 
