@@ -20,6 +20,7 @@ def url(simulator):
     )
 
 
+@pytest.mark.slow
 def test_labels_come_from_the_server_and_each_point_starts_cold(tmp_path, url):
     traces = [conversation("t", 50, out=100)]
     typed = url.removeprefix("http://") + "/v1"

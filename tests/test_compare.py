@@ -292,6 +292,7 @@ def test_runs_are_pooled_only_when_asked(releases):
     assert {row["arm"] for row in compare(*releases).rows} == {"none after", "lmcache after"}
 
 
+@pytest.mark.slow
 def test_a_shell_s_star_and_a_folder_saved_on_windows_change_nothing(sweep, tmp_path):
     copy = shutil.copytree(sweep, tmp_path / "copy")
     for file in copy.glob("*/*"):

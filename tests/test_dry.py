@@ -96,6 +96,7 @@ def test_one_model_s_config_is_named_and_never_serves_for_two(tmp_path, engines,
     assert "cannot be read as a model's" in refusal("check", "--model", "some/m", *flags, env=env)
 
 
+@pytest.mark.slow
 def test_a_dry_point_never_replaces_another_kind(tmp_path, engines, model):
     flags = "run", "--dry", "--model", "some/m", "--gpu", "b200", "--model-config", model, "--resume"
     flags, env = (*flags, "--conc", 1, "--out", tmp_path / "out"), engines | {"FAKE_ENGINE": "exits"}

@@ -88,6 +88,7 @@ def test_a_tier_that_never_serves_is_found_before_the_window_for_each_backend_an
     assert min(probe["prompt_tokens"] for probe in proof["probes"]) >= 3 * proof["unit_tokens"] == 3 * 512
 
 
+@pytest.mark.slow
 def test_an_attached_tier_that_never_serves_is_found_without_a_reset(tmp_path, faulty):
     url = faulty("never-serves reset-pretends")
     result = run(tmp_path, "--url", url, "--proof-budget", 60)
@@ -177,6 +178,7 @@ def test_the_unseen_sidecar_of_an_attached_server_must_outlive_the_window(tmp_pa
     assert (result.status, result.findings()["offload-lost"]) == (1, "error")
 
 
+@pytest.mark.slow
 def test_without_a_proof_early_hits_do_not_vouch_for_an_unseen_sidecar(tmp_path, faulty):
     url = faulty("serves-once passes-for-real", "--offload", "lmcache")
     result = run(tmp_path, "--url", url, "--proof-budget", 0, "--conc", 9, traces=MANY, duration_s=2.5)

@@ -76,6 +76,7 @@ def test_amd_smi_is_read_in_the_shapes_of_its_releases(tmp_path, reply, used_mib
     assert machine.gpus == (used_mib and [(used * MIB, 80 * MIB) for used in used_mib])
 
 
+@pytest.mark.slow
 def test_a_launch_waits_for_the_gpu_that_amd_smi_shows_in_use(tmp_path, engines):
     programs = tmp_path / "bin"
     (programs / "python3").unlink()

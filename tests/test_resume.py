@@ -123,6 +123,7 @@ def test_resume_runs_only_what_is_missing_or_changed(tmp_path, engines):
     assert all(read_lines(path / "requests.jsonl") for path in attempts)
 
 
+@pytest.mark.slow
 def test_a_point_stands_only_with_its_seed_and_its_scenario(tmp_path):
     with Scripted() as server:
 
@@ -203,6 +204,7 @@ def test_a_bare_resume_cannot_know_a_secret(tmp_path, engines):
     assert not any("sk-never-kept" in path.read_text() for path in kept_commands().iterdir())
 
 
+@pytest.mark.slow
 def test_a_point_stays_until_its_replacement_is_valid_and_is_then_taken_back(tmp_path, server):
     def resume(*flags):
         return run(tmp_path, "--url", server.url, "--resume", *flags, **BRIEF)

@@ -366,6 +366,7 @@ def changed(root, files):
     return review(write(root, {f"{TOP}/{name}": one for name, one in files.items()}), "--base", "base")
 
 
+@pytest.mark.slow
 def test_an_edit_of_one_variant_alters_only_its_points(tmp_path):
     root = commit(make_tree(tmp_path, files={RECIPE: VARIANTS}))
     assert changed(root, {RECIPE: "# A comment.\n" + yaml.safe_dump(VARIANTS, sort_keys=True)})[:2] == (0, [])
@@ -380,6 +381,7 @@ def test_an_edit_of_one_variant_alters_only_its_points(tmp_path):
     assert (found["code"], found["conc"]) == ("acceptance-no-curve", [1])
 
 
+@pytest.mark.slow
 def test_a_shared_block_a_curve_and_the_injector_are_part_of_a_change(tmp_path):
     injector, shared = "infx/srt_slurm/synthetic_acceptance.py", "configs/srt-recipes/agentic.yaml"
     root = commit(make_tree(tmp_path, files={injector: "A = 1\n"}))
@@ -402,6 +404,7 @@ def move(root):
         path.rename(root / TOP / path.name)
 
 
+@pytest.mark.slow
 def test_the_move_alone_changes_no_point_from_either_folder(tmp_path):
     root = commit(make_checkout(tmp_path, {KEY: entry(), "old": entry(framework="atom")}))
     move(root)
@@ -410,6 +413,7 @@ def test_the_move_alone_changes_no_point_from_either_folder(tmp_path):
         assert (status, findings, "No point is added, removed or altered." in said) == (0, [], True)
 
 
+@pytest.mark.slow
 def test_a_script_that_becomes_a_recipe_across_the_move_is_judged_by_the_new_rule(tmp_path):
     root = commit(make_checkout(tmp_path))
     move(root)

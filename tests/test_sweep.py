@@ -50,6 +50,7 @@ def test_fresh_server_launches_for_every_point(tmp_path, engines):
     assert len(set(engine_pids(result))) == 2
 
 
+@pytest.mark.slow
 def test_dp_conversations_keep_to_one_rank_and_a_server_not_known_to_be_idle_is_replaced(tmp_path, engines):
     config = write_config(tmp_path, {"tp": 2, "ep": 2, "dp-attn": True, "conc-list": [4, 1]})
     result = run(tmp_path, config, env=engines | {"FAKE_ENGINE": "no-evidence"})

@@ -15,6 +15,7 @@ from support import cli, command, run_flags, wait_for
 from agentbench.runner import progress as live
 
 
+@pytest.mark.slow
 def test_with_no_server_the_simulator_shows_the_host_tier_taking_over(tmp_path):
     done = cli("run", "--conc", "1,32", "--duration", 2, cwd=tmp_path)
     rows = [line for line in done.stdout.splitlines() if line.startswith("vllm-simple")]

@@ -12,7 +12,7 @@ from agentbench.core.service import Site
 from agentbench.engines.vllm.launch import environment
 from agentbench.sweep.config import Choices, expand_config
 
-_LONGEST_FIRST = ("real_runs", "dry_launches", "real_comparison", "dry_verdicts", "command_lines", "dry_run")
+_LONGEST_FIRST = ("real_runs", "dry_launches", "dry_verdicts", "real_comparison", "real_eval", "real_faults")
 
 
 def pytest_collection_modifyitems(items):
