@@ -147,3 +147,10 @@ def test_what_would_be_another_launch_is_listed_and_never_run(tmp_path, args, ro
 def test_a_concurrency_without_a_variant_does_not_borrow_another_s(tmp_path):
     item = planned(tmp_path, {"base": recipe(), "override_a": variant(CONC=4)}, "--conc", 5, "--key", KEY)
     assert "no variant of its recipe is for CONC 5" in item["reason"]
+
+
+def test_a_budget_that_is_not_given_is_not_zero(tmp_path):
+    group = {"search-space": [recipe_row(**offloading("hicache"), **{"conc-list": [4]})]}
+    keys = {"framework": "sglang", "scenarios": {"agentic-coding": [group]}}
+    assert planned(tmp_path, recipe(), **keys)["point"]["dram_gb"] is None
+    assert "needs a budget" in refusal("plan", make_tree(tmp_path, recipe_entry(**keys, server={"args": {}})))

@@ -352,14 +352,14 @@ def _with_settings(point: Point, row: ConfigRow, levels: list[ServerKeys], choic
     return point
 
 
-def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float:
+def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float | None:
     group, geometry = row.group, row.geometry
     if row.offload == "none":
         return 0
     if stated_gb := flag_gb or group.dram_gb:
         return stated_gb
-    if not group.dram_utilization and row.row.srt_recipe:  # which is only listed
-        return 0
+    if not group.dram_utilization and row.row.srt_recipe and not row.has_recipe:  # which is only listed
+        return None
     if not group.dram_utilization:
         raise InputError(
             "An offloading row needs a budget. Add dram-utilization or dram-gb beside search-space."
