@@ -62,8 +62,9 @@ def checkout_of(typed: str) -> tuple[Path, Path | None] | None:
     if not (path.is_file() and path.suffix in (".yaml", ".yml") and (root := root_above(path))):
         return None
     is_recipe = bool({"srt-slurm-recipes", "srt-recipes"} & {*path.absolute().parts})
+    tree = Tree(root)
     is_master = path.match(MASTERS) and (
-        Tree(root).injects or b"srt-recipe" in (Tree(root).data(str(path.absolute())) or b"")
+        tree.injects or b"srt-recipe" in (tree.data(str(path.absolute())) or b"")
     )
     return (root, path) if is_recipe or is_master else None
 

@@ -128,8 +128,10 @@ class Change:
                 effects[conc] = "altered" if earlier else "added"
         jobs = _jobs(self.head, row, None) if self.scripts else []
         read = {name for job in jobs for name in self._read_by(job)}
-        if self._is_edited(jobs) or self._is_touched(row, jobs, read):
-            effects |= dict.fromkeys(twins, "edited" if self._is_edited(jobs) else "touched")
+        if self._is_edited(jobs):
+            effects |= dict.fromkeys(twins, "edited")
+        elif self._is_touched(row, jobs, read):
+            effects |= dict.fromkeys(twins, "touched")
         if twins and (read or any(self._is_submitted_anew(row, twin) for twin in twins.values())):
             effects |= dict.fromkeys(self._altered(row, twins, jobs), "altered")
         return effects, read

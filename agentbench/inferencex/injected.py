@@ -90,7 +90,7 @@ def _submitted(subject: Subject, recipe: Recipe) -> Iterator[Found]:
     if not subject.accuracy and (drafting := injection.wanted(checkout, row, recipe)):
         try:
             pin = injection.pin_for(checkout, row, drafting, subject.asked)
-        except (NoCurve, AmbiguousCurve, UndecidedCurve, ForeignCurve) as why_not:
+        except tuple(_NO_SUBMISSION) as why_not:
             code, level, remedy = _NO_SUBMISSION[type(why_not)]
             is_prefix = isinstance(why_not, ForeignCurve)
             place = checkout.place(row, "model-prefix") if is_prefix else locate(_DRAFT_LENGTH)

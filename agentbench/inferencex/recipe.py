@@ -15,7 +15,6 @@ from agentbench.core.yaml_file import parse_yaml
 from agentbench.engines import READERS, sglang
 from agentbench.inferencex import patches
 from agentbench.inferencex.outcome import Outcome, Patch, Started
-from agentbench.offload import sidecar_words
 from agentbench.shell.command import SettingsFile
 from agentbench.shell.tree import Stuck
 from agentbench.sweep.srt.recipe import BadRecipe, Recipe, Role, reading, recipe_of, variants, words
@@ -42,7 +41,7 @@ def worker(recipe: Recipe, role: Role) -> Started:
         role=role.name,
         settings=SettingsFile(json.dumps(options, indent=0, default=str) if in_file else "", is_whole=True),
         store=json.dumps(recipe.store, default=str),
-        sidecars=tuple(filter(None, map(sidecar_words, recipe.sidecars))),
+        sidecars=tuple(filter(None, recipe.sidecars)),
     )
 
 

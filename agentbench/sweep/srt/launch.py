@@ -12,7 +12,7 @@ from agentbench.core.errors import InputError, Keys, Refusal
 from agentbench.core.point import VERIFIERS, VLLM, Point, Speculation
 from agentbench.core.service import Site
 from agentbench.engines import READERS
-from agentbench.offload import BACKENDS, offload_for, sidecar_words
+from agentbench.offload import BACKENDS, offload_for
 from agentbench.offload.backend import Backend
 from agentbench.shell.command import Unreadable, is_flag, parse_launch
 from agentbench.sweep.golden import Drafting
@@ -91,7 +91,7 @@ def _connector(recipe: Recipe) -> dict[str, Any]:
 def _backend(row: ConfigRow, recipe: Recipe) -> tuple[BackendKeys | None, float]:
     """And the GB that the recipe gives it, which may be more or less than the row's budget."""
     (role,) = recipe.roles
-    sidecars = tuple(filter(None, map(sidecar_words, recipe.sidecars)))
+    sidecars = tuple(filter(None, recipe.sidecars))
     try:
         command = parse_launch(VLLM, list(words(role.options)), role.env)
         command = replace(command, sidecars=sidecars, store=json.dumps(recipe.store, default=str))
@@ -180,11 +180,7 @@ def differences(tree: Tree, recipe: Recipe, point: Point) -> list[str]:
             raise Refusal(f"{seen}, and the recipe has {theirs[key]}.", "args", TRANSFER)
     frontend = recipe.keys.get("frontend")
     router = frontend.get("type") if isinstance(frontend, dict) else None
-    others = [
-        one
-        for one, command in zip(recipe.services, recipe.sidecars, strict=True)
-        if not sidecar_words(command)
-    ]
+    others = [one for one, command in zip(recipe.services, recipe.sidecars, strict=True) if not command]
     scripts = [recipe.keys.get("setup_script"), *(one.get("preamble") for one in recipe.services)]
     left_out = {
         "its setup scripts are not run, so install what they would": any(scripts),

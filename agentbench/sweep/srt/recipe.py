@@ -14,6 +14,7 @@ from agentbench.core.errors import InputError
 from agentbench.core.point import VLLM
 from agentbench.core.yaml_file import parse_yaml
 from agentbench.engines import READERS
+from agentbench.offload import sidecar_words
 from agentbench.shell.unknown import Place
 
 AGGREGATED, PREFILL, DECODE = "aggregated", "prefill", "decode"
@@ -117,10 +118,12 @@ class Recipe:
         return [dict(service) for service in self.keys.get("services") or ()]
 
     @property
-    def sidecars(self) -> list[list[str]]:
-        """A service's type stands for its command."""
+    def sidecars(self) -> list[tuple[str, ...]]:
+        """For each service, its command if it is a backend's. A type stands for a command."""
         commands = ((one.get("command") or str(one.get("type")).split("-"), one) for one in self.services)
-        return [[*map(str, command), *map(str, one.get("args") or ())] for command, one in commands]
+        return [
+            sidecar_words([*map(str, command), *map(str, one.get("args") or ())]) for command, one in commands
+        ]
 
     @property
     def store(self) -> Keys:
