@@ -1,14 +1,18 @@
 """agentbench compare"""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
+from agentbench.cli.options import Given, takes
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, listed, printable, tell
+
+if TYPE_CHECKING:
+    from agentbench.compare.comparison import ComparisonPlan
 
 RunSpread = Annotated[
     str | None,
@@ -16,61 +20,73 @@ RunSpread = Annotated[
 ]
 
 
+_GATE = "Exit 1 if an arm is detectably worse, by more than this: 5, or ttft.p90=10,throughput=3."
+
+
+@takes(options.TERMS)
 def compare(
+    given: Given,
     runs: options.Runs,
     baseline: options.Baseline = None,
     as_repeats: options.AsRepeats = False,
     force: options.Force = False,
     run_spread: RunSpread = None,
-    fail_on_regression: Annotated[
-        str | None, Option(metavar="PCT", help="Exit 1 if an arm is detectably worse, by more than this.")
-    ] = None,
+    fail_on_regression: Annotated[str | None, Option(metavar="[METRIC=]PCT,...", help=_GATE)] = None,
+    markdown: Annotated[str | None, Option(metavar="FILE", help="Add a job summary to this file.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say which arm is better at each concurrency, and how sure that is.
+    """Say which arm serves the most agents or, without a target, which is better at each concurrency.
 
     Exit status: 0 compared, 2 bad input or refused, 3 an invalid point was left out. With
     --fail-on-regression also 1 failed, 3 undecided.
     """
     from agentbench.compare.arms import find_arms
     from agentbench.compare.comparison import carry_out, plan_comparison
-    from agentbench.compare.gate import gate
+    from agentbench.compare.gate import gate, read_limits
     from agentbench.inputs.load import find_inputs, load
     from agentbench.report import comparison as shown
+    from agentbench.report.output import append_output, output_path, sole_folder
 
-    limit_share = None if fail_on_regression is None else _share("--fail-on-regression", fail_on_regression)
-    spread_share = read_run_spread(run_spread)
-    arms = find_arms(load(find_inputs(runs)), as_repeats=as_repeats)
-    plan = plan_comparison(arms, baseline, gating=limit_share is not None, force=force)
+    limits = None if fail_on_regression is None else read_limits(fail_on_regression)
+    spread_share, inputs = read_run_spread(run_spread), find_inputs(runs)
+    summary_path = markdown and output_path(markdown, "summary.md", inputs)
+    arms = find_arms(load(inputs, terms=values.read_terms(given)), as_repeats=as_repeats)
+    plan = plan_comparison(arms, baseline, gating=bool(limits), force=force)
+    _refuse(plan, force=force, needs_pairs=bool(limits) or not plan.slo)
+    comparison = carry_out(plan, spread_share)
+    opening, remarks = shown.opening(comparison, sole_folder(inputs)), shown.remarks(comparison)
+    if as_json:
+        print(json_text(shown.as_json(comparison)), flush=True)
+        tell(*opening, *remarks)
+    else:
+        print(printable("\n".join((*opening, *shown.tables(comparison), *remarks))), flush=True)
+    verdict = gate(comparison, limits) if limits else None
+    said = shown.gate_lines(verdict, limits) if verdict and limits else []
+    tell(*[""] * bool(said), *said)
+    if summary_path:
+        append_output(summary_path, shown.as_markdown(comparison, said))
+    raise typer.Exit(verdict.status if verdict else 3 if plan.left_out else 0)
+
+
+def _refuse(plan: "ComparisonPlan", *, force: bool, needs_pairs: bool) -> None:
     if plan.objections and not force:
         reasons = "".join(f"\n  - {reason}" for reason in plan.objections + plan.left_out)
         raise InputError(
             f"These runs cannot be compared fairly.{reasons}\nGive fewer points, or add --force."
         )
-    if plan.left_out and not plan.held:
+    if plan.held or not needs_pairs:
+        return
+    if plan.left_out:
         reasons = "".join(f"\n  - {reason}" for reason in plan.left_out)
         raise InputError(
             f"There is nothing to compare without the invalid points.{reasons}\n"
             "Run them again, or add --force."
         )
-    if not plan.held:
-        have = (f"{arm.name} at {listed(sorted({r.point.conc for r in arm.results}))}" for arm in arms)
-        raise InputError(
-            f"There is nothing to compare: no two arms of one model and scenario share a concurrency "
-            f"({'; '.join(have)}). Give another RUN, or sweep --offload or --dcp."
-        )
-    comparison = carry_out(plan, spread_share)
-    if as_json:
-        print(json_text(shown.as_json(comparison)), flush=True)
-        tell(*shown.remarks(comparison)[1:])
-    else:
-        print(printable("\n".join((*shown.tables(comparison), *shown.remarks(comparison)))), flush=True)
-    if limit_share is not None:
-        verdict = gate(comparison, limit_share)
-        tell("", *shown.gate_lines(verdict, limit_share))
-        raise typer.Exit(verdict.status)
-    if plan.left_out:
-        raise typer.Exit(3)
+    have = (f"{arm.name} at {listed(sorted({r.point.conc for r in arm.results}))}" for arm in plan.arms)
+    raise InputError(
+        f"There is nothing to compare: no two arms of one model and scenario share a concurrency "
+        f"({'; '.join(have)}). Give another RUN, or sweep --offload or --dcp."
+    )
 
 
 def read_run_spread(typed: str | None) -> float:

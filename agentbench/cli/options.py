@@ -114,7 +114,17 @@ WORKLOAD = (
     flag("--duration", "SECONDS", "The measured window.", float),
 )
 SERVER = (*MODEL, *GEOMETRY, _LAZY, *SPECULATION)
-POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD)
+_AXES = (
+    flag("--conc", "N,...|auto", "Conversations that are live at once. auto: the most that meet --slo."),
+    flag("--dram-gb", "GB,...", "Host memory for KV: decimal GB, all ranks together. Several make a sweep."),
+    flag("--draft-tokens", "K,...", "Speculate, with this draft length. Several make a sweep."),
+)
+TERMS = (
+    flag("--slo", "TARGET", "A latency target, such as 'ttft.p90<=5s,tpot.p50<=40ms'."),
+    flag("--gpu-hour-price", "PRICE", "Of one GPU, in any currency.", float),
+    flag("--dram-gb-hour-price", "PRICE", "Of a GB of the host's budget.", float),
+)
+POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD, *_AXES, *TERMS)
 LAUNCHES = (*MODEL, *POINTS, _LAZY, _CHUNK)  # of a config or of --model
 DRY = (
     flag("--dry", None, "Start the installed vLLM over pretend GPUs."),

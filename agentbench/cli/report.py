@@ -4,12 +4,15 @@ from typing import Annotated
 
 from typer import Option
 
-from agentbench.cli import options
+from agentbench.cli import options, values
 from agentbench.cli.compare import RunSpread, read_run_spread
+from agentbench.cli.options import Given, takes
 from agentbench.core.text import printable, tell
 
 
+@takes(options.TERMS)
 def report(
+    given: Given,
     runs: options.Runs,
     out: Annotated[
         str | None,
@@ -33,7 +36,7 @@ def report(
     usual = user_path(runs[0]) if len(runs) == 1 and user_path(runs[0]).is_dir() else Path()
     path = output_path(str(usual) if out is None else out, REPORT, inputs)
     page = build_page(
-        load(inputs, detail=True),
+        load(inputs, detail=True, terms=values.read_terms(given)),
         baseline=baseline,
         as_repeats=as_repeats,
         force=force,

@@ -37,7 +37,10 @@ def repeat_open_pairs(
             aside = f" {invalid} invalid points are in no pair, and were not repeated." * bool(invalid)
             tell(f"No pair that could change the answer is open after round {round_number - 1}.{aside}")
             break
-        hours = {name: [_gpu_hours(job, one) for one in same] for name, same in runs.items()}
+        hours = {
+            name: [read_run(job.out / one.point.name).gpu_hours for one in same]
+            for name, same in runs.items()
+        }
         spent, due = sum(map(sum, hours.values())), sum(max(hours[name]) for name in wanted)
         seen = f"{len(wanted)} points are in open pairs, and another round takes {number(due)} GPU-hours."
         if round_number > MOST_ROUNDS:
@@ -63,9 +66,3 @@ def _open(job: Job, runs: _Runs) -> list[str]:
 
 def _again(runs: list[Planned], position: int) -> Planned:
     return replace(runs[0], point=structs.replace(runs[0].point, repeat=len(runs) + 1), position=position)
-
-
-def _gpu_hours(job: Job, one: Planned) -> float:
-    """With the launch, if it paid for that. A server of unknown size counts as one GPU."""
-    events = read_run(job.out / one.point.name).events
-    return max((event.t_s for event in events), default=0.0) * (one.point.gpus or 1) / 3600

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from agentbench.results.summary import Summary
     from agentbench.runner.prepare import Job
     from agentbench.runner.sweep import SweepResult
+    from agentbench.slurm.queue import Ticket
     from agentbench.sweep.runners import Runners
 
 
 _RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
 _OWN = (
     flag("--session-header", "NAME", "One more header that carries each conversation's id."),
-    flag("--max-gpu-hours", "HOURS", "--repeats auto begins no round that would pass this in all.", float),
+    flag("--max-gpu-hours", "HOURS", "The most that --conc auto or --repeats auto may spend in all.", float),
 )
 
 
@@ -61,8 +62,10 @@ def run(
     if resume and not given["out"]:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
     rounds, budget_hours = values.read_repeats(repeats), given["max_gpu_hours"]
-    if budget_hours is not None and (rounds or not budget_hours > 0):
-        raise InputError("--max-gpu-hours is a number above 0, and goes only with --repeats auto.")
+    if searching := values.is_auto(given["conc"]):
+        values.refuse_strays(given | {"repeats": rounds != 1}, {"slurm": (), "repeats": ()}, "--conc auto")
+    if budget_hours is not None and ((rounds and not searching) or not budget_hours > 0):
+        raise InputError("--max-gpu-hours is a number above 0, and goes only with --conc or --repeats auto.")
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
     sweep, folder = read_sweep(given, choices), values.out_folder(given["out"])
     if slurm:
@@ -70,6 +73,15 @@ def run(
     tell(*sweep.notes)
     sweep = replace(sweep, planned=in_order(sweep.planned, rounds or 1, sweep.target.services))
     job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]))
+    if searching:
+        from agentbench.cli.search import search_capacities
+
+        limits = {"gpu_hours": budget_hours, "fresh_server": fresh_server, "fail_fast": fail_fast}
+        with claim(job.out):
+            _live_jobs(job.out, following=False)
+            found = search_capacities(sweep, job, partial(_clear_way, resuming=resume), limits)
+        said = f"The capacity of {found.open_arms} arm{'s' * (found.open_arms > 1)} is open: {{}} goes on."
+        _finish(found.job, found.outcome, said * bool(found.open_arms), as_json)
     runners = runners_for(config, choices) if slurm and config else None
     measure = partial(
         _measure, runners=runners, resuming=resume, fresh_server=fresh_server, fail_fast=fail_fast
@@ -80,7 +92,13 @@ def run(
             from agentbench.cli.rounds import repeat_open_pairs
 
             job, outcome = repeat_open_pairs(job, outcome, measure, budget_hours, fail_fast=fail_fast)
-    _finish(job, outcome, as_json)
+    left = len(job.planned) - sum(summary.valid for summary in outcome.summaries.values())
+    _finish(
+        job,
+        outcome,
+        f"{left} of {len(job.planned)} points are not done: {{}} runs them." * bool(left),
+        as_json,
+    )
 
 
 def _measure(
@@ -90,17 +108,21 @@ def _measure(
     import uvloop
 
     from agentbench.runner.sweep import run_points
-    from agentbench.slurm import queue
     from agentbench.slurm.sweep import run_on_slurm
 
-    if (live := queue.live_tickets(job.out)) and not (runners and resuming):
-        raise InputError(
-            f"{len(live)} Slurm jobs still write to {job.out}. Follow them with --slurm --resume."
-        )
+    live = _live_jobs(job.out, following=bool(runners and resuming))
     clear_way = partial(_clear_way, job, resuming=resuming)
     if runners:
         return run_on_slurm(job, runners, live, clear_way, fresh_server=fresh_server, fail_fast=fail_fast)
     return uvloop.run(run_points(job, clear_way(job), fresh_server=fresh_server, fail_fast=fail_fast))
+
+
+def _live_jobs(out: Path, *, following: bool) -> "list[Ticket]":
+    from agentbench.slurm import queue
+
+    if (live := queue.live_tickets(out)) and not following:
+        raise InputError(f"{len(live)} Slurm jobs still write to {out}. Follow them with --slurm --resume.")
+    return live
 
 
 def _clear_way(job: "Job", rest: "Job", *, resuming: bool) -> "dict[str, Summary]":
@@ -124,18 +146,22 @@ def _clear_way(job: "Job", rest: "Job", *, resuming: bool) -> "dict[str, Summary
     ]
     if resuming:
         # A flag that names a point changes no stored one: it brings new points in their stead.
-        left = len(rest.planned) - len(found.standing)
+        left = max(len(rest.planned) - len(found.standing), job.searching)
         if left and (flags := command.flags_left_out(job.out, job.invocation)):
             doubts.append(f"The last command in {job.out} had {listed(flags)}, which this one lacks.")
-        tell(*doubts, f"{len(found.standing)} of {len(rest.planned)} points are done already.")
+        planned = "" if job.searching else f" of {len(rest.planned)}"
+        tell(*doubts, f"{len(found.standing)}{planned} points are done already.")
         if doubts and command.can_ask():
-            command.confirm(f"Measure {left} point{'s' * (left > 1)} with these settings?")
-    digests = {one.point.name: resume.digest(job, one) for one in job.planned}
+            what = "Search" if job.searching else f"Measure {left} point{'s' * (left > 1)}"
+            command.confirm(f"{what} with these settings?")
+    # A search is no part of an earlier command that listed the same points.
+    digests = {one.point.name + " auto" * job.searching: resume.digest(job, one) for one in job.planned}
     command.keep_command(job.out, resume.masked_invocation(job), digests)
     return resume.clear_way(rest, found)
 
 
-def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
+def _finish(job: "Job", outcome: "SweepResult", left: str, as_json: bool) -> NoReturn:
+    """`left` says what is not done, if anything, with a place for the command that does it."""
     from agentbench.report.table import render
     from agentbench.results.summary import as_dict
     from agentbench.runner.resume import masked_invocation
@@ -146,14 +172,12 @@ def _finish(job: "Job", outcome: "SweepResult", as_json: bool) -> None:
     measured = not all(summary.has_finding("launch-failed") for summary in summaries)
     if as_json or measured:
         print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
-    left = len(names) - sum(summary.valid for summary in summaries)
     if summaries:
         _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
         command = shlex.join(("agentbench", "run", "--resume", "--out", str(job.out)))
         # A bare --resume cannot put a secret back.
         how = "the same command with --resume" if "***" in str(masked_invocation(job)) else f"`{command}`"
-        again = f" {left} of {len(names)} points are not done: {how} runs them."
-        tell(f"Results are in {job.out}{'.' + again if left else ''}")
+        tell(f"Results are in {job.out}{left and '. ' + left.format(how)}")
     if outcome.error:
         cause = outcome.error.strerror or outcome.error
         raise OSError(f"The run in {job.out} cannot go on: {cause}. Mend that, then add --resume.")
@@ -164,6 +188,7 @@ def _report(out: Path, say: Callable[..., None]) -> None:
     """Of all the points in the folder. The records are safe by now, so a failure here is only a warning."""
     from agentbench.core.text import wrapped
     from agentbench.inputs.load import find_inputs, load
+    from agentbench.report.answer import as_lines
     from agentbench.report.output import write_output
     from agentbench.report.page.page import build_page
     from agentbench.results.folder import REPORT
@@ -174,7 +199,10 @@ def _report(out: Path, say: Callable[..., None]) -> None:
     except (InputError, OSError, MemoryError) as error:
         tell(f"warning: no report was written: {str(error) or 'memory ran out.'}")
         return
-    if page.answer:
-        say("", *(line for sentence in page.left_out + page.answer for line in wrapped(sentence)))
-    more = f", and `agentbench compare {out}` has the intervals" if page.answer and not page.left_out else ""
+    if answered := bool(page.answer.tables):
+        say(
+            *(line for said in page.left_out for line in ("", *wrapped(said))),
+            *as_lines(page.answer, str(out)),
+        )
+    more = f", and `agentbench compare {out}` has the intervals" if answered and not page.left_out else ""
     tell(f"\nThe report is {out / REPORT}{more}.")

@@ -1,5 +1,7 @@
 """From the flags of `run` to its points and their server."""
 
+from dataclasses import replace
+
 import uvloop
 
 from agentbench.cli import values
@@ -8,10 +10,17 @@ from agentbench.core.addresses import LOOPBACK
 from agentbench.core.text import tell
 from agentbench.runner import target
 from agentbench.runner.attach import attach, with_usage_settled
+from agentbench.runner.terms import with_terms
 from agentbench.sweep.config import Choices
 
 
 def read_sweep(given: Given, choices: Choices) -> target.Sweep:
+    terms = values.read_terms(given)
+    sweep = _sweep(given, choices)
+    return replace(sweep, planned=with_terms(sweep.planned, terms, searching=values.is_auto(given["conc"])))
+
+
+def _sweep(given: Given, choices: Choices) -> target.Sweep:
     config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
     dry = values.read_dry(given, "model_config")
     values.refuse_strays(given | {"profile": None} if dry else given, values.ONLY_WITH, values.way_of(given))

@@ -1,5 +1,7 @@
 """Reads the flags' values as people type them."""
 
+import contextlib
+import math
 import re
 import time
 from collections.abc import Callable
@@ -10,9 +12,17 @@ from typing import TYPE_CHECKING, TypeVar
 from agentbench.cli.options import Given
 from agentbench.core.errors import InputError, choice
 from agentbench.core.files import user_path
-from agentbench.core.point import DRAM_RANGE_GB, MAX_CONC, MAX_RANKS, SAMPLE_METHODS, VERIFIERS
+from agentbench.core.point import (
+    DRAM_RANGE_GB,
+    MAX_CONC,
+    MAX_DRAFT_TOKENS,
+    MAX_RANKS,
+    SAMPLE_METHODS,
+    VERIFIERS,
+)
 
 if TYPE_CHECKING:
+    from agentbench.core.terms import Terms
     from agentbench.runner.dry import DryOptions
     from agentbench.runner.prepare import CheckOptions
     from agentbench.sweep.config import Choices
@@ -47,15 +57,14 @@ def read_choices(given: Given) -> "Choices":
     # A URL that lacks its scheme is taken for http://, and the keys would go out in clear.
     if get("ca_file") and "https://" not in urls.lower():
         raise InputError("--ca-file goes only with a --url that begins with https://.")
-    dram_gb, (low_gb, high_gb) = get("dram_gb"), DRAM_RANGE_GB
-    if dram_gb is not None and not low_gb <= dram_gb <= high_gb:
-        raise InputError(f"--dram-gb must be from {low_gb} to {high_gb:,.0f}. For no offload, leave it out.")
+    budgets_gb, lengths = _budgets_gb(get("dram_gb")), _draft_lengths(get("draft_tokens"))
+    conc = None if is_auto(get("conc")) else get("conc")
     grid = Grid(
-        conc=_list("--conc", get("conc"), lambda text: _count("--conc", text, MAX_CONC)),
+        conc=_list("--conc", conc, lambda text: _count("--conc", text, MAX_CONC)),
         tp=get("tp"),
         dcp=_list("--dcp", get("dcp"), lambda text: _count("--dcp", text, MAX_RANKS)),
         offload=_list("--offload", get("offload"), lambda text: text.lower().replace("_", "-")),
-        dram_gb=dram_gb,
+        dram_gb=next(iter(budgets_gb), None),
         lazy_offload=bool(get("lazy_offload")),
         chunk_tokens=get("chunk_size"),
         kv_block_tokens=get("kv_block_size"),
@@ -63,7 +72,7 @@ def read_choices(given: Given) -> "Choices":
     method, sampling, thinking = get("spec_method"), get("draft_sample_method"), get("thinking")
     verifier = get("verifier")
     drafting = Drafting(
-        draft_tokens=get("draft_tokens"),
+        draft_tokens=next(iter(lengths), None),
         method=method and method.strip().lower(),
         draft_model=get("draft_model"),
         draft_sample_method=sampling and choice(sampling, SAMPLE_METHODS, "--draft-sample-method"),
@@ -82,7 +91,52 @@ def read_choices(given: Given) -> "Choices":
         scenario=get("scenario"),
         traces=get("traces"),
         duration_s=get("duration"),
+        budgets_gb=budgets_gb if len(budgets_gb) > 1 else (),
+        draft_lengths=lengths if len(lengths) > 1 else (),
     )
+
+
+def is_auto(typed: str | None) -> bool:
+    return (typed or "").strip().lower() == "auto"
+
+
+def _budgets_gb(typed: str | float | None) -> tuple[float, ...]:
+    def read(text: str) -> float:
+        (low_gb, high_gb), size_gb = DRAM_RANGE_GB, math.nan
+        with contextlib.suppress(ValueError):
+            size_gb = float(text)
+        if not low_gb <= size_gb <= high_gb:
+            raise InputError(
+                f"--dram-gb must be from {low_gb} to {high_gb:,.0f}, without a unit; {text} is not. "
+                "For no offload, leave it out."
+            )
+        return size_gb
+
+    if re.search(r"(^|[, ])[0-9],[0-9]{3}(,|$)|,0[0-9]", str(typed).strip()):
+        raise InputError(
+            f"--dram-gb has commas between sizes, so {typed} is unclear. Write 1200, or 1.0,200."
+        )
+    return _list("--dram-gb", None if typed is None else str(typed), read)
+
+
+def _draft_lengths(typed: str | int | None) -> tuple[int, ...]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"\+?[0-9]{1,9}", text) or int(text) > MAX_DRAFT_TOKENS:
+            raise InputError(f"--draft-tokens takes numbers from 0 to {MAX_DRAFT_TOKENS}; {text} is not one.")
+        return int(text)
+
+    return _list("--draft-tokens", None if typed is None else str(typed), read)
+
+
+def read_terms(given: Given) -> "Terms":
+    from agentbench.core.terms import MAX_PRICE, Terms
+    from agentbench.results.slo import slo_text
+
+    prices = {name: given[name] for name in ("gpu_hour_price", "dram_gb_hour_price")}
+    for name, price in prices.items():
+        if price is not None and not 0 <= price <= MAX_PRICE:
+            raise InputError(f"--{name.replace('_', '-')} must be from 0 to {MAX_PRICE:,.0f}.")
+    return Terms(slo=given["slo"] and slo_text(given["slo"]), **prices)
 
 
 def way_of(given: Given) -> str:
@@ -124,7 +178,7 @@ def read_proving(given: Given) -> "CheckOptions":
 
 def read_repeats(typed: str) -> int | None:
     """None for auto."""
-    if typed.strip().lower() == "auto":
+    if is_auto(typed):
         return None
     if not re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", typed) or not 1 <= int(typed) <= _MAX_REPEATS:
         raise InputError(f"--repeats takes a number from 1 to {_MAX_REPEATS}, or auto; {typed} is neither.")

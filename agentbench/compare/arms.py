@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.groups import grouped
-from agentbench.core.point import Point, model_name
+from agentbench.core.point import Axis, Point, model_name
 from agentbench.core.text import one_line
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import same_setting
@@ -29,11 +29,13 @@ _LABELS: dict[str, Label] = {
     "precision": lambda r: r.point.precision,
     "layout": lambda r: _layout(r.point),
     "offload": lambda r: f"{r.point.offload or 'unknown-offload'}{' lazy' * r.point.lazy_offload}",
+    "dram_gb": lambda r: r.point.offloads and r.dram_gb and f"{r.dram_gb:g}GB",
     "dcp": lambda r: r.point.dcp and f"dcp{r.point.dcp}",
     "drafting": lambda r: "no-drafts" if r.point.spec_decoding == "none" else r.point.spec_decoding,
+    "draft_tokens": lambda r: r.point.speculation and f"k{r.point.speculation.draft_tokens}",
     "variant": lambda r: r.point.variant,
     "origin": lambda r: r.origin if r.simulated else None,
-    "records": lambda r: None if r.records else "published",
+    "records": lambda r: "published" if r.published else "predicted" if r.predicted else None,
 }
 # These may change with the concurrency within one arm, so they name it only where two would else be one.
 _DETAILS: tuple[Label, ...] = (
@@ -73,6 +75,11 @@ class Side:
         """By us, so that its requests are known."""
         return bool(self.results[0].records)
 
+    @property
+    def is_ranked(self) -> bool:
+        """Of a published result too little is known."""
+        return not self.results[0].published
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Contest:
@@ -101,10 +108,14 @@ def _varying(labels: list[dict[str, Any]]) -> list[str]:
 
 
 def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:
-    labels: dict[Result, Any] = {r: {name: of(r) or None for name, of in _LABELS.items()} for r in results}
+    # A budget or a draft length is a label only where a sweep varied it on purpose.
+    unswept = set(get_args(Axis)).difference(*(result.point.swept for result in results))
+    labels: dict[Result, Any] = {
+        r: {name: None if name in unswept else of(r) or None for name, of in _LABELS.items()} for r in results
+    }
     # A published point differs in much, which would make a long name for every arm of ours.
-    ours, theirs = _varying([labels[r] for r in results if r.records]), _varying(list(labels.values()))
-    words = {r: tuple(labels[r][name] for name in (ours if r.records else theirs)) for r in results}
+    ours, theirs = _varying([labels[r] for r in results if not r.published]), _varying(list(labels.values()))
+    words = {r: tuple(labels[r][name] for name in (theirs if r.published else ours)) for r in results}
     arms: dict[str, Arm] = {}
     for said, same in grouped(results, _told_apart(words, as_repeats).__getitem__).items():
         name = one_line(" ".join(filter(None, said)) or labels[same[0]]["offload"])
@@ -148,12 +159,15 @@ def find_contests(arms: list[Arm], baseline: str | None, *, gating: bool) -> tup
     chosen = _named(arms, baseline) if baseline is not None else []
     firsts = chosen or [arm for arm in arms if arm.results[0].source == arms[0].results[0].source]
     twins, contests = _as_twins(arms, firsts, gating), list[Contest]()
-    for key, group in (groups := twins or _by_subject(arms)).items():
-        title = " ".join(word for i, word in enumerate(key) if word and any(k[i] != word for k in groups))
+    for key, group in (groups := twins or by_subject(arms)).items():
         for conc, sides in _sides_by_conc(group):
             baselines = [side for side in sides if side.arm in firsts] if chosen or twins else sides[:1]
-            contests.append(Contest(one_line(title), conc, sides, baselines))
+            contests.append(Contest(group_title(key, groups), conc, sides, baselines))
     return contests, bool(twins)
+
+
+def group_title(key: Words, keys: Iterable[Words]) -> str:
+    return one_line(" ".join(word for i, word in enumerate(key) if word and any(k[i] != word for k in keys)))
 
 
 def _sides_by_conc(arms: list[Arm]) -> list[tuple[int, list[Side]]]:
@@ -187,7 +201,7 @@ def _by_labels(arms: list[Arm], firsts: list[Arm], names: list[str]) -> dict[Wor
     return grouped(arms, lambda arm: (*labels(arm), arm.details if labels(arm) in crowded else None))
 
 
-def _by_subject(arms: list[Arm]) -> dict[Words, list[Arm]]:
+def by_subject(arms: list[Arm]) -> dict[Words, list[Arm]]:
     """A sweep of several models or scenarios holds several comparisons."""
     subjects = grouped(arms, lambda arm: (arm.labels["model"], arm.labels["scenario"]))
     sources = [source for same in subjects.values() for source in {arm.results[0].source for arm in same}]

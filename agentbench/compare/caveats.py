@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from agentbench.compare.arms import Arm
+from agentbench.compare.capacity import capacities
 from agentbench.compare.ratios import Pair
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
@@ -12,12 +14,25 @@ from agentbench.inputs.result import Result
 _HARMLESS = {"few-samples", "short-window", "scrapes-missed", "offload-not-needed", "offload-too-small"}
 # These cancel in a ratio if all its runs have them.
 _HARMLESS_IF_SHARED = {"token-drift", "text-unmeasured", "traces-left-out", "acceptance-no-curve"}
+_HARMLESS_TO_CAPACITY = _HARMLESS - {"few-samples", "short-window"}
 _ALIKE_DRIFT = 1.05
 
 
-def warnings_sentence(pairs: list[Pair]) -> str | None:
-    found = list(dict.fromkeys(one for pair in pairs for one in _bearing(pair)))
+def warnings_sentence(pairs: list[Pair], sized: list[Arm]) -> str | None:
+    """`sized` are the arms whose capacity is given. Nothing cancels in that."""
+    ends = [
+        (one, conc) for one in capacities(sized) for conc in (one.bracket.met, one.bracket.missed) if conc
+    ]
+    each = (
+        (code, one.arm.name, conc)
+        for one, conc in ends
+        for r in one.sides[conc].results
+        for code in _codes(r)
+    )
+    of_capacity = [one for one in each if one[0] not in _HARMLESS_TO_CAPACITY]
+    found = list(dict.fromkeys((*(one for pair in pairs for one in _bearing(pair)), *of_capacity)))
     points = {(s.arm.name, pair.conc) for pair in pairs for s in (pair.baseline, pair.arm) if s.measured}
+    points |= {(one.arm.name, conc) for one, conc in ends}
     parts = []
     for code, same in grouped(found, lambda one: one[0]).items():
         arms = grouped(same, lambda one: one[1])
@@ -40,4 +55,4 @@ def _bearing(pair: Pair) -> Iterator[tuple[str, str, int]]:
 
 
 def _codes(result: Result) -> list[str]:
-    return [found.code for found in result.findings if found.level == "warning"]
+    return [found.code for found in result.findings if found.level == "warning" and not result.predicted]

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from math import comb
 from operator import itemgetter
 
-from agentbench.compare.answer import Compare, answer
-from agentbench.compare.arms import Arm, Contest, Side, find_contests
+from agentbench.compare.answer import Answer, Table
+from agentbench.compare.arms import Arm, Contest, Side, by_subject, find_contests, group_title
+from agentbench.compare.capacity import capacities, target_of, unlike
 from agentbench.compare.caveats import warnings_sentence
 from agentbench.compare.differences import Difference, find_differences
 from agentbench.compare.noise import RUN_SPREAD, Standard
 from agentbench.compare.objections import invalid_points, objections, unknown_budgets
+from agentbench.compare.payoff import Compare
 from agentbench.compare.ratios import SMALLEST_WIN, TELLING_COUNT, Pair, compare_sides
+from agentbench.compare.serving import serving_table
+from agentbench.compare.winners import winners_table
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
 from agentbench.results.expected import MOST_REQUESTS
@@ -24,6 +28,8 @@ _FEWEST_CONVERSATIONS = 5
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ComparisonPlan:
+    arms: list[Arm]
+    slo: str | None  # the target of them all
     contests: list[Contest]
     twins: bool
     objections: list[str]  # in a comparison, those that were overruled
@@ -44,7 +50,7 @@ class Comparison:
     pairs: list[Pair]
     differences: list[Difference]
     notes: list[str]
-    answer: list[str]
+    answer: Answer
 
 
 def plan_comparison(
@@ -52,19 +58,28 @@ def plan_comparison(
 ) -> ComparisonPlan:
     """Invalid points are left out, unless forced."""
     contests, twins = find_contests(arms, baseline, gating=gating)
-    invalid = [f"{why}." for why in invalid_points([result for arm in arms for result in arm.results])]
-    if not force:
-        # A gate or a twin is held against that baseline or none: another would answer another question.
-        any_baseline = baseline is None and not (gating or twins)
-        contests = [kept for contest in contests if (kept := _valid(contest, any_baseline)).sides]
+    results = [result for arm in arms for result in arm.results]
+    invalid = [f"{why}." for why in invalid_points([result for result in results if not result.left_early])]
+    # A gate or a twin is held against that baseline or none: another would answer another question.
+    any_baseline = baseline is None and not (gating or twins)
+    contests = [kept for contest in contests if (kept := _usable(contest, any_baseline, force)).sides]
     found = grouped(((c, why) for c in contests if c.pairs() for why in objections(c)), lambda one: one[1])
     reasons = [f"At concurrency {listed(c.conc for c, _ in same)}, {why}." for why, same in found.items()]
+    if (slo := target_of(results)) and not reasons:
+        reasons = [
+            f"Over the arms, {why}." for same in by_subject(arms).values() for why in unlike(capacities(same))
+        ]
     overruled, left_out = (invalid, []) if force else ([], invalid)
-    return ComparisonPlan(contests=contests, twins=twins, objections=reasons + overruled, left_out=left_out)
+    return ComparisonPlan(
+        arms=arms, slo=slo, contests=contests, twins=twins, objections=reasons + overruled, left_out=left_out
+    )
 
 
-def _valid(contest: Contest, any_baseline: bool) -> Contest:
-    kept = (Side(side.arm, [result for result in side.results if result.valid]) for side in contest.sides)
+def _usable(contest: Contest, any_baseline: bool, force: bool) -> Contest:
+    def usable(side: Side) -> Side:
+        return Side(side.arm, [r for r in side.results if r.valid or (force and not r.left_early)])
+
+    kept = map(usable, contest.sides)
     sides = [side for side in kept if side.results]
     baselines = [side for side in sides if side.arm in [one.arm for one in contest.baselines]]
     return replace(contest, sides=sides, baselines=baselines or sides[:any_baseline])
@@ -98,18 +113,44 @@ def carry_out(plan: ComparisonPlan, run_spread: float = RUN_SPREAD) -> Compariso
     held = plan.held
     compare = comparer(standard_of(held, run_spread))
     pairs = [compare(baseline, arm) for contest in held for baseline, arm in contest.pairs()]
-    differences = find_differences(held)
-    sentences = answer(held, compare, twins=plan.twins)
-    if sentences and (unexplained := list(dict.fromkeys(d.name for d in differences if not d.labelled))):
+    # Arms that were searched apart may share no concurrency, so their capacities stand against each other.
+    at_capacity = [
+        [one.sample for one in capacities(same)] for same in by_subject(plan.arms).values() if plan.slo
+    ]
+    differences = find_differences(held or [Contest("", 0, sides, []) for sides in at_capacity])
+    tables = list(_tables(plan, compare, run_spread))
+    answer = Answer(tables, list(_cautions(plan, pairs, differences)))
+    notes = [*_scope(plan), *_pair_cautions(pairs, run_spread), *_arm_cautions(held, pairs)] if pairs else []
+    return Comparison(plan=plan, pairs=pairs, differences=differences, notes=notes, answer=answer)
+
+
+def _tables(plan: ComparisonPlan, compare: Compare, run_spread: float) -> Iterator[Table]:
+    if not plan.slo:
+        groups = grouped(plan.held, lambda contest: contest.group)
+        yield from filter(None, (winners_table(group, same, compare) for group, same in groups.items()))
+        return
+    for key, arms in (subjects := by_subject(plan.arms)).items():
+        if found := capacities(arms):
+            refused = [] if plan.objections else unlike(found)
+            yield serving_table(group_title(key, subjects), plan.slo, found, refused, run_spread, compare)
+
+
+def _cautions(plan: ComparisonPlan, pairs: list[Pair], differences: list[Difference]) -> Iterator[str]:
+    """What bends the answer, and so stands beside it."""
+    results = [result for arm in plan.arms for result in arm.results]
+    if plan.objections:
+        yield "FORCED: this comparison is not of like with like."
+    if not plan.slo and any(result.figures.slo for result in results):
+        yield "The runs have different targets. Give one for them all with --slo."
+    if plan.slo and (blind := [a.name for a in plan.arms if not capacities([a])]):
+        yield f"No point of {listed(blind)} tells of the target: each is invalid, or lacks its figure."
+    if unexplained := list(dict.fromkeys(d.name for d in differences if not d.labelled)):
         more = len(unexplained) - _NAMED_IN_ANSWER
         names = listed(unexplained[:_NAMED_IN_ANSWER] + [f"{more} more"] * (more > 0))
-        sentences.append(f"The arms also differ in {names}, which may be the cause.")
-    if warnings := warnings_sentence(pairs):
-        sentences.append(warnings)
-    if plan.objections:
-        sentences.insert(0, "FORCED: this comparison is not of like with like.")
-    notes = [*_scope(plan), *_pair_cautions(pairs, run_spread), *_arm_cautions(held, pairs)] if pairs else []
-    return Comparison(plan=plan, pairs=pairs, differences=differences, notes=notes, answer=sentences)
+        yield f"The arms also differ in {names}, which may be the cause."
+    if warnings := warnings_sentence(pairs, plan.arms if plan.slo else []):
+        yield warnings
+    yield from dict.fromkeys(caveat for result in results for caveat in result.caveats)
 
 
 def _scope(plan: ComparisonPlan) -> Iterator[str]:
@@ -119,7 +160,7 @@ def _scope(plan: ComparisonPlan) -> Iterator[str]:
             "and --baseline with one arm's name ranks them all."
         )
     alone = grouped(((side.arm.name, c.conc) for c in plan.unmatched for side in c.sides), itemgetter(0))
-    for name, same in alone.items():
+    for name, same in alone.items() if not plan.slo else ():
         yield f"{name} has nothing to be held against at concurrency {listed(conc for _, conc in same)}."
 
 
@@ -129,7 +170,7 @@ def _pair_cautions(pairs: list[Pair], run_spread: float) -> Iterator[str]:
         return "; ".join(f"{name} at {listed(pair.conc for pair in same)}" for name, same in arms.items())
 
     measured = [pair for pair in pairs if pair.measured]
-    if len(measured) < len(pairs):
+    if any(result.published for pair in pairs for result in pair.results):
         yield (
             "Published results have no requests, so their ratios have no interval and no verdict, and their "
             "workload and launch are unchecked. Beside them, our throughput follows InferenceX's formula."

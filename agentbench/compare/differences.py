@@ -16,6 +16,9 @@ _ABSENT: dict[Kind, str] = {"server": "not told", "version": "not recorded", "la
 _FOLLOWS = {
     "offload": rf"(--kv-transfer-config|{'|'.join(BACKENDS)}).*|(--)?(lazy.)?offload|(--)?dram.gb"
     r"|backend_version|connector|host_kv_tokens|chunk_tokens|PYTHONHASHSEED",
+    "dram_gb": rf"(--kv-transfer-config|{'|'.join(BACKENDS)}).*|(--)?dram.gb"
+    r"|host_kv_tokens|--kv-offloading-size",
+    "draft_tokens": r"--speculative-config.*|(--)?(spec|draft|acceptance).*|gpu_kv_tokens",
     "dcp": r"--decode-context-parallel-size|(--)?dcp|(\S+ --)?chunk.*|(gpu|host)_kv_tokens",
     "layout": r"--.*parallel.*|(--)?tp|dp|pp|pcp|engines|expert_parallel|(gpu|host)_kv_tokens"
     r"|\S+ --max-workers|--kv-transfer-config.*cpu_bytes.*",

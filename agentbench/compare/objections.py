@@ -55,7 +55,8 @@ def _workloads(sides: list[Side]) -> Iterator[str]:
 def _budgets(sides: list[Side]) -> Iterator[str]:
     budgets = [(name, r.dram_gb) for name, r in _each(sides) if r.point.offloads and r.dram_gb]
     sizes_gb = [size_gb for _, size_gb in budgets]
-    if budgets and max(sizes_gb) > (1 + DRAM_TOLERANCE) * min(sizes_gb):
+    is_axis = any(side.arm.labels["dram_gb"] for side in sides)
+    if budgets and not is_axis and max(sizes_gb) > (1 + DRAM_TOLERANCE) * min(sizes_gb):
         yield f"the DRAM budgets are unequal ({who_has([(name, f'{gb:g} GB') for name, gb in budgets])})"
 
 

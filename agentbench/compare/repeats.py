@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from agentbench.compare.answer import Compare, host_served, offload_pairs, pays
 from agentbench.compare.arms import Side, find_arms
 from agentbench.compare.comparison import comparer, plan_comparison, standard_of, without_objections
 from agentbench.compare.noise import RUN_SPREAD, Standard, margin
+from agentbench.compare.payoff import Compare, host_served, offload_pairs, pays
 from agentbench.compare.ratios import Pair
 from agentbench.core.groups import grouped
 from agentbench.inputs.result import Result
@@ -56,9 +56,9 @@ def _deciding(sides: list[Side], compare: Compare) -> Iterator[Pair]:
     # While several may win, how each stands against the losers names no winner.
     rivals = contenders if len(contenders) > 1 else sides
     yield from (pair for pair in pairs if pair.arm in contenders and pair.baseline in rivals)
-    for same in grouped(offload_pairs(sides, compare), lambda one: one[0]).values():
-        if not any(pays(pair) for _, pair in same):
-            yield from (pair for _, pair in same if host_served(pair.arm))
+    for same in grouped(offload_pairs(sides, compare), lambda pair: pair.baseline).values():
+        if not any(map(pays, same)):
+            yield from (pair for pair in same if host_served(pair.arm))
 
 
 def _is_open(pair: Pair) -> bool:

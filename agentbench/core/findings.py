@@ -10,6 +10,7 @@ WORST_FIRST = ("error", "unknown", "warning")  # as they are shown
 REMEDIES = {
     "unfinished": "Run the point again.",
     "stopped-early": "Mend what the other errors name.",
+    "left-early": "It counts as a miss, and its figures are no result.",
     "records-lost": "Copy the folder again.",
     "server-stalled": "The server had less load than the label says. Read its log, then run the point again.",
     "stream-buffered": "Something holds tokens back. Turn off the gateway's buffering, or attach directly.",

@@ -1,7 +1,7 @@
 """What is measured. A point's name, launch commands and labels all follow from this one value."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -22,6 +22,7 @@ VERIFIERS = ("standard", "block")
 VLLM, SIMULATOR = "vllm", "simulator"
 # By these a router keeps a conversation with one worker.
 SESSION_HEADERS = ("X-Correlation-ID", "X-Session-Affinity", "X-Session-ID")
+Axis = Literal["dram_gb", "draft_tokens"]
 
 
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
@@ -140,6 +141,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     router_args: tuple[str, ...] = ()
     dry: Dry | None = None
     request: RequestOptions = RequestOptions()
+    swept: tuple[Axis, ...] = ()  # what its sweep varied on purpose, and so is part of its arm
 
     @property
     def engine(self) -> str:
@@ -177,7 +179,8 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def arm(self) -> tuple[str, ...]:
         """Equal for the points of one curve, whose draft length may change with the concurrency."""
-        return self.scenario, msgspec.structs.replace(self, conc=1, speculation=None).name
+        speculation = self.speculation if "draft_tokens" in self.swept else None
+        return self.scenario, msgspec.structs.replace(self, conc=1, speculation=speculation).name
 
     @property
     def name(self) -> str:
@@ -193,6 +196,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
             *(f"decode-{w.layout}{f'-dcp{w.dcp}' if w.dcp else ''}" for w in self.workers[1:] if w.tp),
             self.offload and self.offload[:40],
             self.lazy_offload and "lazy",
+            "dram_gb" in self.swept and f"{self.dram_gb:.12g}gb",
             f"k{speculation.draft_tokens}"
             if speculation
             else self.spec_decoding != "none" and self.spec_decoding,
@@ -218,6 +222,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
             "variant": self.variant,
             "repeat": self.repeat,
             **({"workers": workers} if workers else {}),
+            **({"swept": self.swept} if self.swept else {}),
         }
 
 

@@ -13,6 +13,7 @@ from agentbench.core.blocks import Runs
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
 from agentbench.core.secrets import mask_values, recorded_variables
+from agentbench.core.terms import NO_TERMS, Terms
 
 FORMAT = 1
 _SAME_CAPACITY = 1.02
@@ -37,7 +38,9 @@ Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
 COMPLETED: tuple[Status, ...] = ("ok", "short")
 Mark = Literal["open", "drained"]
-AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "stalled", "interrupted", "error"]
+AbortReason = Literal[
+    "launch", "label", "proof", "warmup", "failures", "stalled", "interrupted", "error", "target"
+]
 
 
 class TraceSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,6 +84,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     slurm_job: str | None = None
     continuous_usage: bool = True  # whether requests ask for usage in every chunk, which some gateways refuse
     golden_edition: int = 1  # of the curves that its release shipped
+    terms: Terms = NO_TERMS
 
     def __post_init__(self) -> None:
         # Also on reading, since a folder of an earlier release may hold these in clear.
@@ -271,6 +275,7 @@ class ExitEvent(_Event, frozen=True, tag="exit"):
 class AbortEvent(_Event, frozen=True, tag="abort"):
     reason: AbortReason
     message: str
+    slo: str | None = None  # the target that it was left for
 
 
 class EndEvent(_Event, frozen=True, tag="end"):

@@ -70,12 +70,13 @@ def percent(share: float | None, digits: int = 1) -> str:
     return ABSENT if share is None else f"{share:.{digits}%}"
 
 
-def columns(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    """Never cut to the terminal's width: half a number is a wrong one. The first `left` align left."""
+def columns(rows: Sequence[Sequence[str]], left: int | Sequence[int]) -> list[str]:
+    """Never cut to the terminal's width: half a number is a wrong one. These, or so many, align left."""
+    left = range(left) if isinstance(left, int) else left
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
-            cell.ljust(width) if i < left else cell.rjust(width)
+            cell.ljust(width) if i in left else cell.rjust(width)
             for i, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in rows

@@ -9,11 +9,12 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agentbench.core.cores import shared_out
 from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
+from agentbench.core.terms import NO_TERMS, Terms, check_prices
 from agentbench.core.text import listed, one_line, tell
 from agentbench.inputs.detail import read_detail
 from agentbench.inputs.findings import check_outdated, with_findings
@@ -21,6 +22,7 @@ from agentbench.inputs.published import read_published
 from agentbench.inputs.result import Records, Result
 from agentbench.inputs.settings import settings_of
 from agentbench.results.calls import read_arrivals, read_calls
+from agentbench.results.cost import cost_of
 from agentbench.results.figures import span_throughput
 from agentbench.results.folder import (
     ATTEMPTS,
@@ -32,8 +34,10 @@ from agentbench.results.folder import (
     Run,
     is_measured,
     point_folders,
+    read_manifest,
     read_run,
 )
+from agentbench.results.slo import judge_percentiles, same_slo
 from agentbench.results.summary import Summary
 from agentbench.validity.evaluation import (
     Evaluation,
@@ -128,11 +132,14 @@ def _inputs_in(path: Path, source: str, shared: tuple[Evaluation, ...]) -> list[
     raise InputError(f"{path}: holds no {MANIFEST} and no aggregate JSON. Give a run's --out.")
 
 
-def load(inputs: list[Input], *, detail: bool = False) -> list[Result]:
+def load(inputs: list[Input], *, detail: bool = False, terms: Terms = NO_TERMS) -> list[Result]:
     """By RUN, and within each in the order in which the points ran."""
     folders = [one for one in inputs if not one.published]
-    results = each_run(folders, lambda one, run, summary: _result(one, run, summary, detail))
-    results += (r for one in inputs if one.published for r in read_published(one.path, one.source))
+    terms = _shared_terms(folders, terms)
+    results = each_run(folders, lambda one, run, summary: _result(one, run, summary, detail), terms)
+    results += (
+        _judged(r, terms) for one in inputs if one.published for r in read_published(one.path, one.source)
+    )
     sources = list(dict.fromkeys(one.source for one in inputs))
 
     manifests = {result: result.records.manifest for result in results if result.records}
@@ -150,14 +157,35 @@ def load(inputs: list[Input], *, detail: bool = False) -> list[Result]:
     return sorted(results, key=order)
 
 
-def each_run(folders: list[Input], use: Callable[[Input, Run, Summary], T]) -> list[T]:
+def _shared_terms(folders: list[Input], flags: Terms) -> Terms:
+    """Where the runs name one target between them, it is also that of those that name none."""
+    stored = [read_manifest(one.path).terms for one in folders]
+    for terms in stored or [NO_TERMS]:
+        check_prices(terms.under(flags))
+    targets = [terms.slo for terms in stored if terms.slo]
+    is_one = targets and all(same_slo(target, targets[0]) for target in targets)
+    return Terms(slo=targets[0] if is_one else None).under(flags)
+
+
+def _judged(result: Result, terms: Terms) -> Result:
+    """One without requests, which a forecast's own verdict is better than."""
+    figures, point = result.figures, result.point
+    if terms.slo and not (figures.slo and same_slo(figures.slo.text, terms.slo)):
+        figures = replace(figures, slo=judge_percentiles(terms.slo, figures))
+    cost = cost_of(terms, point, result.dram_gb, figures.throughput, agents=point.conc)
+    return replace(result, figures=replace(figures, cost=cost or figures.cost))
+
+
+def each_run(
+    folders: list[Input], use: Callable[[Input, Run, Summary], T], terms: Terms = NO_TERMS
+) -> list[T]:
     """One run's records are in memory at a time, on each core. No stored summary is trusted."""
 
     def work(number: int) -> tuple[T, list[Evaluation]]:
         gc.disable()  # the records hold no cycle, and each collection would walk them all
         try:
             one = folders[number]
-            summary = summarize(run := read_run(one.path))
+            summary = summarize(run := read_run(one.path).under(terms))
             own = [stored for stored in one.evaluations if is_of_arm(stored, summary, run.server)]
             more = [*chain(*map(carried, own)), *check_outdated(one.path, [other.path for other in folders])]
             return use(one, run, with_findings(summary, more)), own
@@ -176,14 +204,15 @@ def each_run(folders: list[Input], use: Callable[[Input, Run, Summary], T]) -> l
 
 
 def _result(one: Input, run: Run, summary: Summary, detail: bool) -> Result:
-    point, folder, shown = run.manifest.point, one.path.resolve(), read_detail(run) if detail else None
+    folder, shown = one.path.resolve(), read_detail(run) if detail else None
     return Result(
         **asdict(summary),
         source=one.source,
         sweep=folder.parent,
         place=folder.name,
         span_throughput=span_throughput(run),
-        dram_gb=point.dram_gb or (run.server.dram_gb if run.server else None),
+        dram_gb=run.dram_gb,
         settings=settings_of(run),
+        invocation=tuple(run.manifest.invocation),
         records=Records(run.manifest, read_calls(run), read_arrivals(run), shown),
     )

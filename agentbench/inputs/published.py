@@ -239,6 +239,8 @@ def _figures(said: _Aggregate, ours: Ours) -> summary.Figures:
         client=summary.ClientLoad(),
         window_s=throughput.duration_seconds,
         tokens=summary.TokenTotals(),
+        slo=None,
+        cost=None,
         transfer=msgspec.UNSET,
         preemptions=msgspec.UNSET,
     )

@@ -32,7 +32,13 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
     span_throughput: Throughput  # by InferenceX's formula
     dram_gb: float | None
     settings: Settings
-    records: Records | None  # None for a published result
+    records: Records | None  # None for a published or a predicted result
+    caveats: tuple[str, ...] = ()  # of a forecast: what bends it
+    invocation: tuple[str, ...] = ()  # the arguments of the `run` that measured it, or that would
+
+    @property
+    def published(self) -> bool:
+        return not (self.records or self.predicted)
 
     @property
     def origin(self) -> str:
@@ -42,8 +48,8 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
     @property
     def marks(self) -> list[str]:
         """What must be said wherever its figures stand."""
-        marks = {"INVALID": not self.valid, "simulated": self.simulated, "dry": self.dry}
-        marks["published"] = not self.records
+        marks = {"INVALID": not (self.valid or self.left_early), "LEFT EARLY": self.left_early}
+        marks |= {name: getattr(self, name) for name in ("simulated", "dry", "predicted", "published")}
         return [mark for mark, applies in marks.items() if applies]
 
     def figures_beside(self, published: bool) -> Figures:
@@ -51,4 +57,4 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
 
 
 def any_published(results: Iterable[Result]) -> bool:
-    return not all(result.records for result in results)
+    return any(result.published for result in results)

@@ -7,10 +7,11 @@ from typing import Any
 from agentbench.compare.arms import Side
 from agentbench.compare.comparison import Comparison
 from agentbench.compare.differences import Difference
-from agentbench.compare.gate import Gate
+from agentbench.compare.gate import Gate, Limits
 from agentbench.compare.objections import who_has
 from agentbench.compare.ratios import SMALLEST_WIN, Pair, Ratio
-from agentbench.core.text import ABSENT, columns, listed, number, one_line, percent, wrapped
+from agentbench.core.text import ABSENT, columns, listed, markdown, number, one_line, percent, wrapped
+from agentbench.report import answer
 from agentbench.report.table import banners
 from agentbench.results.counters import SHARES
 from agentbench.results.metrics import Metric
@@ -100,9 +101,23 @@ def as_json(comparison: Comparison) -> list[dict[str, Any]]:
     ]
 
 
+def _banners(comparison: Comparison) -> list[str]:
+    return banners(result for arm in comparison.plan.arms for result in arm.results)
+
+
+def opening(comparison: Comparison, out: str | None) -> list[str]:
+    said = [line for sentence in left_out(comparison) for line in wrapped(sentence)]
+    lines = [*_banners(comparison), *said, *answer.as_lines(comparison.answer, out)]
+    return lines[lines[:1] == [""] :]
+
+
 def tables(comparison: Comparison) -> list[str]:
-    lines = banners(result for pair in comparison.pairs for result in pair.results) + wrapped(LEGEND)
-    for pair in comparison.pairs:
+    """Of each arm against its baseline, and of the other pairs that the answer names."""
+    pairs = {frozenset((pair.baseline.arm, pair.arm.arm, pair.conc)): pair for pair in comparison.pairs}
+    for pair in (pair for table in comparison.answer.tables for pair in table.evidence):
+        pairs.setdefault(frozenset((pair.baseline.arm, pair.arm.arm, pair.conc)), pair)
+    lines = ["", *wrapped(LEGEND)] if pairs else []
+    for pair in sorted(pairs.values(), key=lambda pair: pair.conc):
         baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
         rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]
         for r in pair.telling:
@@ -119,7 +134,7 @@ def left_out(comparison: Comparison) -> list[str]:
 
 
 def remarks(comparison: Comparison) -> list[str]:
-    """All that follows the tables. The answer comes last."""
+    """All that follows the tables."""
     lines: list[str] = []
     for labelled, title in (
         (False, "Differences beyond the arms' labels"),
@@ -131,21 +146,37 @@ def remarks(comparison: Comparison) -> list[str]:
     for title, said in (("Overruled by --force", comparison.plan.objections), ("Notes", comparison.notes)):
         lines += ("", f"{title}:") if said else ()
         lines += (line for note in said for line in wrapped(note, "  - ", "    "))
-    ending = left_out(comparison) + comparison.answer
-    return [*lines, "", *(line for sentence in ending for line in wrapped(sentence))]
+    return lines
 
 
-def gate_lines(gate: Gate, limit_share: float) -> list[str]:
-    limit = f"{limit_share * 100:g}%"
+def gate_lines(gate: Gate, limits: Limits) -> list[str]:
+    """The verdict, and then its reasons."""
+    limit, *others = (f"{share * 100:g}%" for share in set(limits.values()))
+    limit = "its limit" if others else limit
     if gate.unjudged:
         reasons = (f"  {why}" for why in gate.unjudged)
         return [f"Undecided: a regression of more than {limit} cannot be ruled out.", *reasons]
     past = [
         f"  {r.metric.name} of {pair.arm.arm.name} at concurrency {pair.conc} is {r.loss:.1%} worse "
-        f"(ratio {ratio_text(r.ratio)}, interval {interval_text(r)})"
+        f"({f'limit {limits[r.metric] * 100:g}%, ' * bool(others)}ratio {ratio_text(r.ratio)}, "
+        f"interval {interval_text(r)})"
         for pair, r in gate.past
     ]
     if gate.status:
         return [f"Failed: worse than the baseline by more than {limit}.", *past]
     noise = ["These are past it, but within the noise:", *past] if past else []
     return [f"Passed: nothing is detectably worse than the baseline by more than {limit}.", *noise]
+
+
+def as_markdown(comparison: Comparison, verdict: list[str]) -> str:
+    """For a job's summary. `verdict` has the gate's lines, if there is one."""
+    lines = [f"### {markdown(verdict[0]) if verdict else 'Comparison'}", ""]
+    lines += (f"- {markdown(line.strip())}" for line in (*verdict[1:], *left_out(comparison)))
+    lines += (line for banner in _banners(comparison) for line in ("", banner))
+    lines += ("", *answer.as_markdown(comparison.answer), "", "<details><summary>All ratios</summary>", "")
+    rows = [["conc", "arm", "baseline", "metric", "arm's", "baseline's", "ratio", "95% interval", "verdict"]]
+    for pair, r in ((one, ratio) for one in comparison.pairs for ratio in one.telling):
+        names = str(pair.conc), pair.arm.arm.name, pair.baseline.arm.name, r.metric.name
+        values = (value_text(r.metric, value) for value in (r.arm_value, r.baseline_value))
+        rows.append([*names, *values, ratio_text(r.ratio), interval_text(r), r.verdict])
+    return "\n".join((*lines, *answer.markdown_table(rows), "", LEGEND, "", "</details>", "", ""))

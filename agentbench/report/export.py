@@ -18,7 +18,7 @@ from agentbench.report.points import PUBLISHED, point_rows, shared_findings, sub
 from agentbench.report.table import banners
 from agentbench.results.folder import Run
 from agentbench.results.metrics import LATENCIES
-from agentbench.results.summary import Summary
+from agentbench.results.summary import Cost, Summary
 
 _GROUPS = (*(latency.name for latency in LATENCIES), "throughput", "cache", "acceptance")
 
@@ -35,11 +35,12 @@ def as_csv(results: list[Result]) -> str:
 
 def _row(result: Result, beside_published: bool) -> dict[str, Any]:
     figures = msgspec.to_builtins(result.figures_beside(beside_published))
+    slo = result.figures.slo
     return {
         "run": result.source,
         "simulated": result.simulated,
         "valid": result.valid,
-        "published": not result.records,
+        "published": result.published,
         **result.point.labels(),
         **{f"requests.{status}": result.figures.requests.get(status) for status in get_args(Status)},
         **{f"{group}.{name}": value for group in _GROUPS for name, value in figures[group].items()},
@@ -47,6 +48,11 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         "window_s": result.figures.window_s,
         "findings": " | ".join(map(str, result.findings)),
         "dry": result.dry,
+        **{
+            f"slo.{name}": getattr(slo, name, None)
+            for name in ("text", "met", "goodput_rps", "goodput_share")
+        },
+        **{f"cost.{name}": getattr(result.figures.cost, name, None) for name in Cost.__struct_fields__},
     }
 
 

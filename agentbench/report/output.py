@@ -33,3 +33,18 @@ def write_output(path: Path, text: str) -> None:
             write_whole(path.resolve(), data)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another --out.") from None
+
+
+def append_output(path: Path, text: str) -> None:
+    """Other steps of a job write to its summary too."""
+    try:
+        with path.open("ab") as file:
+            file.write(text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another file.") from None
+
+
+def sole_folder(inputs: list[Input]) -> str | None:
+    """The --out of these points, if they have one."""
+    first, *others = {one.path.parent for one in inputs}
+    return None if others else str(first)

@@ -7,8 +7,9 @@ from agentbench.core.findings import Finding
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.core.text import ABSENT, DRY, SIMULATED, columns, number, percent, printable
+from agentbench.results.bracket import meets_target
 from agentbench.results.metrics import RATES, TIMES, Metric, Rate
-from agentbench.results.summary import Summary
+from agentbench.results.summary import Slo, Summary
 
 _FINDING_WIDTH = 100
 
@@ -45,7 +46,7 @@ def heads(metrics: Iterable[Metric]) -> Iterator[tuple[str, str, Metric]]:
             yield kind if metric is same[0] else "", lower, metric
 
 
-def _cells(summary: Summary, points: list[Point]) -> Iterator[tuple[str, str, str]]:
+def _cells(summary: Summary, points: list[Point], slos: list[Slo | None]) -> Iterator[tuple[str, str, str]]:
     """Of one row, each after the two lines of its column's head."""
     point, figures = summary.point, summary.figures
     yield "", "offload", printable(point.offload or ABSENT) + " lazy" * point.lazy_offload
@@ -54,14 +55,21 @@ def _cells(summary: Summary, points: list[Point]) -> Iterator[tuple[str, str, st
     yield "requests", "done", f"{figures.requests['ok'] + figures.requests['short']:,}"
     rates = [rate for rate in RATES if not rate.per_gpu or len({p.gpus for p in points}) > 1]
     for upper, lower, metric in heads((*TIMES, *rates)):
-        yield upper, lower, number(metric.of(figures), metric.scale)
+        yield upper, lower, ABSENT if summary.left_early else number(metric.of(figures), metric.scale)
     yield "prompt", "GPU", percent(figures.cache.gpu_share)
     yield "from", "host", percent(figures.cache.host_share)
     yield "", "computed", percent(figures.cache.computed_share)
     if any(p.draft_tokens for p in points):
         yield "accept", "length", number(figures.acceptance.measured)
+    if any(slos):
+        yield "goodput", "share", percent(figures.slo.goodput_share if figures.slo else None, 0)
+        yield "", "target", {True: "met", False: "missed", None: ABSENT}[meets_target(summary)]
     marks = ", simulated" * summary.simulated + ", dry" * summary.dry
-    yield "", "verdict", ("valid" if summary.valid else "INVALID") + marks
+    yield (
+        "",
+        "verdict",
+        ("valid" if summary.valid else "left early" if summary.left_early else "INVALID") + marks,
+    )
 
 
 def _labels(points: list[Point]) -> tuple[list[str], list[list[str]]]:
@@ -78,12 +86,15 @@ def _labels(points: list[Point]) -> tuple[list[str], list[list[str]]]:
 
 def render(summaries: list[Summary]) -> str:
     title, labels = _labels(points := [summary.point for summary in summaries])
-    by_column = zip(*(_cells(summary, points) for summary in summaries), strict=True)
+    slos = [summary.figures.slo for summary in summaries]
+    by_column = zip(*(_cells(summary, points, slos) for summary in summaries), strict=True)
     table = labels + [[*cells[0][:2], *(text for _, _, text in cells)] for cells in by_column]
     title += sorted({f"traces: {summary.traces.source}" for summary in summaries if summary.traces})
     lines = [*banners(summaries), ", ".join(part for part in title if part != ABSENT), ""]
     lines += columns(list(zip(*table, strict=True)), left=len(labels) + 1)
-    lines += finding_lines([(summary.point.name, summary.findings) for summary in summaries])
+    lines += finding_lines(
+        [(s.point.name, [f for f in s.findings if f.code != "left-early"]) for s in summaries]
+    )
     return printable("\n".join(lines))
 
 

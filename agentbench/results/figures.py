@@ -10,10 +10,12 @@ from agentbench.core import records
 from agentbench.core.point import Point
 from agentbench.results import summary
 from agentbench.results.columns import Columns, Floats, floats
+from agentbench.results.cost import cost_of
 from agentbench.results.counters import UNKNOWN, Growth, window_growth
 from agentbench.results.folder import Run
 from agentbench.results.metrics import DURATIONS, INTERACTIVITY
 from agentbench.results.pool import AT_DECODE
+from agentbench.results.slo import judge_requests, same_slo
 from agentbench.results.summary import Figures, Spread, Throughput
 
 _PERCENTILES = (50, 75, 90, 95, 99)
@@ -29,6 +31,7 @@ def figures(run: Run) -> Figures:
     ideal_share = float(done.ideal_tokens.sum()) / planned_tokens if planned_tokens else None
     throughput = rates(run, *arrivals(run, window[1])[1:], window[1] - window[0]) if window else Throughput()
     token_s = spread(INTERACTIVITY.seconds(done))
+    agents, is_whole = None if run.manifest.open_loop else point.conc, not run.left_early
     return Figures(
         requests={status: int(sent.having(status).sum()) for status in get_args(records.Status)},
         **{latency.name: spread(latency.seconds(done)) for latency in DURATIONS},
@@ -51,7 +54,20 @@ def figures(run: Run) -> Figures:
         ),
         transfer=transfer_of(growth) if point.disaggregated else UNSET,
         preemptions=UNSET,
+        slo=_slo(run, window),
+        cost=cost_of(run.manifest.terms, point, run.dram_gb, throughput, agents=agents) if is_whole else None,
     )
+
+
+def _slo(run: Run, window: tuple[float, float] | None) -> summary.Slo | None:
+    """A point that was left early says only that it missed the target for which it was left."""
+    if not (typed := run.manifest.terms.slo):
+        return None
+    if not (left := run.left_early):
+        return judge_requests(typed, run.measured_columns, window and window[1] - window[0])
+    ended = run.measured_columns.where(~run.measured_columns.having("cut"))  # we cut the others
+    conditions = judge_requests(typed, ended, None).conditions
+    return summary.Slo(False if same_slo(typed, left.slo) else None, conditions, None, None)
 
 
 def transfer_of(growth: Growth) -> summary.DecodeTokens:

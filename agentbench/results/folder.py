@@ -3,7 +3,7 @@
 import os
 import queue
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,6 +14,7 @@ from agentbench.core.errors import InputError, NewerFormat
 from agentbench.core.records import (
     COMPLETED,
     FORMAT,
+    AbortEvent,
     Event,
     Manifest,
     Request,
@@ -21,6 +22,7 @@ from agentbench.core.records import (
     ServerEvent,
     ServerInfo,
 )
+from agentbench.core.terms import Terms
 from agentbench.core.workers import slots
 from agentbench.results.columns import Columns, columns_of
 from agentbench.results.pool import SamplePool
@@ -54,6 +56,25 @@ class Run:
         """That take prompts, each with its own cache. An attached server's may have several GPUs each."""
         told = self.server and (self.server.engines or self.server.dp)
         return told or self.manifest.point.engines
+
+    @property
+    def dram_gb(self) -> float | None:
+        return self.manifest.point.dram_gb or (self.server.dram_gb if self.server else None)
+
+    @property
+    def gpu_hours(self) -> float:
+        """With the launch, if it paid for that. A server of unknown size counts as one GPU."""
+        return max((event.t_s for event in self.events), default=0.0) * (self.manifest.point.gpus or 1) / 3600
+
+    @property
+    def left_early(self) -> AbortEvent | None:
+        return next((event for event in self.events_of(AbortEvent) if event.reason == "target"), None)
+
+    def under(self, terms: Terms) -> "Run":
+        """Judged and priced by these, where they say anything."""
+        return replace(
+            self, manifest=msgspec.structs.replace(self.manifest, terms=self.manifest.terms.under(terms))
+        )
 
     @cached_property
     def pooled(self) -> list[Sample]:

@@ -1,5 +1,6 @@
 """What a point's records come to, as docs/run-folder.md describes it. None is not observed."""
 
+import math
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, to_builtins
@@ -75,6 +76,42 @@ class DecodeTokens(Struct, frozen=True):
     computed_tokens: int | None
 
 
+class Condition(Struct, frozen=True):
+    condition: str
+    metric: str
+    limit: float
+    value: float | None  # None also where the percentile falls among requests that were not completed
+    met: bool | None
+
+    @property
+    def strain(self) -> float:
+        """How far it is from its bound, as a ratio: above 1 it misses."""
+        if not self.value:
+            return math.inf if self.met is False else 0.0
+        return self.value / self.limit if "<" in self.condition else self.limit / self.value
+
+
+class Slo(Struct, frozen=True):
+    met: bool | None
+    conditions: list[Condition]
+    goodput_rps: float | None
+    goodput_share: float | None
+
+    @property
+    def text(self) -> str:
+        return ",".join(one.condition for one in self.conditions)
+
+    @property
+    def tightest(self) -> Condition:
+        return max(self.conditions, key=lambda one: one.strain)
+
+
+class Cost(Struct, frozen=True):
+    per_million_output_tokens: float | None
+    per_million_total_tokens: float | None
+    per_agent_hour: float | None
+
+
 class Figures(Struct, frozen=True, kw_only=True):
     requests: dict[Status, int]  # a published result lacks some
     ttft_s: Spread
@@ -87,6 +124,8 @@ class Figures(Struct, frozen=True, kw_only=True):
     client: ClientLoad
     window_s: float | None
     tokens: TokenTotals
+    slo: Slo | None = None
+    cost: Cost | None = None
     transfer: DecodeTokens | UnsetType = UNSET  # only if disaggregated
     preemptions: float | UnsetType | None = UNSET  # only if predicted
 
@@ -105,6 +144,11 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def has_finding(self, code: str) -> bool:
         return any(found.code == code for found in self.findings)
+
+    @property
+    def left_early(self) -> bool:
+        """By a search, whose target it could no longer meet. It is no result, and no fault either."""
+        return self.has_finding("left-early")
 
 
 def as_dict(summary: Summary) -> dict[str, Any]:

@@ -62,6 +62,10 @@ async def attach(
     session_header: str | None,
 ) -> Sweep:
     """`rows` are a config's points, if there is one."""
+    if choices.budgets_gb or choices.draft_lengths:
+        raise InputError(
+            "With --url, --dram-gb and --draft-tokens describe that server, so each takes one value."
+        )
     requests = [one.point.request for one in rows] or [choices.request]
     url, session_header = base_url(url), session_header and session_header_name(session_header, requests)
     if rows:

@@ -20,6 +20,7 @@ from agentbench.replay.wire import find_route
 from agentbench.results.folder import Recorder
 from agentbench.results.pool import SamplePool
 from agentbench.runner.launch import Launch
+from agentbench.runner.miss import MissWatch
 from agentbench.runner.progress import Progress
 from agentbench.runner.sampler import Sampler
 from agentbench.serving.info import combined
@@ -36,6 +37,7 @@ async def measure(
     pool: TextPool,
     recorder: Recorder,
     progress: Progress,
+    miss: MissWatch | None,
 ) -> tuple[list[Sample], WindowEvent]:
     """Returns the pooled samples, with only their host hits, and the window."""
     scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
@@ -47,6 +49,8 @@ async def measure(
     def record(request: Request) -> None:
         recorder.add(request)
         progress.see(request)
+        if miss:
+            miss.see(request)
 
     def record_sample(sample: Sample) -> None:
         recorder.add(sample)

@@ -55,11 +55,12 @@ class Job:
     proving: CheckOptions
     invocation: list[str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
+    searching: bool = False  # for each arm's capacity, so that a point which misses its target is left early
 
 
 def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocation: list[str]) -> Job:
     """The points run in the order that they have."""
-    _allow_connections(max(one.point.conc for one in sweep.planned))
+    allow_connections(max(one.point.conc for one in sweep.planned))
     traces: dict[Scenario, list[Trace]] = {}
     fitted, planned = set(), []
     for one in sweep.planned:
@@ -73,7 +74,7 @@ def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocatio
         traces[scenario] = loaded
         planned.append(replace(one, scenario=scenario))
         if loaded[0].open_loop:
-            _allow_connections(1, in_flight=len(loaded[0].order))
+            allow_connections(1, in_flight=len(loaded[0].order))
         arguments = slots(one.point)[0].point.engine_args
         limit = sweep.target.max_model_len or argument_count(arguments, "--max-model-len")
         if (scenario, limit) not in fitted:
@@ -127,11 +128,12 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         session_header=target.session_header,
         continuous_usage=target.continuous_usage,
         golden_edition=shipped_edition(),
+        terms=planned.terms,
         slurm_job=os.getenv("SLURM_JOB_ID"),
     )
 
 
-def _allow_connections(conc: int, in_flight: int = 0) -> None:
+def allow_connections(conc: int, in_flight: int = 0) -> None:
     """Else a common limit of 1,024 open files would pass for a server that fails under load."""
     if conc > MAX_CONC:
         raise InputError(f"A concurrency of {conc:,} is above the limit of {MAX_CONC:,}. Choose with --conc.")

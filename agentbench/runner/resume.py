@@ -17,8 +17,10 @@ from agentbench.core.point import Server
 from agentbench.core.records import Manifest, TraceSet
 from agentbench.core.secrets import mask
 from agentbench.core.service import Site
+from agentbench.core.terms import Terms
 from agentbench.core.text import one_line, tell
 from agentbench.results import attempts
+from agentbench.results.bracket import meets_target
 from agentbench.results.folder import EVALUATION, MANIFEST, SUMMARY, read_manifest, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
 from agentbench.runner.prepare import Job, manifest_for
@@ -42,6 +44,11 @@ class Survey:
     repeats: dict[str, list[str]] = field(
         default_factory=dict
     )  # further ones that are not planned, and changes
+
+
+def stands(job: Job, summary: Summary) -> bool:
+    """A search needs no more of a point than that it missed the target."""
+    return summary.valid or (job.searching and meets_target(summary) is False)
 
 
 def survey(job: Job, *, resuming: bool) -> Survey:
@@ -82,14 +89,14 @@ def _refuse_to_replace(folder: Path, planned: Planned, resuming: bool) -> None:
 
 def _judge_in_place(job: Job, planned: Planned, folder: Path, found: Survey) -> None:
     try:
-        run = read_run(folder)
+        run = read_run(folder).under(planned.terms)
         summary = summarize(run)
     except NewerFormat:
         raise
     except InputError:
         found.unusable[folder.name] = "its records cannot be read"
         return
-    if not summary.valid:
+    if not stands(job, summary):
         found.unusable[folder.name] = "it is not valid"
     elif changes := _changes(job, planned, run.manifest):
         found.changed[folder.name] = changes
@@ -101,7 +108,7 @@ def _valid_attempt(job: Job, planned: Planned, folder: Path) -> tuple[Path, Summ
     for attempt in attempts.attempts_of(folder):
         with contextlib.suppress(InputError):
             fits = not _changes(job, planned, read_manifest(attempt))
-            if fits and (summary := summarize(read_run(attempt))).valid:
+            if fits and stands(job, summary := summarize(read_run(attempt).under(planned.terms))):
                 return attempt, summary
     return None
 
@@ -123,16 +130,25 @@ def clear_way(job: Job, found: Survey) -> dict[str, Summary]:
             attempts.set_aside(folder, failed)
     for name in (*found.standing, *(name for name in changes if not changes[name])):
         attempts.unmark(job.out / name)
-    for name, (_, summary) in found.standing.items():
-        write_json(job.out / name / SUMMARY, as_dict(summary))
+    for one in job.planned:
+        if (folder := job.out / one.point.name).name in found.standing:
+            _keep_terms(folder, one.terms)
+            write_json(folder / SUMMARY, as_dict(found.standing[folder.name][1]))
     return {name: summary for name, (_, summary) in found.standing.items()}
 
 
-def settle(folder: Path, summary: Summary) -> None:
+def _keep_terms(folder: Path, terms: Terms) -> None:
+    """A new target or price needs no new measurement, but the summary must follow from the records."""
+    stored = read_manifest(folder)
+    if (now := stored.terms.under(terms)) != stored.terms:
+        write_json(folder / MANIFEST, replace(stored, terms=now))
+
+
+def settle(folder: Path, *, is_good: bool) -> None:
     """Once a point has ended, and no server of ours writes its logs there."""
     if not (attempt := attempts.replacement(folder)).exists():
         return
-    if summary.valid:
+    if is_good:
         attempts.put_in_place(folder, attempt)
     else:
         tell(f"{folder.name} keeps its earlier result, since the new one, in {attempt}, is not valid.")

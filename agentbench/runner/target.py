@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from msgspec import structs
+
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.endpoint import headers_for
 from agentbench.core.errors import InputError, Refusal
@@ -28,6 +30,7 @@ from agentbench.serving.processes import resolved
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
+from agentbench.sweep.axes import along_axes
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import launched_points
 from agentbench.sweep.planned import Planned, located, replaying
@@ -64,15 +67,33 @@ class Sweep:
     planned: list[Planned]
     target: Target
     notes: tuple[str, ...] = ()
+    # What makes a point that is expanded later like the others. None: it has only labels, and needs nothing.
+    finish: Callable[[Planned], Planned] | None = None
+
+    def at_conc(self, arm: list[Planned], conc: int) -> Planned:
+        """By the row whose concurrency is nearest."""
+        near = min(arm, key=lambda one: abs(one.point.conc - conc))
+        if not (near.expand_at and self.finish):
+            return replace(near, point=structs.replace(near.point, conc=conc))
+        one = self.finish(near.expand_at(conc))
+        return replace(one, point=structs.replace(one.point, swept=near.point.swept), terms=near.terms)
 
 
 def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Planned], list[str]]:
     """The points of a config or, without one, of a model. Also notes on how they were chosen."""
-    if config:
-        return expand_config(config, choices)
-    scenario = choices.load_scenario(AGENTIC)
-    speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
-    return replaying(scenario, launched_points(choices.grid, model, speculation), choices.request), []
+    notes: list[str] = []
+
+    def of_config(chosen: Choices) -> list[Planned]:
+        planned, said = expand_config(config or "", chosen)
+        notes.extend(said)
+        return planned
+
+    def of_model(chosen: Choices) -> list[Planned]:
+        scenario = chosen.load_scenario(AGENTIC)
+        speculation = for_launch(chosen.drafting, model, verified=bool(scenario.isl))
+        return replaying(scenario, launched_points(chosen.grid, model, speculation), chosen.request)
+
+    return along_axes(choices, of_config if config else of_model), list(dict.fromkeys(notes))
 
 
 def launch(
@@ -86,17 +107,24 @@ def launch(
     dry: DryOptions | None = None,
 ) -> Sweep:
     """Whatever would stop a later point stops us now, before the first has cost anything."""
-    planned, notes = check_launches(planned, more_args, download=not dry)
-    if reasons := [one.reason for one in planned if one.reason]:
-        others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
-        raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
+
+    def launchable(some: list[Planned]) -> tuple[list[Planned], list[str]]:
+        some, notes = check_launches(some, more_args, download=not dry)
+        if reasons := [one.reason for one in some if one.reason]:
+            others = f" {len(reasons)} of {len(some)} points cannot be launched: see `agentbench plan`."
+            raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
+        return [make_dry(one, dry) for one in some] if dry else some, notes
+
+    def finish(one: Planned) -> Planned:
+        return launchable([one])[0][0]
+
+    planned, notes = launchable(planned)
     for one in planned:
         with located(one.locate, "server", "headers"):
             headers_for(one.point.request, None)
     if dry:
-        planned = [make_dry(one, dry) for one in planned]
         target, said = dry_target(planned)
-        return Sweep(planned, target, (*shadow_warnings(planned), *said))
+        return Sweep(planned, target, (*shadow_warnings(planned), *said), finish)
     notes += shadow_warnings(planned)
     if is_spread := any(node_count(one.point) > 1 for one in planned):
         notes.append(_SPREAD)
@@ -104,7 +132,7 @@ def launch(
         return Sweep(planned, Target(host=host, services=services_for), tuple(notes))
     allocation = Allocation(allocated_nodes() if is_spread or container else (), container)
     target, said = _local_target(planned, host, allocation, resuming)
-    return Sweep(planned, target, (*notes, *said))
+    return Sweep(planned, target, (*notes, *said), finish)
 
 
 def _local_target(
@@ -169,7 +197,10 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
     scenario = choices.load_scenario("demo")
     profile_name = profile_name or ("demo" if scenario.shrink_tokens > 1 else "node")
     profile = load_profile(profile_name)
-    points = simulated_points(profile, None, choices.grid, choices.drafting)
+    planned = along_axes(
+        choices,
+        lambda one: replaying(scenario, simulated_points(profile, None, one.grid, one.drafting), one.request),
+    )
     free_site(host)
     headers_for(choices.request, None)
     target = Target(
@@ -177,7 +208,7 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
         services=partial(simulator.services, profile=profile_name),
         simulated=True,
         profile=profile,
-        max_model_len=min(setup_for(point, profile).max_model_len for point in points),
+        max_model_len=min(setup_for(one.point, profile).max_model_len for one in planned),
     )
     note = "With no config, --url or --model, this run uses the simulator."
-    return Sweep(replaying(scenario, points, choices.request), target, (note,))
+    return Sweep(planned, target, (note,))

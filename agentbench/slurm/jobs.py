@@ -73,7 +73,9 @@ def run_jobs(
 def _submit(order: Order, request: JobRequest, name: str) -> None:
     import submitit
 
-    items = [OrderedPoint(one.point, one.scenario, one.stated, one.position) for one in request.planned]
+    items = [
+        OrderedPoint(one.point, one.scenario, one.stated, one.position, one.terms) for one in request.planned
+    ]
     tuning = list(inherited_variables({}))
     options, environment = request.options | _FIXED, dict(os.environ)
     for ours in (*_NEVER_INHERITED, *(_VARIABLE_OF.get(option, option) for option in options)):

@@ -9,6 +9,7 @@ import msgspec
 from agentbench.accuracy.task import Task
 from agentbench.core.point import Point
 from agentbench.core.scenario import Scenario
+from agentbench.core.terms import NO_TERMS, Terms
 from agentbench.runner.prepare import CheckOptions
 from agentbench.sweep.planned import Planned, Stated
 
@@ -20,9 +21,16 @@ class OrderedPoint(msgspec.Struct, frozen=True):
     scenario: Scenario
     stated: Stated
     position: int
+    terms: Terms = NO_TERMS
 
     def planned(self) -> Planned:
-        return Planned(point=self.point, scenario=self.scenario, stated=self.stated, position=self.position)
+        return Planned(
+            point=self.point,
+            scenario=self.scenario,
+            stated=self.stated,
+            position=self.position,
+            terms=self.terms,
+        )
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):

@@ -86,5 +86,5 @@ def _summary(job: Job, planned: Planned, ending: str) -> Summary:
         recorder = Recorder(place, manifest_for(job, planned, [], "", reused=False))
         recorder.add(AbortEvent(0.0, "error", f"It never began. {ending}"))
         recorder.close()
-    folders.settle(folder, summary := write_summary(place))
+    folders.settle(folder, is_good=(summary := write_summary(place)).valid)
     return summary

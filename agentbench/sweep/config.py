@@ -51,6 +51,8 @@ class Choices:
     scenario: str | None = None
     traces: str | None = None
     duration_s: float | None = None
+    budgets_gb: tuple[float, ...] = ()  # these two only where several are given, and so make an axis
+    draft_lengths: tuple[int, ...] = ()
     verified: bool = False  # for an accuracy run
     reviewing: bool = False  # keep a refused point, so that all that is wrong is told at once
 
@@ -75,7 +77,7 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
     concs, notes = _pick_concurrencies(picked, choices.grid.conc)
     twins = _number_twins(rows)
     planned = [
-        one
+        replace(one, expand_at=partial(_at_conc, one.point.variant, row, twins.get(row.keys), tree, choices))
         for row in picked
         for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), tree, choices)
     ]
@@ -196,6 +198,12 @@ def _row_points(
         yield from (one for conc in concs for one in _recipe_points(row, conc, twin, tree, choices))
     elif concs:
         yield from _stated_points(row, concs, twin, tree.runners, choices)
+
+
+def _at_conc(
+    variant: str | None, row: ConfigRow, twin: str | None, tree: Tree, choices: Choices, conc: int
+) -> Planned:
+    return next(one for one in _row_points(row, [conc], twin, tree, choices) if one.point.variant == variant)
 
 
 def _recipe_points(

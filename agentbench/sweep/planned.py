@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agentbench.core.errors import InputError, Keys, Placed, Refusal
 from agentbench.core.point import Point, RequestOptions
 from agentbench.core.scenario import Scenario
+from agentbench.core.terms import NO_TERMS, Terms
 from agentbench.sweep.request import overlaid
 
 Locate = Callable[[Keys], str]  # `file:line: `, or nothing for a point from flags
@@ -37,6 +38,9 @@ class Planned:
     load_s: float | None = None  # the config's own estimates
     warmup_s: float | None = None
     stated: Stated = field(default_factory=Stated)
+    terms: Terms = NO_TERMS
+    # The same arm at another concurrency, where a config's row or expressions may then give other settings.
+    expand_at: "Callable[[int], Planned] | None" = field(default=None, compare=False)
     position: int = 0  # in the order in which the sweep runs
 
 

@@ -18,6 +18,7 @@ _ABORT_CODES = {
     "label": "stopped-early",
     "proof": "stopped-early",
     "stalled": "server-stalled",
+    "target": "left-early",
 }
 # Counters are read each second, and one step of a long prefill can outlast several readings.
 _STANDSTILL_FLOOR_S = 10.0

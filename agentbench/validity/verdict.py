@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import get_args
 
+from msgspec.structs import replace
+
 from agentbench.core.findings import Level
 from agentbench.core.records import WorkerEvent
 from agentbench.results.expected import expected_reuse
@@ -35,19 +37,31 @@ _RULES = (
     measurement.check_client,
     measurement.check_counters,
 )
+# A point that was left early has no figures to doubt, but these would mean that the miss is not the server's.
+_OF_A_MISS = (
+    completion.check_completion,
+    completion.check_survival,
+    replies.check_streaming,
+    measurement.check_client,
+)
 
 
 def summarize(run: Run) -> Summary:
     measured, point = figures(run), run.manifest.point
     workers = {event.name: event.info for event in run.events_of(WorkerEvent)}
     findings = list(check_workers(point, workers, info)) if (info := observed_info(run)) else []
-    findings += (found for rule in _RULES for found in rule(run, measured))
+    findings += (
+        found for rule in (_OF_A_MISS if run.left_early else _RULES) for found in rule(run, measured)
+    )
     findings.sort(key=lambda found: get_args(Level).index(found.level))
     dry = bool(point.dry or (run.server and run.server.dry))
+    valid = all(found.level != "error" for found in findings)
+    if measured.slo and measured.slo.met and not valid:
+        measured = replace(measured, slo=replace(measured.slo, met=None))
     return Summary(
         simulated=run.manifest.simulated or dry or bool(run.server and run.server.simulated),
         dry=dry,
-        valid=all(found.level != "error" for found in findings),
+        valid=valid,
         point=point,
         findings=findings,
         figures=measured,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jinja2
 
+from agentbench.compare.answer import Answer
 from agentbench.compare.arms import find_arms
 from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
 from agentbench.compare.noise import RUN_SPREAD
@@ -35,7 +36,7 @@ _RATIOS = [metric for metric in COMPARED if metric != PER_GPU]  # which shares t
 @dataclass(frozen=True, slots=True)
 class Page:
     html: str
-    answer: list[str]
+    answer: Answer
     left_out: list[str]  # of the comparison; the charts have every point
 
 

@@ -1,0 +1,91 @@
+"""How many agents each arm serves within a target, and which arm serves clearly more than another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_high
+
+from agentbench.compare.arms import Arm, Contest, Side
+from agentbench.compare.noise import Noise, Standard, Variance, margin
+from agentbench.compare.objections import objections
+from agentbench.core.groups import grouped
+from agentbench.inputs.result import Result
+from agentbench.results.bracket import Bracket, bracket, meets_target
+from agentbench.results.slo import same_slo
+
+
+@dataclass(frozen=True, eq=False)
+class Capacity:
+    arm: Arm
+    sides: dict[int, Side]  # by concurrency: the runs that met or missed the target
+
+    @cached_property
+    def bracket(self) -> Bracket:
+        return bracket({conc: strain(side) <= 1 for conc, side in self.sides.items()})
+
+    @property
+    def at(self) -> Side | None:
+        """The valid runs at its capacity."""
+        side = self.sides.get(self.bracket.met or 0)
+        return side and Side(self.arm, [result for result in side.results if result.valid])
+
+    @property
+    def sample(self) -> Side:
+        return self.at or next(iter(self.sides.values()))
+
+    @property
+    def gpus(self) -> int | None:
+        return self.sample.results[0].point.gpus
+
+    @property
+    def most(self) -> int | None:
+        """That it may serve."""
+        return self.bracket.missed and self.bracket.missed - 1
+
+
+def target_of(results: list[Result]) -> str | None:
+    """If they all have the same one."""
+    first, *rest = (result.figures.slo.text if result.figures.slo else None for result in results)
+    return first if all(same_slo(first, other) for other in rest) else None
+
+
+def capacities(arms: list[Arm]) -> list[Capacity]:
+    """Of those arms that have a point which met or missed the target."""
+    found = []
+    for arm in arms:
+        decided = (result for result in arm.results if meets_target(result) is not None)
+        if at := grouped(decided, lambda result: result.point.conc):
+            found.append(Capacity(arm, {conc: Side(arm, at[conc]) for conc in sorted(at)}))
+    return found
+
+
+def strain(side: Side) -> float:
+    """Of its middle run, so that a tie among repeats is a miss. Above 1 it misses."""
+    return median_high(result.figures.slo.tightest.strain for result in side.results if result.figures.slo)
+
+
+def unlike(found: list[Capacity]) -> list[str]:
+    """Arms that were searched apart may share no concurrency, at which a difference would show."""
+    sides = [side for one in found for side in one.sides.values()]
+    return objections(Contest("", 0, sides, [])) if len(found) > 1 else []
+
+
+def size_ratio(one: Capacity, other: Capacity) -> float:
+    return one.gpus / other.gpus if one.gpus and other.gpus else 1.0
+
+
+def is_ahead(one: Capacity, other: Capacity, standard: Standard) -> bool:
+    """It met the target at a load, for each GPU, at which the other had missed it, by more than chance.
+
+    Latency is taken to grow at least as the load does, so room in either counts alike.
+    """
+    return any(
+        load >= 1 and load * strain(missed) / max(strain(met), 1e-9) > _margin(met, missed, standard)
+        for conc, met in one.sides.items()
+        if strain(met) <= 1
+        for lower, missed in other.sides.items()
+        if lower > (other.bracket.met or 0) and (load := conc / lower / size_ratio(one, other))
+    )
+
+
+def _margin(one: Side, other: Side, standard: Standard) -> float:
+    return margin(Noise(Variance(0), None, 1 / len(one.results) + 1 / len(other.results)), standard)

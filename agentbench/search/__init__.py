@@ -1,0 +1,1 @@
+"""`--conc auto`: the highest concurrency at which each arm meets its target."""
