@@ -116,6 +116,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     first_tokens: int | None = None  # those that had come by ttft_s
     opens_silently: bool | None = None  # whether their text is so short that some may have had none
     untimed_s: float | None = None  # after e2e_s, in which tokens without text may have come
+    stall_s: float | None = None  # the longest wait for a token after the first
 
 
 class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -120,7 +120,7 @@ class Client:
         return {"X-Request-ID": str(uuid.uuid4()), **session_headers(session, self.session_header)}
 
     def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:
-        lag_s = max(0.0, start_s - send.due_s)
+        lag_s, end_s = max(0.0, start_s - send.due_s), self.clock()
         if send.trace.open_loop:  # a late client must not hide the wait that its user would have had
             start_s -= lag_s
 
@@ -131,7 +131,7 @@ class Client:
             send,
             status=status,
             start_s=round(start_s, 6),
-            end_s=round(self.clock(), 6),
+            end_s=round(end_s, 6),
             ttft_s=since_start(reply.first_text_s),
             e2e_s=since_start(reply.last_text_s),
             send_lag_s=round(lag_s, 6),
@@ -144,6 +144,7 @@ class Client:
             first_tokens=reply.first_tokens(),
             opens_silently=reply.opens_silently(),
             untimed_s=reply.untimed_s(),
+            stall_s=reply.stall_s(send.output_tokens, end_s),
         )
         self.on_record(record)
         return record

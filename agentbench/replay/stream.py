@@ -114,6 +114,7 @@ class Reply:
     _burst: tuple[float, int, int, int | None] = (0.0, 0, 0, None)  # its end, characters, chunks and tokens
     _timed_tokens: int | None = None  # those that `usage` had counted by last_text_s
     _finish_s: float | None = None
+    _longest_gap_s: float = 0.0
 
     @property
     def over(self) -> bool:
@@ -185,6 +186,14 @@ class Reply:
             return 0.0
         return round(max(0.0, (self._finish_s or self._now_s) - self.last_text_s), 6)
 
+    def stall_s(self, asked_tokens: int, end_s: float) -> float | None:
+        """The longest wait for a further token. In a reply that never finished, the last lasts to `end_s`."""
+        if self.last_text_s is None:
+            return None
+        tokens = max(self._text_chunks, self.output_tokens or 0)
+        is_whole = tokens >= asked_tokens or self.finish_reason not in (None, "abort", "error")
+        return round(max(self._longest_gap_s, 0.0 if is_whole else end_s - self.last_text_s), 6) or None
+
     def _read_line(self, line: bytes) -> None:
         if line:
             line = line.removeprefix(b"\xef\xbb\xbf")
@@ -236,8 +245,10 @@ class Reply:
             self._time(characters, counted)
 
     def _time(self, characters: int, counted: int | None) -> None:
-        if self.first_text_s is None:
+        if self.last_text_s is None:
             self.first_text_s = self._now_s
+        elif (gap_s := self._now_s - self.last_text_s) > self._longest_gap_s:
+            self._longest_gap_s = gap_s
         self.last_text_s, self._timed_tokens = self._now_s, counted
         self._characters += characters
         self._text_chunks += 1

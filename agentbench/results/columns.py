@@ -38,6 +38,7 @@ class Columns:
     first_tokens: Floats
     opens_silently: Floats
     untimed_s: Floats
+    stall_s: Floats
 
     def where(self, chosen: Mask) -> "Columns":
         return Columns(*(getattr(self, field.name)[chosen] for field in fields(self)))

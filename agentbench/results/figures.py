@@ -29,9 +29,10 @@ def figures(run: Run) -> Figures:
     ideal_share = float(done.ideal_tokens.sum()) / planned_tokens if planned_tokens else None
     throughput = rates(run, *arrivals(run, window[1])[1:], window[1] - window[0]) if window else Throughput()
     token_s = spread(INTERACTIVITY.seconds(done))
+    with_cut = sent.where(sent.having(*records.COMPLETED, "cut"))
     return Figures(
         requests={status: int(sent.having(status).sum()) for status in get_args(records.Status)},
-        **{latency.name: spread(latency.seconds(done)) for latency in DURATIONS},
+        **{one.name: spread(one.seconds(with_cut if one.with_cut else done)) for one in DURATIONS},
         interactivity_tps=summary.Interactivity(*(1 / s if s else None for s in (token_s.p50, token_s.p90))),
         throughput=throughput,
         cache=summary.CacheShares(**asdict(growth.cache_shares()), ideal_share=ideal_share),

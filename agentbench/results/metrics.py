@@ -38,6 +38,7 @@ class Metric:
 class Latency(Metric):
     seconds: Callable[[Columns], Floats]  # of each request. In tok/s, a percentile is that of these, inverted
     compared: bool = True  # else it is only in summaries and CSV
+    with_cut: bool = False  # whether cut requests count too, with what had been seen of them
 
     def at(self, percent: int) -> Metric:
         return Metric(f"{self.name}.p{percent}", self.label, self.unit, self.better)
@@ -53,6 +54,7 @@ LATENCIES = (
     TTFT := Latency("ttft_s", "TTFT", "ms", "lower", lambda r: r.ttft_s),
     TPOT := Latency("tpot_s", "TPOT", "ms", "lower", lambda r: r.tpot_s),
     Latency("e2e_s", "E2E", "ms", "lower", lambda r: r.e2e_s, compared=False),
+    STALL := Latency("stall_s", "stall", "ms", "lower", lambda r: r.stall_s, compared=False, with_cut=True),
     INTERACTIVITY := Latency("interactivity_tps", "interactivity", "tok/s", "higher", lambda r: r.token_s),
 )
 RATES = OUTPUT, TOTAL, PER_GPU = (

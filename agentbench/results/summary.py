@@ -80,6 +80,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     ttft_s: Spread
     tpot_s: Spread
     e2e_s: Spread
+    stall_s: Spread
     interactivity_tps: Interactivity
     throughput: Throughput
     cache: CacheShares
