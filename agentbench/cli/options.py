@@ -76,7 +76,12 @@ REQUESTS = (
 )
 ATTACHING = (
     flag("--url", "URL", "Attach to this server or router."),
-    flag("--metrics-url", "[ROLE=]URL", "Once for each worker behind it. ROLE: prefill, decode.", list[str]),
+    flag(
+        "--metrics-url",
+        "[ROLE=]URL",
+        "Once for each worker behind it. ROLE: prefill, decode. In `run`, also a DCGM exporter, for energy.",
+        list[str],
+    ),
     flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
     *REQUESTS,
 )

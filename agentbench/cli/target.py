@@ -1,17 +1,37 @@
 """From the flags of `run` to its points and their server."""
 
+from dataclasses import replace
+
 import uvloop
 
 from agentbench.cli import values
 from agentbench.cli.options import Given
 from agentbench.core.addresses import LOOPBACK
+from agentbench.core.errors import InputError
 from agentbench.core.text import tell
 from agentbench.runner import target
 from agentbench.runner.attach import attach, with_usage_settled
+from agentbench.serving.dcgm import split_exporters
 from agentbench.sweep.config import Choices
 
 
 def read_sweep(given: Given, choices: Choices) -> target.Sweep:
+    """A --metrics-url that is a DCGM exporter's goes with a launch too."""
+    if not (given["metrics_url"] and (given["config"] or given["url"] or given["model"])):
+        return _read_sweep(given, choices)
+    for name in filter(given.get, ("dry", "slurm")):
+        raise InputError(f"--metrics-url does not go with --{name}. Leave one of them out.")
+    exporters, workers = uvloop.run(split_exporters(given["metrics_url"], choices.request.ca_file))
+    if workers and not given["url"]:
+        raise InputError(
+            "Without --url, each --metrics-url must be a DCGM exporter, and one does not answer as such. "
+            "Check that its /metrics has DCGM_FI_DEV_POWER_USAGE, or leave it out."
+        )
+    sweep = _read_sweep(given | {"metrics_url": workers}, choices)
+    return replace(sweep, target=replace(sweep.target, exporter_urls=tuple(exporters)))
+
+
+def _read_sweep(given: Given, choices: Choices) -> target.Sweep:
     config, url, model, host = given["config"], given["url"], given["model"], given["host"] or LOOPBACK
     dry = values.read_dry(given, "model_config")
     values.refuse_strays(given | {"profile": None} if dry else given, values.ONLY_WITH, values.way_of(given))

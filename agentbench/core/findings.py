@@ -49,6 +49,7 @@ REMEDIES = {
     "traces-unhashed": "Give each whole block of a prompt its id, and check the trace's block size.",
     "client-bound": "Give agentbench an idle core of its own.",
     "scrapes-missed": "The timeline in server.jsonl has gaps.",
+    "energy-unknown": "Give the DCGM exporter of each of the server's nodes as --metrics-url.",
     "cache-unknown": "Shares need vllm:prompt_tokens_by_source at both window edges, and no other traffic.",
     "counters-differ": "They are not those of the one server that answered. Attach to it directly.",
     "label-contradicted": "Correct the flag, or the server.",

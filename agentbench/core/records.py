@@ -36,6 +36,7 @@ SOURCES = GPU_HIT, HOST_HIT, COMPUTED = tuple(
 Phase = Literal["primer", "warmup", "measure"]
 Status = Literal["ok", "short", "overflow", "failed", "cut"]
 COMPLETED: tuple[Status, ...] = ("ok", "short")
+PowerSource = Literal["nvml", "amd-smi", "dcgm"]
 Mark = Literal["open", "drained"]
 AbortReason = Literal["launch", "label", "proof", "warmup", "failures", "stalled", "interrupted", "error"]
 
@@ -81,6 +82,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     slurm_job: str | None = None
     continuous_usage: bool = True  # whether requests ask for usage in every chunk, which some gateways refuse
     golden_edition: int = 1  # of the curves that its release shipped
+    exporter_urls: list[str] = []  # of DCGM, for power
 
     def __post_init__(self) -> None:
         # Also on reading, since a folder of an earlier release may hold these in clear.
@@ -127,6 +129,25 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: dict[str, float]
     mark: Mark | None = None
     error: str | None = None
+
+
+class GpuPower(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str  # its UUID, or amd-smi's number
+    watts: float | None
+    used_mib: float | None
+    partitioned: bool = False
+
+
+class PowerReading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A line of power.jsonl: every GPU that a source lists, the point's or not, or why there were none."""
+
+    t_s: float
+    source: PowerSource
+    url: str | None = None
+    gpus: list[GpuPower] = []
+    error: str | None = None
+    before_launch: bool = False  # every point of a launch holds the one reading, at time 0
+    devices: list[str] = []  # those that the launch was to take, as CUDA_VISIBLE_DEVICES names them
 
 
 class ServerInfo(msgspec.Struct, frozen=True, kw_only=True):

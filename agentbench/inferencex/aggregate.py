@@ -11,6 +11,7 @@ from agentbench.core.point import Point, Worker
 from agentbench.core.records import BY_SOURCE, GENERATED_TOKENS, KV_USAGE, PROMPT_TOKENS, SOURCES, Manifest
 from agentbench.core.scenario import AGENTIC, FIXED, MAX_SECONDS
 from agentbench.core.workers import ROLES
+from agentbench.inferencex.power import power_fields
 from agentbench.results.columns import Columns, Floats
 from agentbench.results.counters import levels, window_samples
 from agentbench.results.figures import own_growth, span_s, span_throughput, spread
@@ -51,7 +52,7 @@ def aggregate(run: Run, summary: Summary) -> dict[str, Any]:
         "kv_cache_pool_tokens": pool_tokens,
     }
     warnings = marks + list(map(str, summary.findings))
-    return {**_rounded(body), **({"warnings": warnings} if warnings else {})}
+    return {**_rounded(body), **power_fields(run), **({"warnings": warnings} if warnings else {})}
 
 
 def _labels(point: Point, simulated: bool) -> dict[str, Any]:

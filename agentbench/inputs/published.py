@@ -239,6 +239,7 @@ def _figures(said: _Aggregate, ours: Ours) -> summary.Figures:
         client=summary.ClientLoad(),
         window_s=throughput.duration_seconds,
         tokens=summary.TokenTotals(),
+        energy=None,
         transfer=msgspec.UNSET,
         preemptions=msgspec.UNSET,
     )

@@ -18,9 +18,10 @@ from agentbench.report.points import PUBLISHED, point_rows, shared_findings, sub
 from agentbench.report.table import banners
 from agentbench.results.folder import Run
 from agentbench.results.metrics import LATENCIES
-from agentbench.results.summary import Summary
+from agentbench.results.summary import Energy, Summary
 
 _GROUPS = (*(latency.name for latency in LATENCIES), "throughput", "cache", "acceptance")
+_OF_ENERGY = [name for name in Energy.__struct_fields__ if name != "gpu_ids"]
 
 
 def as_csv(results: list[Result]) -> str:
@@ -47,6 +48,7 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         "window_s": result.figures.window_s,
         "findings": " | ".join(map(str, result.findings)),
         "dry": result.dry,
+        **{f"energy.{name}": getattr(result.figures.energy, name, None) for name in _OF_ENERGY},
     }
 
 

@@ -11,6 +11,7 @@ from agentbench.core.point import Point
 from agentbench.results import summary
 from agentbench.results.columns import Columns, Floats, floats
 from agentbench.results.counters import UNKNOWN, Growth, window_growth
+from agentbench.results.energy import energy
 from agentbench.results.folder import Run
 from agentbench.results.metrics import DURATIONS, INTERACTIVITY
 from agentbench.results.pool import AT_DECODE
@@ -50,6 +51,7 @@ def figures(run: Run) -> Figures:
             server_output=_total(floats([whole.of(records.GENERATED_TOKENS)])),
             input_drift=_drift(done),
         ),
+        energy=energy(run, window, throughput),
         transfer=transfer_of(growth) if point.disaggregated else UNSET,
         preemptions=UNSET,
     )

@@ -3,7 +3,7 @@
 import os
 import queue
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -16,6 +16,7 @@ from agentbench.core.records import (
     FORMAT,
     Event,
     Manifest,
+    PowerReading,
     Request,
     Sample,
     ServerEvent,
@@ -27,10 +28,13 @@ from agentbench.results.pool import SamplePool
 
 MANIFEST, SUMMARY = "point.json", "summary.json"
 REQUESTS, SAMPLES, EVENTS = "requests.jsonl", "server.jsonl", "events.jsonl"
+POWER = "power.jsonl"  # which older folders lack
 EVALUATION = "eval.json"  # all that an accuracy run's point has of these
-RECORDS = (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS, EVALUATION)
+RECORDS = (MANIFEST, SUMMARY, REQUESTS, SAMPLES, EVENTS, POWER, EVALUATION)
 ATTEMPTS = "attempts"  # beside the points: those that --resume has set aside, or is measuring again
 REPORT = "report.html"
+
+_FILES = {Request: REQUESTS, Sample: SAMPLES, PowerReading: POWER}  # all else is an event
 
 E = TypeVar("E")
 
@@ -41,6 +45,7 @@ class Run:
     requests: list[Request]
     samples: list[Sample]
     events: list[Event]
+    power: list[PowerReading] = field(default_factory=list)
 
     def events_of(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
@@ -87,13 +92,13 @@ class Recorder:
         self.error: OSError | None = None
         self.requests = 0
         write_json(folder / MANIFEST, manifest)
-        self._files = {name: (folder / name).open("xb") for name in (REQUESTS, SAMPLES, EVENTS)}
+        self._files = {name: (folder / name).open("xb") for name in (*_FILES.values(), EVENTS)}
         self._lines: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
 
-    def add(self, record: Request | Sample | Event) -> None:
-        name = REQUESTS if isinstance(record, Request) else SAMPLES if isinstance(record, Sample) else EVENTS
+    def add(self, record: Request | Sample | PowerReading | Event) -> None:
+        name = _FILES.get(type(record), EVENTS)
         self.requests += name == REQUESTS
         self._lines.put((name, msgspec.json.encode(record) + b"\n"))
 
@@ -168,6 +173,7 @@ def read_json(path: Path, shape: type[E]) -> E:
 
 def read_run(folder: str | os.PathLike[str]) -> Run:
     files = {REQUESTS: Request, SAMPLES: Sample, EVENTS: Event}
+    files |= {POWER: PowerReading} if Path(folder, POWER).exists() else {}
     manifest = read_manifest(Path(folder))
     return Run(manifest, *(_read_lines(Path(folder, name), shape) for name, shape in files.items()))
 

@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct, UnsetType, to_builtins
 
 from agentbench.core.findings import Finding
 from agentbench.core.point import Point
-from agentbench.core.records import FORMAT, Status, TraceSet
+from agentbench.core.records import FORMAT, PowerSource, Status, TraceSet
 
 
 class Spread(Struct, frozen=True):
@@ -75,6 +75,19 @@ class DecodeTokens(Struct, frozen=True):
     computed_tokens: int | None
 
 
+class Energy(Struct, frozen=True, kw_only=True):
+    """Of the point's GPUs over the window."""
+
+    source: PowerSource
+    gpus: int
+    gpu_ids: list[str]
+    watts: float
+    watts_per_gpu: float
+    joules: float
+    joules_per_output_token: float | None
+    joules_per_total_token: float | None
+
+
 class Figures(Struct, frozen=True, kw_only=True):
     requests: dict[Status, int]  # a published result lacks some
     ttft_s: Spread
@@ -88,6 +101,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     client: ClientLoad
     window_s: float | None
     tokens: TokenTotals
+    energy: Energy | None = None
     transfer: DecodeTokens | UnsetType = UNSET  # only if disaggregated
     preemptions: float | UnsetType | None = UNSET  # only if predicted
 

@@ -195,7 +195,10 @@ async def _worker_info(worker: Endpoint, model: str) -> ServerInfo:
     if not engine_behind(sample.values):
         engines = listed(titles(MONITORS), "or")
         seen = f"{worker.url}/metrics gives no series of {engines} ({sample.error or 'HTTP 200'})"
-        raise InputError(f"{seen}. Give each worker's address, not a router's or a sidecar's.")
+        raise InputError(
+            f"{seen}. Give each worker's address, not a router's or a sidecar's. "
+            "`run` also takes a DCGM exporter's."
+        )
     return await read_server_info(worker, model)
 
 

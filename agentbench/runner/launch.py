@@ -19,7 +19,16 @@ from agentbench.core.endpoint import Endpoint, endpoint_for, headers_for, open_s
 from agentbench.core.errors import LaunchError
 from agentbench.core.groups import grouped
 from agentbench.core.point import BYTES_PER_GB, Point
-from agentbench.core.records import ENGINE, ROUTER, RUNNING, WAITING, Facts, OffloadCheck, ServerInfo
+from agentbench.core.records import (
+    ENGINE,
+    ROUTER,
+    RUNNING,
+    WAITING,
+    Facts,
+    OffloadCheck,
+    PowerReading,
+    ServerInfo,
+)
 from agentbench.core.secrets import maskable, point_secrets, request_secrets, variable_secrets
 from agentbench.core.service import Service, sidecar_name
 from agentbench.core.workers import DECODE, Slot, slots
@@ -29,6 +38,7 @@ from agentbench.offload import BACKENDS, backend_of
 from agentbench.results.counters import Growth
 from agentbench.results.pool import SamplePool
 from agentbench.runner.dry import dry_variables, explained, logged
+from agentbench.runner.power import read_before_launch
 from agentbench.runner.prepare import CheckOptions
 from agentbench.runner.target import Target
 from agentbench.serving.deployment import free_site
@@ -62,6 +72,7 @@ class Launch:
         self.logs = {slot.name: folder / f"{slot.name}.log" for slot in self.slots if self.services}
         self.started = False
         self.proof: OffloadCheck | None = None
+        self.gpus_before: PowerReading | None = None
         self.target, self.point, self.folder = target, point, folder
         sent = request_secrets(headers_for(point.request, None), point.request.extra_body)
         inherited = (secret for service in self.services for secret in _inherited_secrets(service))
@@ -95,6 +106,7 @@ class Launch:
         for service in self.services:
             if service.point and not self.target.simulates(self.point):
                 await wait_for_memory(service.point, self.target.machine(self.point), say)
+        self.gpus_before = await read_before_launch(self.target, self.point, self.services)
         for stage in grouped(self.services, lambda service: service.stage).values():
             say(f"starting {', '.join(service.name for service in stage)}")
             for service in stage:

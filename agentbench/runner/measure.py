@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 from collections.abc import AsyncIterator, Coroutine
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from agentbench.replay.wire import find_route
 from agentbench.results.folder import Recorder
 from agentbench.results.pool import SamplePool
 from agentbench.runner.launch import Launch
+from agentbench.runner.power import keep_reading
 from agentbench.runner.progress import Progress
 from agentbench.runner.sampler import Sampler
 from agentbench.serving.info import combined
@@ -69,7 +71,8 @@ async def measure(
         route = await find_route(front.url + CHAT, front.headers, front.tls)
     except OSError as error:
         raise Abort("warmup", f"Cannot reach {front.url}: {error}.") from None
-    async with _beside(sampler.keep_sampling()):
+    power = partial(keep_reading, launch.target, launch.point, launch.gpus_before, clock, recorder.add)
+    async with _beside(sampler.keep_sampling()), _beside(power()):
         client = Client(
             route=route,
             model=info.model,

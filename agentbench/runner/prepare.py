@@ -124,6 +124,7 @@ def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, 
         invocation=mask_invocation(job.invocation, job.secrets),
         metrics_urls=target.metrics_urls
         or {s.name: local_url(s.host, s.port) for s in services if routed and s.point and s.health_path},
+        exporter_urls=list(target.exporter_urls),
         session_header=target.session_header,
         continuous_usage=target.continuous_usage,
         golden_edition=shipped_edition(),

@@ -44,6 +44,7 @@ class Target:
 
     url: str = ""
     metrics_urls: dict[str, str] = field(default_factory=dict)  # of the workers behind it, by name
+    exporter_urls: tuple[str, ...] = ()  # of DCGM
     session_header: str | None = None
     continuous_usage: bool = True
     host: str = ""

@@ -71,11 +71,15 @@ def _rocm_smi_cards() -> Iterator[tuple[str, int, int]]:
         yield name, int(card["VRAM Total Used Memory (B)"]), int(card["VRAM Total Memory (B)"])
 
 
-def _amd_smi_cards() -> Iterator[tuple[str, int, int]]:
+def amd_smi(*arguments: str) -> list[dict[str, Any]]:
     """ROCm 6.0 gives bare numbers, and one GPU without a list. Later ones add units, and then gpu_data."""
     # Some builds print it twice.
-    reply, _ = json.JSONDecoder().raw_decode(_output("amd-smi", "metric", "--mem-usage", "--json").lstrip())
-    for card in reply if isinstance(reply, list) else reply.get("gpu_data", [reply]):
+    reply, _ = json.JSONDecoder().raw_decode(_output("amd-smi", *arguments, "--json").lstrip())
+    return list(reply if isinstance(reply, list) else reply.get("gpu_data", [reply]))
+
+
+def _amd_smi_cards() -> Iterator[tuple[str, int, int]]:
+    for card in amd_smi("metric", "--mem-usage"):
         sizes = (card["mem_usage"][name] for name in ("used_vram", "total_vram"))
         used_mib, total_mib = (int(size["value"] if isinstance(size, dict) else size) for size in sizes)
         yield f"card{card['gpu']}", used_mib << 20, total_mib << 20  # its "MB" are MiB

@@ -11,6 +11,7 @@ from agentbench.results.folder import SUMMARY, Run, read_run, write_json
 from agentbench.results.summary import Summary, as_dict
 from agentbench.validity import completion, measurement, replies
 from agentbench.validity.acceptance import check_acceptance, observed_info
+from agentbench.validity.energy import check_energy
 from agentbench.validity.lanes import check_lanes
 from agentbench.validity.offload import check_offload, host_proven
 from agentbench.validity.workers import check_transfer, check_workers
@@ -34,6 +35,7 @@ _RULES = (
     replies.check_prompts,
     measurement.check_client,
     measurement.check_counters,
+    check_energy,
 )
 
 
