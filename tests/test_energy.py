@@ -20,7 +20,7 @@ from agentbench.core.point import Point, Worker
 from agentbench.core.service import Service
 from agentbench.runner import power
 from agentbench.runner.target import Target
-from agentbench.serving.dcgm import read_exporter
+from agentbench.serving.dcgm import read_exporter, split_exporters
 
 HELD, FREE = 70_000, 600
 
@@ -160,6 +160,13 @@ def test_an_exporter_beside_an_attached_server_is_no_worker_and_gets_no_key(tmp_
     assert (outcome(summary), "workers" in summary["point"]) == ("GPU-1x GPU-2x", False)
     assert summary["energy"]["joules"] == pytest.approx(603 * 2.5, abs=0.01)
     assert not any("Authorization" in headers for _, headers in dcgm.requests)
+
+
+async def test_exporters_are_told_from_workers_by_their_series():
+    both = b'vllm:num_requests_running 0\nDCGM_FI_DEV_POWER_USAGE{UUID="a"} 40\n'
+    with Scripted(pages={"/metrics": both}) as worker, exporter() as dcgm:
+        typed = [f"{worker.url},{dcgm.url}", f"decode={worker.url}", f"{dcgm.url}/metrics"]
+        assert await split_exporters(typed, None) == ([dcgm.url], [worker.url, f"decode={worker.url}"])
 
 
 def test_an_address_that_can_give_no_power_is_refused():
