@@ -61,6 +61,7 @@ def test_a_summary_has_its_keys_and_counts_only_the_measured_requests(summary):
         requests=requests,
         counters={PROMPT: 5000, GPU: 2500, HOST: 1500, COMPUTED: 1000, DRAFTS: 100, ACCEPTED: 150},
     )
+    assert tuple(made.pop("stall_s")) == STATISTICS
     for key in ("point", "findings", "ttft_s", "tpot_s", "e2e_s", "interactivity_tps", "throughput"):
         assert made.pop(key)
     tokens = {"input": 5100, "output": 305, "server_input": 5000, "server_output": 305}
@@ -71,7 +72,7 @@ def test_a_summary_has_its_keys_and_counts_only_the_measured_requests(summary):
         "cache": {"gpu_share": 0.5, "host_share": 0.3, "computed_share": 0.2, "ideal_share": 0.48},
         "acceptance": {"golden": 2.3, "configured": 2.4, "measured": 2.5},
         "client": {"cpu_share": 0.1, "loop_lag_p99_s": 0.0001},
-        **{"expected_cache": None, "host_tier_proven": True},
+        **{"expected_cache": None, "host_tier_proven": True, "energy": None},
     }
 
 
