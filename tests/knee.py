@@ -13,16 +13,19 @@ _P90 = 1.2816  # in standard deviations
 
 def knee_server(knee, seed=0, noise=0.1, power=6):
     """Each request has its own noise. TTFT grows with that power of the lanes that are live."""
-    rng, lanes = random.Random(seed), {}
+    rng, live = random.Random(seed), set()
 
     def script(chat):
-        nonce, lane = chat.headers["X-Correlation-ID"].split("-")[:2]
-        (live := lanes.setdefault(nonce, set())).add(lane)
+        live.add(chat.headers["X-Correlation-ID"])
         p90_s = LIMIT_S * min(max((len(live) / (knee + 0.5)) ** power, 0.4), 1.5)
         ttft_s = p90_s * math.exp(noise * (rng.gauss() - _P90))
         return [ttft_s, delta(content="a"), 0.02, delta(content="b") * (chat.asked - 1), *chat.ending()]
 
-    return Scripted(script)
+    def models():
+        live.clear()  # each point begins by asking for them
+        return {"data": [{"id": "scripted"}]}
+
+    return Scripted(script, pages={"/v1/models": models})
 
 
 def search(folder, server, *flags, slo=SLO, duration_s=1.5):

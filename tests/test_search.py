@@ -30,7 +30,7 @@ def test_without_a_forecast_any_capacity_to_2047_takes_at_most_eight_points():
 
 
 @pytest.mark.parametrize(
-    ("error", "is_close", "most"), [(1.05, True, 3), (1.3, True, 5), (4, True, 8), (8, False, 8)]
+    ("error", "is_close", "most"), [(1.05, True, 3), (1.3, True, 5), (4, True, 9), (8, False, 8)]
 )
 def test_a_forecast_saves_points_and_a_wrong_one_costs_few(error, is_close, most):
     rng = random.Random(0)

@@ -241,6 +241,7 @@ def _figures(said: _Aggregate, ours: Ours) -> summary.Figures:
         tokens=summary.TokenTotals(),
         slo=None,
         cost=None,
+        energy=None,
         transfer=msgspec.UNSET,
         preemptions=msgspec.UNSET,
     )

@@ -12,6 +12,7 @@ from agentbench.results import summary
 from agentbench.results.columns import Columns, Floats, floats
 from agentbench.results.cost import cost_of
 from agentbench.results.counters import UNKNOWN, Growth, window_growth
+from agentbench.results.energy import energy
 from agentbench.results.folder import Run
 from agentbench.results.metrics import DURATIONS, INTERACTIVITY
 from agentbench.results.pool import AT_DECODE
@@ -32,9 +33,10 @@ def figures(run: Run) -> Figures:
     throughput = rates(run, *arrivals(run, window[1])[1:], window[1] - window[0]) if window else Throughput()
     token_s = spread(INTERACTIVITY.seconds(done))
     agents, is_whole = None if run.manifest.open_loop else point.conc, not run.left_early
+    with_cut = sent.where(sent.having(*records.COMPLETED, "cut"))
     return Figures(
         requests={status: int(sent.having(status).sum()) for status in get_args(records.Status)},
-        **{latency.name: spread(latency.seconds(done)) for latency in DURATIONS},
+        **{one.name: spread(one.seconds(with_cut if one.with_cut else done)) for one in DURATIONS},
         interactivity_tps=summary.Interactivity(*(1 / s if s else None for s in (token_s.p50, token_s.p90))),
         throughput=throughput,
         cache=summary.CacheShares(**asdict(growth.cache_shares()), ideal_share=ideal_share),
@@ -52,6 +54,7 @@ def figures(run: Run) -> Figures:
             server_output=_total(floats([whole.of(records.GENERATED_TOKENS)])),
             input_drift=_drift(done),
         ),
+        energy=energy(run, window, throughput),
         transfer=transfer_of(growth) if point.disaggregated else UNSET,
         preemptions=UNSET,
         slo=_slo(run, window),

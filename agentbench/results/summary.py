@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, to_builtins
 
 from agentbench.core.findings import Finding
 from agentbench.core.point import Point
-from agentbench.core.records import FORMAT, Status, TraceSet
+from agentbench.core.records import FORMAT, PowerSource, Status, TraceSet
 
 
 class Spread(Struct, frozen=True):
@@ -112,11 +112,25 @@ class Cost(Struct, frozen=True):
     per_agent_hour: float | None
 
 
+class Energy(Struct, frozen=True, kw_only=True):
+    """Of the point's GPUs over the window."""
+
+    source: PowerSource
+    gpus: int
+    gpu_ids: list[str]
+    watts: float
+    watts_per_gpu: float
+    joules: float
+    joules_per_output_token: float | None
+    joules_per_total_token: float | None
+
+
 class Figures(Struct, frozen=True, kw_only=True):
     requests: dict[Status, int]  # a published result lacks some
     ttft_s: Spread
     tpot_s: Spread
     e2e_s: Spread
+    stall_s: Spread
     interactivity_tps: Interactivity
     throughput: Throughput
     cache: CacheShares
@@ -126,6 +140,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     tokens: TokenTotals
     slo: Slo | None = None
     cost: Cost | None = None
+    energy: Energy | None = None
     transfer: DecodeTokens | UnsetType = UNSET  # only if disaggregated
     preemptions: float | UnsetType | None = UNSET  # only if predicted
 
