@@ -17,7 +17,8 @@ def ten_requests():
     for n, request in enumerate(requests, 1):
         start_s, e2e_s = OPEN_S + 8 * n, n / 10 + (5 if n == 2 else 1)
         request |= {"start_s": start_s, "ttft_s": n / 10, "e2e_s": e2e_s, "end_s": start_s + e2e_s}
-        request |= {"input_tokens": 1000, "output_tokens": 101, "planned_output_tokens": 101}
+        request |= {"input_tokens": 1000, "output_tokens": 101, "cached_tokens": 0, "ideal_tokens": 0}
+        request |= {"planned_input_tokens": 1000, "planned_output_tokens": 101}
     return requests
 
 

@@ -31,7 +31,9 @@ class Budget:
     def gpu_hours(self, one: Planned, target: Target, *, loads: bool) -> float:
         """For a whole window. Until a point has shown better, the rest is as `plan` estimates it."""
         usual = estimate_s(one, loads=loads and not target.url)
-        usual_s = 0.0 if target.simulates(one.point) else usual["load"] + usual["warmup"]
+        usual_s = (
+            0.0 if target.simulates(one.point) else usual["load"] + min(usual["warmup"], usual["measure"])
+        )
         lead_s = self.lead_s.get(loads, min(self.lead_s.values(), default=usual_s))
         return (lead_s + usual["measure"]) * (one.point.gpus or 1) / 3600
 

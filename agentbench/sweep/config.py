@@ -300,6 +300,7 @@ def _stated_points(
                 load_s=server.load_estimate,
                 warmup_s=server.warmup_estimate,
                 stated=stated,
+                terms=runners.prices(row.entry.runner).under(row.terms),
             )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
 from agentbench.core.point import engine_of
 from agentbench.core.scenario import AGENTIC, FIXED
+from agentbench.core.terms import Terms
 from agentbench.core.yaml_file import YamlFile
 from agentbench.offload import BACKENDS
 from agentbench.sweep.grid import check_dcp
@@ -76,6 +77,10 @@ class ConfigRow:
         except ValueError as error:
             raise InputError(f"{self.locate(())}additional-settings: {error}. Close the quote.") from None
         return {name: value for name, _, value in pairs}
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(**{name: getattr(self.entry, name) for name in Terms.__struct_fields__})
 
     @property
     def has_recipe(self) -> bool:

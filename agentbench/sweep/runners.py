@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from agentbench.core.errors import InputError, Refusal, choices_hint
 from agentbench.core.point import BYTES_PER_GB
+from agentbench.core.terms import NO_TERMS, Price, Terms
 from agentbench.core.yaml_file import read_yaml
 from agentbench.sweep.schema import SlurmKeys
 
@@ -21,6 +22,8 @@ _Gpus = Annotated[int, Meta(ge=1, le=1024)]
 class Hardware(msgspec.Struct, frozen=True, rename="kebab"):
     available_cpu_dram_mib: _Mebibytes
     gpus_per_node: _Gpus
+    gpu_hour_price: Price | None = None
+    dram_gb_hour_price: Price | None = None
 
 
 class _Cluster(msgspec.Struct, rename="kebab"):
@@ -75,6 +78,14 @@ class Runners:
     def gpus_per_node(self, runner: str | None) -> int | None:
         node = self.hardware.get(runner or "")
         return node.gpus_per_node if node else None
+
+    def prices(self, runner: str | None) -> Terms:
+        node = self.hardware.get(runner) if runner else None
+        return (
+            Terms(gpu_hour_price=node.gpu_hour_price, dram_gb_hour_price=node.dram_gb_hour_price)
+            if node
+            else NO_TERMS
+        )
 
     def slurm(self, runner: str | None) -> SlurmKeys:
         """Slurm's own defaults serve where the file names no runner for it."""

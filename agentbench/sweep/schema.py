@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from agentbench.core.point import DRAM_RANGE_GB, MAX_DRAFT_TOKENS, MAX_RANKS, Worker
 from agentbench.core.scenario import PositiveSeconds, Seconds
+from agentbench.core.terms import Price
 
 _Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 _Count = Annotated[int, Meta(ge=1, le=10**7)]
@@ -138,6 +139,9 @@ class Entry(_Keys, kw_only=True):
     multinode: bool = False
     disagg: bool = False
     srt_recipe_dir: _Text | None = None
+    slo: _Text | None = None
+    gpu_hour_price: Price | None = None
+    dram_gb_hour_price: Price | None = None
     router: Any = None
     kv_p2p_transfer: Any = None
     server: ServerKeys | None = None
