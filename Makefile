@@ -3,7 +3,7 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-cluster engine test-engine test-dry test-install mutate benchmark
+.PHONY: demo test test-slow lint test-cluster test-kernels engine test-engine test-dry test-install mutate benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --conc 1,32,72
@@ -22,6 +22,9 @@ lint: $(VENV)/installed-lint
 
 test-cluster: $(VENV)/installed-test $(VENV)/installed-slurm $(VENV)/installed-router $(VENV)/installed-eval
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m cluster
+
+test-kernels: $(VENV)/installed-test $(VENV)/kernels
+	PYTHONPATH=$(abspath $(VENV)/kernels) $(BIN)/pytest -m kernels tests/test_kernels.py
 
 engine:
 	$(PYTHON) tests/engine/build.py '$(ENGINE_CACHE)'
@@ -50,6 +53,12 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
+
+# Apart from the rest, whose dry runs would otherwise take their times from it.
+$(VENV)/kernels: pyproject.toml | $(VENV)/installed
+	rm -rf $@
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $@ \
+		"$$(sed -n 's/^kernels = \["\(.*\)"\]/\1/p' pyproject.toml)"
 
 $(VENV)/installed-%: $(VENV)/installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'

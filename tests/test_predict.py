@@ -134,7 +134,7 @@ def test_how_drafts_are_drawn_chooses_the_curve(tmp_path):
 
 def test_an_unknown_or_ambiguous_gpu_size_is_asked_for(tmp_path):
     config = config_of(tmp_path, GQA, SIMPLE, {"tp": 2, **SIMPLE})
-    assert "holds 10,000 tokens, but the size of the GPU's cache is unknown" in refusal("predict", config)
+    assert "no kind of GPU is named. Give --gpu (h100" in refusal("predict", config)
     assert "rows that differ in" in refusal("predict", config, "--gpu-kv-tokens", 5000)
 
 

@@ -90,7 +90,7 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """Our arguments, and the engine's."""
     words = [_MEASURE, *words[2:]] if words[:2] == _MEASURE.split() else words
     name = words[0] if words else None
-    launches = name in ("run", "plan", "eval", _MEASURE) or (name == "check" and "--dry" in words)
+    launches = name in ("run", "plan", "predict", "eval", _MEASURE) or (name == "check" and "--dry" in words)
     end = words.index("--") if launches and "--" in words else len(words)
     return words[:end], words[end + 1 :]
 

@@ -1,7 +1,7 @@
 """agentbench predict"""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -10,7 +10,11 @@ from agentbench.cli.options import Given, flag, takes
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
 
+if TYPE_CHECKING:
+    from agentbench.sweep.planned import Planned, Stated
+
 _SEEDS = 5
+_ONLY_MODEL = ("model", "lazy_offload", "chunk_size")
 # vLLM settles the sizes, and the steps' costs go to it before any run could be fitted.
 _NOT_DRY = ("calibrate", "url", "gpu_kv_tokens", "host_kv_tokens", "kv_block_size")
 _OWN = (
@@ -20,10 +24,10 @@ _OWN = (
 )
 
 
-@takes(options.POINTS, options.DRY, options.PROFILE, options.REQUESTS, _OWN)
+@takes(options.LAUNCHES, options.DRY, options.PROFILE, options.REQUESTS, _OWN)
 def predict(
     given: Given,
-    config: options.Config,
+    config: options.OptionalConfig = None,
     seed: options.Seed = options.DEFAULT_SEED,
     no_search: Annotated[bool, Option("--no-search", help="Only the points: no band, and no DRAM.")] = False,
     url: Annotated[str | None, Option("--url", metavar="URL", help="Take capacities from a server.")] = None,
@@ -31,47 +35,69 @@ def predict(
     host_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's host tier.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Forecast where a config's prompt tokens will come from, and where offload matters. Needs no GPU.
+    """Forecast where the prompt tokens of a CONFIG or --model will come from, and where offload matters.
 
-    With --dry, sizes and scheduling are those of the installed vLLM.
+    It needs no GPU. With --dry, sizes and scheduling are those of the installed vLLM.
     """
     import uvloop
 
     from agentbench.core.addresses import base_url
+    from agentbench.dry.gpus import known_gpu
     from agentbench.predict.dry import dry_trials
     from agentbench.predict.evidence import ask_server
     from agentbench.predict.forecast import forecast
     from agentbench.predict.prepare import Asked, prepare_cases
     from agentbench.report.forecast import render
     from agentbench.results.summary import as_dict
-    from agentbench.sweep.config import expand_config
     from agentbench.sweep.planned import Stated
 
     if no_search and given["target_conc"]:
         raise InputError("--target-conc does not go with --no-search. Leave one of them out.")
-    if dry_options := values.read_dry(given):
+    if given["dry"]:
         values.refuse_strays(given, dict.fromkeys(_NOT_DRY, ()), "--dry")
     if not url:
-        values.refuse_strays(given, {one.name: () for one in options.REQUESTS}, "a forecast without --url")
-    planned, notes = expand_config(config, values.read_choices(given))
-    tell(*notes)
+        unused = [one.name for one in options.REQUESTS]
+        values.refuse_strays(
+            given | {"engine_args": ()}, dict.fromkeys(unused, ()), "a forecast without --url"
+        )
     stated = Stated(
         profile=given["profile"],
         model_config=given["model_config"],
+        gpu=known_gpu(given["gpu"], None),
         gpu_tokens=_tokens("--gpu-kv-tokens", gpu_kv_tokens),
         host_tokens=_tokens("--host-kv-tokens", host_kv_tokens),
     )
+    planned = _planned(given, stated)
     server = uvloop.run(ask_server(base_url(url), planned[0].point.request)) if url else None
     asked = Asked(stated, given["kv_block_size"], server, given["calibrate"], seed)
-    seeds, trials = given["seeds"] or (1 if dry_options else _SEEDS), None
-    if dry_options:
+    seeds, trials = given["seeds"] or (1 if given["dry"] else _SEEDS), None
+    if dry_options := given["dry"] and values.read_dry(given):
         found = uvloop.run(dry_trials(planned, asked, dry_options, seeds))
         cases, trials = [case for case, _ in found], [figures for _, figures in found]
     else:
         cases, notes = prepare_cases(planned, asked)
         tell(*notes)
+    tell(*dict.fromkeys(caveat for case in cases for caveat in case.caveats))
     summaries = forecast(cases, seeds, given["target_conc"], search=not no_search, trials=trials)
     print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
+
+
+def _planned(given: Given, stated: "Stated") -> "list[Planned]":
+    from agentbench.predict.prepare import restated
+    from agentbench.runner.plan import check_launches
+    from agentbench.runner.target import expand
+
+    config, more_args = given["config"], given["engine_args"]
+    if not (config or given["model"]):
+        raise InputError("Give a CONFIG, or a --model and its --gpu.")
+    unused = _ONLY_MODEL if config else ("key", "runners")
+    values.refuse_strays(given, dict.fromkeys(unused, ()), "CONFIG" if config else "--model")
+    planned, notes = expand(config, given["model"], values.read_choices(given))
+    tell(*notes)
+    planned = [restated(one, stated) for one in planned]
+    if config and not more_args:  # its rows may lack what only a launch needs
+        return planned
+    return check_launches(planned, more_args, download=not (given["dry"] or stated.model_config))[0]
 
 
 def _tokens(name: str, typed: str | None) -> int | None:

@@ -20,7 +20,7 @@ from agentbench.predict.engines import DryEngines
 from agentbench.predict.forecast import trial_figures
 from agentbench.predict.prepare import Asked, Case, DrySizes, chosen, prepare_cases
 from agentbench.results.summary import Figures
-from agentbench.runner.dry import DryOptions, Refused, dry_services, explained, make_dry, model_path
+from agentbench.runner.dry import DryOptions, Refused, dry_services, explained, make_timed, model_path
 from agentbench.runner.launch import Launch
 from agentbench.runner.plan import check_launches, launch_key
 from agentbench.runner.target import Target, dry_target
@@ -34,7 +34,7 @@ Trials = list[tuple[Case, list[Figures]]]  # a point's, for each seed
 
 async def dry_trials(planned: list[Planned], asked: Asked, options: DryOptions, seeds: int) -> Trials:
     planned, left_out = chosen(planned, asked)
-    planned = [make_dry(one, options) for one in check_launches(planned, (), download=False)[0]]
+    planned, _ = make_timed(check_launches(planned, (), download=False)[0], options)
     target, notes = dry_target(planned)
     target, said = replace(target, services=_virtual_services), set[str]()
 

@@ -12,14 +12,17 @@ from agentbench.core.groups import grouped
 from agentbench.core.point import VLLM, Point
 from agentbench.core.records import TraceSet, prefix_bound_tokens
 from agentbench.core.scenario import Scenario
-from agentbench.core.text import listed, percent, tokens_text
+from agentbench.core.text import percent
 from agentbench.core.tiers import Tiers
+from agentbench.dry.gpus import USUAL_SEQUENCES, known_gpu, usual_batch_tokens
 from agentbench.dry.plugin import protocol
 from agentbench.predict.calibrate import COSTS
+from agentbench.predict.caveats import caveats
 from agentbench.predict.evidence import Calibration, calibrate
+from agentbench.predict.missing import ask_for_missing
 from agentbench.predict.virtual import Trial
-from agentbench.runner.dry import GENERIC_PROFILE
-from agentbench.runner.sizing import KnownServer, Sizes, geometry, host_bytes_a_token, size_point
+from agentbench.runner.sizing import KnownServer, Sizes, geometry, host_bytes_a_token, model_place, size_point
+from agentbench.runner.timing import GENERIC_PROFILE, step_times
 from agentbench.serving.capacity import engine_gpus
 from agentbench.simulator.engine import Setup, engine_setup
 from agentbench.simulator.profile import Profile, load_profile
@@ -51,6 +54,7 @@ class Case:
     selection: TraceSet
     trial: Trial
     searchable: bool = True  # by the fast model
+    caveats: tuple[str, ...] = ()  # what bends its answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,32 +68,69 @@ class DrySizes:
         return prefix_bound_tokens(self.engine.gpu_tokens, self.engine.gpu_blocks, self.engine.span_tokens)
 
 
+@dataclass(frozen=True, slots=True)
+class _Sized:
+    planned: Planned
+    sizes: Sizes
+    timing: Profile
+    servers: list[KnownServer]  # whose capacities count
+
+
 def prepare_cases(
     planned: list[Planned], asked: Asked, dry: DrySizes | None = None
 ) -> tuple[list[Case], list[str]]:
-    """Also notes on what the prediction rests on. `dry` is of the one launch that serves all the points."""
-    (planned, notes), cases = chosen(planned, asked), []
-    for one in planned:
-        point = one.point
-        with located(one.locate, "server", "profile"):
-            named = _load_profile(one.stated.profile) if one.stated.profile else None
-        timing, servers, said = _timing(one, named, asked, bool(dry))
-        sizes = size_point(one, named, servers, download=True)
-        if dry:
-            sizes, timing = _as_dry(sizes, timing, dry)
-        bounds = [w.info.most_prefix_tokens for w in servers] + [dry and dry.most_prefix_tokens]
-        if uneven := any(bound and sizes.gpu and bound > _UNEVEN * sizes.gpu[0] for bound in bounds):
-            seen = f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size"
-            who = "the fast model cannot tell: no band or DRAM is sought" if dry else "only --dry can tell"
-            said.append(f"{seen}, by an amount that {who}.")
-        with located(one.locate):
-            setup = _setup(point, sizes, _tiers(point, sizes), timing, servers)
-            traces, selection = _selected(one.scenario, asked.seed, setup.max_model_len)
-            scenario = as_replayed(one.scenario, traces, point.conc)
-        trial = Trial(traces, scenario, point.conc, asked.seed, setup, point.engines)
-        cases.append(Case(point, sizes, selection, trial, searchable=not (dry and uneven)))
-        notes += (*said, *_assumptions(cases[-1]))
+    """Also notes on what was done and left undone. `dry` is of the one launch that serves all the points."""
+    planned, notes = chosen(planned, asked)
+    sized = [_sized(one, asked, dry) for one in planned]
+    ask_for_missing([(one.planned, one.sizes) for one in sized])
+    cases = [_case(one, asked, dry) for one in sized]
+    for one, case in zip(sized, cases, strict=True):
+        if asked.calibrate:
+            notes.append(_fit_note(_calibration(one.planned, asked.calibrate)))
+        if case.point.dram_gb and (case.point.isl or case.trial.traces[0].open_loop):
+            notes.append(
+                "No band or DRAM is sought for fixed lengths, or for a trace that sets its own load."
+            )
     return cases, list(dict.fromkeys(notes))
+
+
+def _sized(one: Planned, asked: Asked, dry: DrySizes | None) -> _Sized:
+    timing, named, servers = _profile(one), _named_profile(one), list(filter(None, [asked.server]))
+    if asked.calibrate:
+        calibration = _calibration(one, asked.calibrate)
+        timing = calibration.fit.profile
+        servers += (w for w in calibration.servers if w.serves(one.point) or (w.info.simulated and not named))
+    sizes = size_point(one, named, servers, download=True)
+    if dry:
+        sizes, timing = _as_dry(sizes, timing, dry)
+    return _Sized(one, sizes, timing, servers)
+
+
+def _case(sized: _Sized, asked: Asked, dry: DrySizes | None) -> Case:
+    one, point, sizes = sized.planned, sized.planned.point, sized.sizes
+    said: tuple[str, ...] = ()
+    with located(one.locate):
+        setup = _setup(point, sizes, _tiers(point, sizes), sized.timing, sized.servers)
+        traces, selection = _selected(one.scenario, asked.seed, setup.max_model_len)
+        scenario = as_replayed(one.scenario, traces, point.conc)
+    if asked.calibrate:
+        said = tuple(_fit_caveats(_calibration(one, asked.calibrate), point))
+    elif not one.stated.profile:
+        model, gpu = model_place(point, one.stated.model_config), known_gpu(one.stated.gpu, point.runner)
+        profile, said = step_times(setup.profile, point, model, gpu, lambda: traces, download=True)
+        setup = replace(setup, profile=profile)
+    elif one.stated.gpu:
+        said = (f"Times are those of the profile {one.stated.profile}, whatever the GPU.",)
+    if asked.server and not asked.server.is_laid_out_as(point):
+        said += ("Some rows have another geometry than the server, so its capacities are not theirs.",)
+    bounds = [w.info.most_prefix_tokens for w in sized.servers] + [dry and dry.most_prefix_tokens]
+    if uneven := any(bound and bound > _UNEVEN * setup.tiers.gpu_tokens for bound in bounds):
+        seen = f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size"
+        who = "the fast model cannot tell: no band or DRAM is sought" if dry else "only --dry can tell"
+        said += (f"{seen}, by an amount that {who}.",)
+    trial = Trial(traces, scenario, point.conc, asked.seed, setup, point.engines)
+    said = (*caveats(point, sizes, selection, trial), *said)
+    return Case(point, sizes, selection, trial, searchable=not (dry and uneven), caveats=said)
 
 
 @cache
@@ -97,35 +138,25 @@ def _selected(scenario: Scenario, seed: int, limit_tokens: int) -> tuple[list[Tr
     return select_traces(_load_traces(scenario, seed), scenario, limit_tokens)
 
 
-def _timing(
-    one: Planned, named: Profile | None, asked: Asked, dry: bool
-) -> tuple[Profile, list[KnownServer], list[str]]:
-    """The costs, the servers whose capacities count, and notes on both."""
-    timing, servers, notes = named or _load_profile(GENERIC_PROFILE), list(filter(None, [asked.server])), []
+def _named_profile(one: Planned) -> Profile | None:
+    with located(one.locate, "server", "profile"):
+        return _load_profile(one.stated.profile) if one.stated.profile else None
+
+
+def _profile(one: Planned) -> Profile:
+    """The named one or the generic one, with what is known of the model's KV and of vLLM's limits."""
+    named = _named_profile(one)
+    profile = named or _load_profile(GENERIC_PROFILE)
+    if not named and (gpu := known_gpu(one.stated.gpu, one.point.runner)):
+        limits = {"max_num_seqs": USUAL_SEQUENCES, "max_batched_tokens": usual_batch_tokens(gpu)}
+        profile = structs.replace(profile, **limits)
     if kv := size_point(one, named, download=True).kv:
-        timing = structs.replace(timing, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
-    if asked.calibrate:
-        calibration = _calibrate(asked.calibrate, timing)
-        timing, notes = calibration.fit.profile, list(_calibration_notes(calibration, one.point))
-        servers += (w for w in calibration.servers if w.serves(one.point) or (w.info.simulated and not named))
-    elif not named:
-        seen = "Times come from the generic profile `node`, not from this model"
-        notes.append(f"{seen}, and the shares move with them. Give --profile{' or --calibrate' * (not dry)}.")
-    if asked.server and not asked.server.is_laid_out_as(one.point):
-        notes.append("Some rows have another geometry than the server, so its capacities are not theirs.")
-    return timing, servers, notes
+        profile = structs.replace(profile, kv_heads=kv.heads, kv_bytes_per_token=kv.token_bytes)
+    return profile
 
 
-def _assumptions(case: Case) -> Iterator[str]:
-    point, scenario = case.point, case.trial.scenario
-    if case.sizes.kv and not case.sizes.shape:
-        yield f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
-    if not (scenario.traces or scenario.isl):
-        yield "The traces are generated, and the band moves with them. Give yours with --traces."
-    if point.dram_gb and (point.isl or case.trial.traces[0].open_loop):
-        yield "No band or DRAM is sought for fixed lengths, or for a trace that sets its own load."
-    if point.speculation and not point.speculation.acceptance_length:
-        yield "Drafts that are really verified have no known acceptance, so none is counted."
+def _calibration(one: Planned, run: str) -> Calibration:
+    return _calibrate(run, _profile(one))
 
 
 def _as_dry(sizes: Sizes, timing: Profile, dry: DrySizes) -> tuple[Sizes, Profile]:
@@ -142,8 +173,11 @@ def _as_dry(sizes: Sizes, timing: Profile, dry: DrySizes) -> tuple[Sizes, Profil
     return sizes, structs.replace(timing, **limits)
 
 
+def restated(one: Planned, stated: Stated) -> Planned:
+    return replace(one, stated=replace(one.stated, **{k: v for k, v in asdict(stated).items() if v}))
+
+
 def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[str]]:
-    given = {name: value for name, value in asdict(asked.stated).items() if value}
     kept, notes = [], []
     for one in planned:
         point = one.point
@@ -155,9 +189,7 @@ def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[st
         server = structs.replace(
             point.server, kv_block_tokens=asked.block_tokens or point.server.kv_block_tokens
         )
-        kept.append(
-            replace(one, point=structs.replace(point, server=server), stated=replace(one.stated, **given))
-        )
+        kept.append(restated(replace(one, point=structs.replace(point, server=server)), asked.stated))
     if not kept:
         raise InputError(notes[0])
     if len(kept) > MAX_POINTS:
@@ -181,27 +213,11 @@ def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[st
 
 
 def _tiers(point: Point, sizes: Sizes) -> Tiers:
-    if tiers := sizes.tiers(point):
-        if tiers.gpu_tokens < tiers.block_tokens:
-            raise Refusal("The GPU's cache is smaller than one block. Correct its size.", "server")
-        return tiers
-    unknown = {
-        "--gpu-kv-tokens": sizes.gpu,
-        "--host-kv-tokens": sizes.host,
-        "--kv-block-size": sizes.block_tokens,
-    }
-    seen = f"The KV of {point.model} cannot be worked out, since {sizes.no_kv_reason}."
-    if sizes.kv:
-        held = sizes.host and sizes.host[0]
-        host = f"The host tier holds {tokens_text(held)} tokens, but the" if held else "The"
-        seen = f"{host} size of the GPU's cache is unknown."
-    file = ", or --model-config" if not (sizes.kv or sizes.shape) and sizes.block_tokens else ""
-    raise Refusal(
-        f"{seen} Give {listed(flag for flag, found in unknown.items() if not found)}, "
-        f"as vLLM logs at start-up{file}; "
-        "or take them from a server with --url, or from a run with --calibrate.",
-        "model",
-    )
+    tiers = sizes.tiers(point)
+    assert tiers
+    if tiers.gpu_tokens < tiers.block_tokens:
+        raise Refusal("The GPU's cache is smaller than one block. Correct its size.", "server")
+    return tiers
 
 
 def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, servers: list[KnownServer]) -> Setup:
@@ -226,15 +242,19 @@ def _setup(point: Point, sizes: Sizes, tiers: Tiers, timing: Profile, servers: l
     return engine_setup(point, profile, gpus, tiers)
 
 
-def _calibration_notes(calibration: Calibration, point: Point) -> Iterator[str]:
+def _fit_note(calibration: Calibration) -> str:
     found, points = calibration.fit, len(calibration.servers)
     simulated = any(server.info.simulated or server.info.dry for server in calibration.servers)
     costs = ", ".join(f"{name.replace('_', '-')}: {getattr(found.profile, name):.3g}" for name in COSTS)
-    yield (
+    return (
         f"Fitted to {points} {'simulated ' * simulated}point{'s' * (points > 1)}, "
         f"for TP {found.profile.tp}: {costs}. Median error: {percent(found.ttft_error, 0)} in TTFT without "
         f"a queue, {percent(found.tpot_error, 0)} in TPOT."
     )
+
+
+def _fit_caveats(calibration: Calibration, point: Point) -> Iterator[str]:
+    found = calibration.fit
     if found.ttft_error is None or found.tpot_error is None:
         unfitted = "prefill" if found.ttft_error is None else "decode"
         yield f"The run has too few requests to fit {unfitted}. Add a point at --conc 1."

@@ -5,29 +5,34 @@ import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
 
-from agentbench.core.arguments import argument_value, flags_in, spells
+from agentbench.core.arguments import argument_count, argument_value, flags_in, spells
 from agentbench.core.errors import InputError, Keys, LaunchError, Refusal
 from agentbench.core.files import model_folder, user_path
 from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Dry, Point
+from agentbench.core.scenario import Scenario
 from agentbench.core.service import Service, Site
 from agentbench.dry.environment import SET_UP, TRIED, model_files, variables
 from agentbench.dry.gpus import gpu_kind, gpus
 from agentbench.dry.models import Note, Source
 from agentbench.dry.plugin.protocol import Failure, WorkerSizes, reports
 from agentbench.offload import backend_of
+from agentbench.runner.sizing import model_place
+from agentbench.runner.timing import GENERIC_PROFILE, step_times
 from agentbench.serving.capacity import engine_gpus
 from agentbench.serving.deployment import services_for
 from agentbench.serving.machine import Machine, backend_package, read_machine
 from agentbench.serving.processes import find_program
-from agentbench.simulator.profile import load_profile
+from agentbench.simulator.profile import Profile, load_profile
 from agentbench.sweep.planned import Planned, located
+from agentbench.workload.corpus import load_traces, select_traces
+from agentbench.workload.trace import Trace
 
-GENERIC_PROFILE = "node"
 STAND_IN_FAILED = "The dry run's stand-in failed, which says nothing of the launch."
 
 
@@ -71,21 +76,52 @@ def make_dry(one: Planned, options: DryOptions) -> Planned:
         if point.engine != VLLM or point.workers:
             what = "several workers" if point.engine == VLLM else point.framework
             raise Unsupported(f"A dry run is of one vLLM server, and this row has {what}.", "framework")
-        profile = load_profile(options.profile or stated.profile or GENERIC_PROFILE)
         given = options.model_config or stated.model_config
-        place = model_folder(given, point.model) if given else point.server.model_path or point.model
-        if shape := read_shape(str(place), download=not given):  # what TP and DCP divide a step's reads by
-            profile = structs.replace(
-                profile, kv_heads=1 if shape.mla else shape.kv_heads or profile.kv_heads
-            )
+        profile = _profile(options.profile or stated.profile or GENERIC_PROFILE, point, given)
         dry = Dry(
-            gpu=gpu_kind(options.gpu, point.runner),
+            gpu=gpu_kind(options.gpu or stated.gpu, point.runner),
             costs=profile.costs(engine_gpus(point), point.dcp or 1),
             model_config=given,
             skipped_prefix=point.server.command_prefix,
         )
     server = structs.replace(point.server, command_prefix=())
     return replace(one, point=structs.replace(point, dry=dry, server=server))
+
+
+def _profile(name: str, point: Point, given: str | None) -> Profile:
+    """With the model's heads, which TP and DCP divide a step's reads by."""
+    profile, shape = load_profile(name), read_shape(model_place(point, given), download=not given)
+    return structs.replace(
+        profile, kv_heads=(shape and (1 if shape.mla else shape.kv_heads)) or profile.kv_heads
+    )
+
+
+def make_timed(planned: list[Planned], options: DryOptions) -> tuple[list[Planned], list[str]]:
+    """Dry points whose times matter: without a profile, they get their model's. Also caveats on those."""
+    timed: list[Planned] = []
+    said: list[str] = []
+    for one in (make_dry(one, options) for one in planned):
+        if not (options.profile or one.stated.profile):
+            point, dry = one.point, one.point.dry
+            assert dry
+            given = dry.model_config
+            place, generic = model_place(point, given), _profile(GENERIC_PROFILE, point, given)
+            shape = read_shape(place, download=not given)
+            limit = argument_count(point.engine_args, "--max-model-len") or (shape and shape.max_tokens)
+            with located(one.locate):
+                traces = partial(_traces, one.scenario, limit)
+                profile, caveats = step_times(generic, point, place, dry.gpu, traces, download=not given)
+            dry = structs.replace(dry, costs=profile.costs(engine_gpus(point), point.dcp or 1))
+            one = replace(one, point=structs.replace(point, dry=dry))
+            said += caveats
+        timed.append(one)
+    return timed, list(dict.fromkeys(said))
+
+
+@cache
+def _traces(scenario: Scenario, limit_tokens: int | None) -> list[Trace]:
+    """Only their mean prompt counts, so one seed serves for all, and repeats have equal times."""
+    return select_traces(load_traces(scenario, 0), scenario, limit_tokens)[0]
 
 
 _machines: dict[str, Machine | None] = {}  # by the vllm that answered

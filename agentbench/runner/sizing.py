@@ -1,9 +1,10 @@
-"""A point's cache sizes before it runs: stated, taken from a server, or worked out. Never guessed."""
+"""A point's cache sizes before it runs: stated, taken from a server, or worked out. Each names its source."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from agentbench.core.arguments import argument_value
+from agentbench.core.arguments import argument_count, argument_value
 from agentbench.core.errors import InputError
 from agentbench.core.files import model_folder
 from agentbench.core.model import Shape, named_irregular, quantizes_kv, read_shape
@@ -11,6 +12,8 @@ from agentbench.core.point import BYTES_PER_GB, Point, model_name
 from agentbench.core.records import ServerInfo, hit_unit_tokens
 from agentbench.core.text import tokens_text
 from agentbench.core.tiers import Tiers
+from agentbench.dry.gpus import USUAL_UTILIZATION, gpus, known_gpu, usual_batch_tokens
+from agentbench.dry.plugin.protocol import estimated_reserve_bytes
 from agentbench.offload import backend_of
 from agentbench.serving.capacity import (
     Kv,
@@ -23,6 +26,7 @@ from agentbench.serving.capacity import (
     tiers_of,
     usual_block_tokens,
 )
+from agentbench.serving.weights import weights_of
 from agentbench.simulator.profile import Profile
 from agentbench.sweep.planned import Planned
 
@@ -73,6 +77,7 @@ class Sizes:
     chunk_tokens: int | None
     kv: Kv | None
     no_kv_reason: str
+    no_estimate_reason: str  # of the GPU's cache, though the kind of GPU and the KV are known
     shape: Shape | None
 
     def tiers(self, point: Point) -> Tiers | None:
@@ -96,22 +101,36 @@ def size_point(
     same_backend = [server for server in alike if server.point.offload == point.offload]
     block = _block_tokens(point, shape, profile, alike)
     # Each list has the most trusted source first.
-    gpus = [(stated.gpu_tokens, "stated"), *((w.info.gpu_kv_tokens, w.name) for w in same_backend + alike)]
+    caches = [(stated.gpu_tokens, "stated"), *((w.info.gpu_kv_tokens, w.name) for w in same_backend + alike)]
     hosts = [(stated.host_tokens, "stated"), *((w.host_tokens_at(point), w.name) for w in same_backend)]
+    estimate: Found | str = ""
     if isinstance(kv, Kv):
-        gpus.insert(1, fixed_gpu_tokens(kv, point, block or 1))
-        gpus += _gpu_estimates(kv, point, profile, servers)
+        caches.insert(1, fixed_gpu_tokens(kv, point, block or 1))
+        caches += _rescaled(kv, point, servers)
+        if shape and (kind := known_gpu(stated.gpu, point.runner)):
+            estimate = _from_memory(kv, point, kind, model_place(point, stated.model_config), download)
+        last = [estimate] if isinstance(estimate, tuple) else []
+        if profile and not (stated.gpu and last):  # it is of some other GPU than one that is named
+            last = [_from_profile(kv, point, profile)]
+        caches += last
         source = "config.json" if shape else "the profile"
         hosts.append((host_tokens(kv, point), f"{kv.token_bytes:,.0f} bytes a token, by {source}"))
     return Sizes(
-        gpu=_first(gpus),
+        gpu=_first(caches),
         host=_first(hosts) if point.dram_gb else (0, "none"),
         block_tokens=block,
         chunk_tokens=same_backend[0].info.chunk_tokens if same_backend and not point.chunk_tokens else None,
         kv=kv if isinstance(kv, Kv) else None,
         no_kv_reason=kv if isinstance(kv, str) else "",
+        no_estimate_reason=estimate if isinstance(estimate, str) else "",
         shape=shape,
     )
+
+
+def model_place(point: Point, model_config: str | None) -> str:
+    """Where its config.json is: a path, or a name on the Hub."""
+    given = model_config and str(model_folder(model_config, point.model))
+    return given or point.server.model_path or point.model
 
 
 def _block_tokens(
@@ -124,7 +143,7 @@ def _block_tokens(
     return None if irregular and not point.server.kv_block_tokens else usual
 
 
-def _gpu_estimates(kv: Kv, point: Point, profile: Profile | None, seen: list[KnownServer]) -> Iterator[Found]:
+def _rescaled(kv: Kv, point: Point, seen: list[KnownServer]) -> Iterator[Found]:
     token_bytes = rank_token_bytes(kv, point)
     for w in seen:
         if w.info.gpu_kv_tokens and (w.point.gpus, w.point.dp_attn) == (point.gpus, point.dp_attn):
@@ -132,15 +151,38 @@ def _gpu_estimates(kv: Kv, point: Point, profile: Profile | None, seen: list[Kno
                 int(w.info.gpu_kv_tokens * rank_token_bytes(kv, w.point) / token_bytes),
                 f"{w.name}, rescaled",
             )
-    if profile:
-        unheeded = f", whatever {_UTILIZATION[2:]} is" * bool(argument_value(point.engine_args, _UTILIZATION))
-        yield int(profile.gpu_kv_bytes(point.gpus or 1) / token_bytes), f"the profile{unheeded}"
+
+
+def _from_profile(kv: Kv, point: Point, profile: Profile) -> Found:
+    unheeded = f", whatever {_UTILIZATION[2:]} is" * bool(argument_value(point.engine_args, _UTILIZATION))
+    return int(profile.gpu_kv_bytes(point.gpus or 1) / rank_token_bytes(kv, point)), f"the profile{unheeded}"
+
+
+def _from_memory(kv: Kv, point: Point, kind: str, model: str, download: bool) -> Found | str:
+    """As vLLM sizes its cache, but for the reserve, which it profiles. Or else why there is no figure."""
+    typed = argument_value(point.engine_args, _UTILIZATION) or str(USUAL_UTILIZATION)
+    if not re.fullmatch(r"0?\.[0-9]+|1(\.0*)?", typed):
+        return f"{_UTILIZATION[2:]} {typed} is no share from 0 to 1"
+    if isinstance(weights := weights_of(model, point, gpus()[kind], download=download), str):
+        return weights
+    batch_tokens = argument_count(point.engine_args, "--max-num-batched-tokens") or usual_batch_tokens(kind)
+    memory_gib, weights_gib = gpus()[kind].memory_gib, weights.rank_bytes / 2**30
+    reserve_gib = estimated_reserve_bytes(batch_tokens, weights.hidden_size) / 2**30
+    room = f"{float(typed):.0%} of the {memory_gib:.0f} GiB of each {kind}"
+    taken = f"{weights_gib:.1f} GiB of weights and {reserve_gib:.1f} in reserve"
+    tokens = int(
+        (memory_gib * float(typed) - weights_gib - reserve_gib) * 2**30 / rank_token_bytes(kv, point)
+    )
+    if tokens < 1:
+        return f"{taken} do not fit {room} at TP {point.tp}: raise --tp, or choose a larger --gpu"
+    draft = ", not counting the draft model" * bool(point.speculation and point.speculation.draft_model)
+    return tokens, f"estimated: {room}, less {taken}{draft}"
 
 
 def _model(one: Planned, profile: Profile | None, download: bool) -> tuple[Shape | None, Kv | str]:
     """Its KV, or else why that is unknown."""
     point, given = one.point, one.stated.model_config
-    model = str(model_folder(given, point.model)) if given else point.server.model_path or point.model
+    model = model_place(point, given)
     if shape := read_shape(model, download=download):
         quantized = kv_dtype(point) == "auto" and quantizes_kv(model, download=download)
         return shape, kv_of(replace(shape, quantized_kv=shape.quantized_kv or quantized), point)

@@ -18,7 +18,7 @@ from agentbench.runner.dry import (
     dry_notes,
     dry_services,
     installed,
-    make_dry,
+    make_timed,
 )
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
@@ -94,9 +94,9 @@ def launch(
         with located(one.locate, "server", "headers"):
             headers_for(one.point.request, None)
     if dry:
-        planned = [make_dry(one, dry) for one in planned]
+        planned, caveats = make_timed(planned, dry)
         target, said = dry_target(planned)
-        return Sweep(planned, target, (*shadow_warnings(planned), *said))
+        return Sweep(planned, target, (*shadow_warnings(planned), *said, *caveats))
     notes += shadow_warnings(planned)
     if is_spread := any(node_count(one.point) > 1 for one in planned):
         notes.append(_SPREAD)

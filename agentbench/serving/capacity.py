@@ -9,6 +9,7 @@ from agentbench.core.point import BYTES_PER_GB, Point
 from agentbench.core.tiers import Tiers, shards
 from agentbench.offload import backend_of
 
+CHECKPOINT_CHOOSES = "its checkpoint chooses the KV dtype, which kv-cache-dtype would state"
 _VLLM_BLOCK_TOKENS = 16
 _ELEMENT_BYTES = {"float32": 4, "float": 4, "float16": 2, "half": 2, "bfloat16": 2}
 _ELEMENT_BYTES |= dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc"), 1)
@@ -29,7 +30,7 @@ def kv_of(shape: Shape, point: Point) -> Kv | str:
     if not (shape.layers and shape.layer_elements and heads):
         return "its config.json lacks the layers or the heads"
     if shape.quantized_kv and kv_dtype(point) == "auto":
-        return "its checkpoint chooses the KV dtype, which kv-cache-dtype would state"
+        return CHECKPOINT_CHOOSES
     if not (size := element_bytes(point)):
         return f"the size of {kv_dtype(point)} KV is not known"
     drafts_itself = point.speculation and (point.speculation.method or "").endswith("mtp")

@@ -20,6 +20,7 @@ class Stated:
 
     profile: str | None = None
     model_config: str | None = None
+    gpu: str | None = None
     gpu_tokens: int | None = None  # for each engine
     host_tokens: int | None = None
 

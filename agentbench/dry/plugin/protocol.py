@@ -20,6 +20,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True,
     gpus_per_node: int
     capability: tuple[int, int]
     rocm_arch: str | None = None
+    kernel_system: str | None = None  # its name in aiconfigurator-core
 
 
 class DrySettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +89,11 @@ class StandInError(Exception):
 
 class OutOfMemory(Exception):
     """What a GPU would certainly run into."""
+
+
+def estimated_reserve_bytes(batch_tokens: int, hidden_size: int) -> int:
+    """Activations, CUDA graphs and communication buffers, which only a GPU can profile. Round figures."""
+    return 3 * 2**30 + 48 * batch_tokens * hidden_size
 
 
 @cache

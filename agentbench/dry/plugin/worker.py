@@ -14,13 +14,10 @@ from . import failures
 from .clock import Clock
 from .driver import memory_bytes
 from .model import Model
-from .protocol import OutOfMemory, StandInError, WorkerSizes, report, settings
+from .protocol import OutOfMemory, StandInError, WorkerSizes, estimated_reserve_bytes, report, settings
 from .transfers import Link, transfers_for
 
 _FILLER = " the"
-# Activations, CUDA graphs and communication buffers cannot be profiled here. This is a round estimate:
-# a fixed part, and so many bytes for each element of a full batch's hidden states.
-_RESERVE_BYTES, _RESERVE_ELEMENT_BYTES = 3 * 2**30, 48
 
 
 class Executor(UniProcExecutor):
@@ -82,8 +79,8 @@ class DryWorker(WorkerBase):
             )
         if stated_bytes:
             return int(stated_bytes)
-        elements = self.scheduler_config.max_num_batched_tokens * self.model_config.get_hidden_size()
-        self.reserve_bytes = _RESERVE_BYTES + _RESERVE_ELEMENT_BYTES * elements
+        batch_tokens = self.scheduler_config.max_num_batched_tokens
+        self.reserve_bytes = estimated_reserve_bytes(batch_tokens, self.model_config.get_hidden_size())
         failures.estimates.append(self.reserve_bytes)
         return int(room_bytes - self.reserve_bytes)
 
