@@ -93,7 +93,7 @@ def test_it_finds_a_knee_and_goes_on_after_its_budget_without_measuring_twice(tm
 
 @pytest.mark.slow
 def test_one_launch_serves_an_arm_and_a_config_s_expressions_follow_the_search(tmp_path):
-    rows = ({}, offloading("vllm-simple") | {"server": {"args": {"max-num-seqs": "{conc + 500}"}}})
+    rows = ({}, offloading("vllm-simple") | {"server": {"env": {"LANES": "{conc}"}}})
     config = write_config(tmp_path, *rows, framework="simulator", slo="e2e.p50<=0.001ms")
     done = run(tmp_path, config, "--conc", "auto", duration_s=0.3)
     manifests = [json.loads((done.folder(n) / "point.json").read_text()) for n in range(len(done.summaries))]
@@ -101,7 +101,7 @@ def test_one_launch_serves_an_arm_and_a_config_s_expressions_follow_the_search(t
         [m for m in manifests if m["point"]["offload"] == name] for name in ("none", "vllm-simple")
     )
     assert (len(plain) > 1, sum(not manifest["reused_server"] for manifest in plain)) == (True, 1)
-    assert all(str(m["point"]["conc"] + 500) in m["point"]["engine_args"] for m in offloaded)
+    assert all(str(m["point"]["conc"]) == m["env"]["LANES"] for m in offloaded)
     assert (done.status, "No arm meets the target" in done.stderr) == (0, True)
 
 

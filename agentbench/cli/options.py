@@ -133,7 +133,7 @@ POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD, *_AXES, *TER
 LAUNCHES = (*MODEL, *POINTS, _LAZY, _CHUNK)  # of a config or of --model
 DRY = (
     flag("--dry", None, "Start the installed vLLM over pretend GPUs."),
-    flag("--gpu", "KIND", "For --dry, such as b200 or mi355x. Default: the runner's."),
+    flag("--gpu", "KIND", "For a forecast or --dry, such as b200. Default: the runner's."),
     flag("--model-config", "PATH", "The model's config.json or folder, or a folder of OWNER/NAME folders."),
 )
 PROFILE = (flag("--profile", "NAME|FILE", "A simulated machine's sizes and costs: node, demo or a file."),)

@@ -17,10 +17,10 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """The command that measured `after`, with these flags changed. None removes one."""
+    """The command that measured `after`, with these flags changed."""
 
     after: Result
-    flags: dict[str, str | None]
+    flags: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -126,6 +126,14 @@ def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:
 
 def _told_apart(words: dict[Result, Words], as_repeats: bool) -> dict[Result, Words]:
     """Adds words until the results that share a name and a concurrency are repeats of each other."""
+    # A capacity is made of several concurrencies, which must then be of one setup.
+    for label in (
+        (_DETAILS[0], _DETAILS[2], *_PLACES[: not as_repeats]) if any(r.figures.slo for r in words) else ()
+    ):
+        mixed = {
+            name for name, same in grouped(words, words.__getitem__).items() if len(set(map(label, same))) > 1
+        }
+        words.update({r: (*name, label(r) or None) for r, name in words.items() if name in mixed})
     for label in (*_DETAILS, *_PLACES):
         clashes = {
             name

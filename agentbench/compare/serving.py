@@ -219,7 +219,7 @@ def _step(slo: str, chosen: Capacity | None, peers: list[Capacity], field: _Fiel
     if not field.arms:
         return None
     result = (chosen or field.arms[0]).sample.results[0]
-    search: dict[str, str | None] = {"--conc": "auto", "--slo": slo}
+    search: dict[str, str] = {"--conc": "auto", "--slo": slo}
     if result.predicted or not all(one.bracket.is_tight for one in field.arms):
         return Step(result, search)
     if not (chosen and chosen.at):
@@ -227,8 +227,8 @@ def _step(slo: str, chosen: Capacity | None, peers: list[Capacity], field: _Fiel
     point, is_repeated = result.point, len(chosen.at.results) > 1
     if point.dram_gb and not point.swept and (is_repeated or not peers) and "--url" not in result.invocation:
         smaller = f"{point.dram_gb / 4:.6g},{point.dram_gb / 2:.6g}"
-        return Step(result, search | {"--offload": point.offload, "--dram-gb": smaller})
-    again: dict[str, str | None] = {"--conc": str(point.conc), "--repeats": "3", "--slo": slo}
+        return Step(result, search | {"--offload": point.offload or "", "--dram-gb": smaller})
+    again: dict[str, str] = {"--conc": str(point.conc), "--repeats": "3", "--slo": slo}
     backends = dict.fromkeys(one.sample.results[0].point.offload or "none" for one in (chosen, *peers))
     narrowed = {"--offload": ",".join(backends)} if point.dram_gb and "--url" not in result.invocation else {}
     return None if is_repeated else Step(result, again | narrowed)

@@ -161,7 +161,7 @@ def _recommend(standings: list[_Standing]) -> tuple[Arm | None, str]:
     return chosen, f"{said}{', and is beaten at no other' * (len(leads[chosen]) < len(standings))}."
 
 
-def _next_flags(standings: list[_Standing], chosen: Arm | None) -> dict[str, str | None]:
+def _next_flags(standings: list[_Standing], chosen: Arm | None) -> dict[str, str]:
     sides = [side for one in standings for side in one.sides]
     if all(one.is_all_idle for one in standings):
         return {"--conc": f"{2 * standings[-1].conc},{4 * standings[-1].conc}"}

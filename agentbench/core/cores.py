@@ -17,17 +17,29 @@ T = TypeVar("T")
 _work: list[Callable[[int], Any]] = []  # forked workers inherit it, since a closure cannot be sent to them
 
 
-def shared_out(work: Callable[[int], T], count: int, *, worth_it: bool, at_a_time: int = 1) -> list[T]:
+def shared_out(
+    work: Callable[[int], T],
+    count: int,
+    *,
+    worth_it: bool,
+    at_a_time: int = 1,
+    on_done: Callable[[], None] = lambda: None,
+) -> list[T]:
     """work(0) to work(count - 1)."""
+
+    def seen(result: T) -> T:
+        on_done()
+        return result
+
     workers = min(os.cpu_count() or 1, _MOST_WORKERS, count)
     if not worth_it or workers <= 1:
-        return list(map(work, range(count)))
+        return [seen(work(number)) for number in range(count)]
     _work[:] = [work]
     pool = ProcessPoolExecutor(
         workers, multiprocessing.get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
     )
     try:
-        return list(pool.map(_do, range(count), chunksize=at_a_time))
+        return list(map(seen, pool.map(_do, range(count), chunksize=at_a_time)))
     except BrokenProcessPool:  # a worker was killed, as the kernel does when memory is short
         raise MemoryError from None
     finally:

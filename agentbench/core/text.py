@@ -4,7 +4,8 @@ import contextlib
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 ABSENT = "-"
 SIMULATED = "SIMULATED: costs come from a profile, not from a GPU. These figures rank no real backends."
@@ -13,6 +14,7 @@ DRY = (
     "ROCm code that the CUDA build lacks."
 )
 _WIDTH = 100
+_COUNT_EVERY_S = 3.0
 
 
 def printable(text: str) -> str:
@@ -52,6 +54,32 @@ def tell(*lines: str) -> None:
     with contextlib.suppress(OSError):  # a lost terminal must not end the run
         for line in lines:
             print(printable(line), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def counting(what: str, total: int) -> Iterator[Callable[..., None]]:
+    """Gives a function that counts what is done: on one line of a terminal, or else now and then."""
+    redraws, done, said_s = sys.stderr.isatty(), 0, time.monotonic()
+
+    def draw(text: str) -> None:
+        with contextlib.suppress(OSError):
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+    def step(more: int = 1) -> None:
+        nonlocal done, said_s
+        done += more
+        if redraws:
+            draw(f"{what}: {done:,} of {total:,}")
+        elif time.monotonic() - said_s > _COUNT_EVERY_S:
+            tell(f"{what}: {done:,} of {total:,}")
+            said_s = time.monotonic()
+
+    step(0)
+    try:
+        yield step
+    finally:
+        if redraws:
+            draw("")
 
 
 def number(value: float | None, scale: float = 1.0) -> str:

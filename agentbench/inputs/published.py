@@ -12,6 +12,7 @@ from agentbench.core.findings import Finding, finding
 from agentbench.core.point import MAX_CONC, Point, Speculation, Worker
 from agentbench.core.records import Status
 from agentbench.core.scenario import AGENTIC
+from agentbench.inputs.predicted import predicted_result
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import labels_of, texts
 from agentbench.results import summary
@@ -129,12 +130,14 @@ def read_published(path: Path, source: str) -> list[Result]:
         results = []
         for number, row in enumerate(rows, 1):
             where = f" (point {number})" if len(rows) > 1 else ""
-            results.append(_result(row, path, source, f"{path.name}{where}"))
+            read = predicted_result if row.get("predicted") else _result
+            results.append(read(row, path, source, f"{path.name}{where}"))
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{path}{where}: not InferenceX's aggregate JSON: {error}. Give such a file, or a run's folder."
+            f"{path}{where}: not InferenceX's aggregate JSON: {error}. "
+            "Give such a file, a forecast or a run's folder."
         ) from None
     return results
 

@@ -1,5 +1,6 @@
 """Searches for the concurrencies at which a host tier matters, and for the size that one needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -16,7 +17,7 @@ _LADDER = (1, 2, 3, *(step * 2**power for power in range(9) for step in (4, 5, 6
 _COARSE = 2  # every second rung, until the edges are known
 _SEEDS = 2
 _PRECISION = 1.1
-_UNLIMITED_TOKENS = 10**13
+UNLIMITED_TOKENS = 10**13
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,22 +75,29 @@ def find_band(trial: Trial) -> Band:
     )
 
 
-def needed_host_tokens(trial: Trial) -> int:
-    """At the trial's concurrency, for each engine. 0 where the GPU alone is enough."""
+def with_host(trial: Trial, host_tokens: float) -> Trial:
+    tiers = structs.replace(trial.setup.tiers, host_tokens=int(host_tokens))
+    return replace(trial, setup=replace(trial.setup, tiers=tiers))
 
-    def reuse(host_tokens: float) -> float:
-        tiers = structs.replace(trial.setup.tiers, host_tokens=int(host_tokens))
-        return sum(_mean_shares(replace(trial, setup=replace(trial.setup, tiers=tiers)))[:2])
 
-    enough = ENOUGH_SHARE * reuse(_UNLIMITED_TOKENS)
-    if reuse(0) >= enough:
+def has_enough_reuse(trial: Trial) -> Callable[[Trial], bool]:
+    def reuse(sized: Trial) -> float:
+        return sum(_mean_shares(sized)[:2])
+
+    enough = ENOUGH_SHARE * reuse(with_host(trial, UNLIMITED_TOKENS))
+    return lambda sized: reuse(sized) >= enough
+
+
+def needed_host_tokens(trial: Trial, is_enough: Callable[[Trial], bool]) -> int:
+    """For each engine, where an unlimited tier is enough. 0 where the GPU alone is."""
+    if is_enough(with_host(trial, 0)):
         return 0
     low, high = trial.setup.tiers.gpu_tokens / 16, float(trial.setup.tiers.gpu_tokens)
-    while high < _UNLIMITED_TOKENS and reuse(high) < enough:
+    while high < UNLIMITED_TOKENS and not is_enough(with_host(trial, high)):
         low, high = high, 4 * high
     while high > _PRECISION * low:
         middle = (low * high) ** 0.5
-        low, high = (low, middle) if reuse(middle) >= enough else (middle, high)
+        low, high = (low, middle) if is_enough(with_host(trial, middle)) else (middle, high)
     return int(high)
 
 

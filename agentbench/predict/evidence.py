@@ -6,6 +6,7 @@ from agentbench.core.endpoint import endpoint_for, open_session
 from agentbench.core.errors import InputError
 from agentbench.core.point import RequestOptions
 from agentbench.core.records import ServerInfo
+from agentbench.core.text import listed
 from agentbench.inputs.load import Input, each_run, find_inputs
 from agentbench.predict.calibrate import Fit, Rows, fit, joined, rows_of
 from agentbench.results.expected import recorded_host_tokens
@@ -32,8 +33,8 @@ async def ask_server(url: str, request: RequestOptions) -> KnownServer:
     return KnownServer(_name("server", info), point, info, info.host_kv_tokens)
 
 
-def calibrate(typed: str, profile: Profile) -> Calibration:
-    inputs = find_inputs([typed])
+def calibrate(runs: tuple[str, ...], profile: Profile) -> Calibration:
+    inputs, typed = find_inputs(runs), listed(runs)
     if any(one.published for one in inputs):
         raise InputError(f"--calibrate needs the requests of a run's folder, and {typed} has none.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
@@ -14,14 +15,25 @@ from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
 from agentbench.core.groups import grouped
 from agentbench.core.records import FORMAT, ClientEvent, Event, Manifest, WindowEvent
-from agentbench.predict.band import Band, find_band, needed_host_tokens
+from agentbench.core.text import counting
+from agentbench.predict.band import (
+    UNLIMITED_TOKENS,
+    Band,
+    find_band,
+    has_enough_reuse,
+    needed_host_tokens,
+    with_host,
+)
+from agentbench.predict.capacity import capacity, settled
 from agentbench.predict.engines import Engines
 from agentbench.predict.prepare import Case
-from agentbench.predict.virtual import replay
+from agentbench.predict.virtual import Trial, replay
+from agentbench.results.bracket import Guess, bracket
 from agentbench.results.counters import SHARES
 from agentbench.results.figures import figures
 from agentbench.results.folder import Run
 from agentbench.results.metrics import OUTPUT, PERCENTS, TOTAL, TTFT
+from agentbench.results.slo import typical
 from agentbench.results.summary import CacheShares, Figures, Summary
 from agentbench.runner.sizing import host_gb, shadow_warning
 from agentbench.validity.measurement import check_hashes
@@ -43,8 +55,9 @@ class PredictedCapacity(msgspec.Struct, frozen=True):
 
 class NeededDram(msgspec.Struct, frozen=True):
     conc: int
-    host_tokens: int
-    dram_gb: float
+    host_tokens: int | None  # None: no size meets the target
+    dram_gb: float | None
+    ttft_p90_s: float | None  # at that size, or else without a limit
 
 
 class Prediction(Summary, frozen=True, kw_only=True):
@@ -53,6 +66,10 @@ class Prediction(Summary, frozen=True, kw_only=True):
     capacity: PredictedCapacity
     band: Band | None
     dram: NeededDram | None
+    caveats: tuple[str, ...]
+
+
+Tried = tuple[Case, list[Figures]]  # for each seed
 
 
 def forecast(
@@ -64,31 +81,83 @@ def forecast(
     trials: list[list[Figures]] | None = None,
 ) -> list[Prediction]:
     """`trials` are each case's figures, where they have been made already. Searches use the fast model."""
-    work: dict[Any, Callable[[], Any]] = {}
-    for name, same in grouped(cases, lambda case: case.point.arm).items():
-        top = max(same, key=lambda case: case.point.conc)
-        sets_own_load = top.point.isl or top.trial.traces[0].open_loop
-        if search and top.searchable and top.point.dram_gb and not sets_own_load:
-            # The arguments of its highest concurrency, whose limit on sequences is the least in the way.
-            work["band", name] = partial(find_band, top.trial)
-            work["dram", name] = partial(_dram, top, target_conc or top.point.conc)
-    work |= {
-        (number, more): partial(trial_figures, case, more)
-        for number, case in enumerate(() if trials else cases)
-        for more in range(seeds)
-    }
-    tasks = list(work.values())
-    done = dict(zip(work, shared_out(lambda number: tasks[number](), len(tasks), worth_it=True), strict=True))
-    trials = trials or [[done[number, more] for more in range(seeds)] for number in range(len(cases))]
+    if not trials:
+        work = {
+            (n, more): partial(trial_figures, case, more)
+            for n, case in enumerate(cases)
+            for more in range(seeds)
+        }
+        done = _shared("Trials", work)
+        trials = [[done[n, more] for more in range(seeds)] for n in range(len(cases))]
+    arms = grouped(zip(cases, trials, strict=True), lambda tried: tried[0].point.arm)
+    searches: dict[Any, Callable[[], Any]] = {}
+    for name, listed in arms.items():
+        # The arguments of its highest concurrency, whose limit on sequences is the least in the way.
+        top = max((case for case, _ in listed), key=lambda case: case.point.conc)
+        if search and top.searchable and not top.trial.traces[0].open_loop:
+            searches["sizes", name] = partial(_sizes, top, listed, target_conc)
+            if top.point.dram_gb and not top.point.isl:
+                searches["band", name] = partial(find_band, top.trial)
+    found = _shared("Searches", searches)
+    sizes = {name: found.get(("sizes", name), ([], None)) for name in arms}
     return [
-        _prediction(case, found, done.get(("band", case.point.arm)), done.get(("dram", case.point.arm)))
-        for case, found in zip(cases, trials, strict=True)
+        _prediction(case, figures, found.get(("band", case.point.arm)), sizes[case.point.arm][1])
+        for case, figures in (*zip(cases, trials, strict=True), *chain(*(more for more, _ in sizes.values())))
     ]
 
 
-def _dram(case: Case, conc: int) -> NeededDram:
-    tokens = needed_host_tokens(replace(case.trial, conc=conc))
-    return NeededDram(conc, tokens, host_gb(case.point, case.trial.setup.tiers, tokens))
+def _shared(what: str, work: dict[Any, Callable[[], Any]]) -> dict[Any, Any]:
+    tasks = list(work.values())
+    with counting(what, len(tasks)) as step:
+        done = shared_out(lambda number: tasks[number](), len(tasks), worth_it=True, on_done=step)
+    return dict(zip(work, done, strict=True))
+
+
+def _sizes(top: Case, listed: list[Tried], target_conc: int | None) -> tuple[list[Tried], NeededDram | None]:
+    """The further points that settle its capacity, and the DRAM that it needs."""
+    tried, seeds, conc = (
+        {case.point.conc: figures for case, figures in listed},
+        len(listed[0][1]),
+        top.point.conc,
+    )
+    more: list[Tried] = []
+    # A dry trial is of another model, so a bracket must not mix it with these.
+    if top.terms.slo and not top.point.dry:
+
+        def meets(conc: int) -> bool:
+            more.append((case := _at(top, conc), [trial_figures(case, seed) for seed in range(seeds)]))
+            return _meets(more[-1][1])
+
+        known = {conc: _meets(figures) for conc, figures in tried.items()}
+        verdicts = settled(meets, known, Guess(capacity(top.trial, top.terms.slo), True))
+        conc = conc if conc > 1 else bracket(verdicts).met or 1
+    dram = _dram(_at(top, target_conc or conc), seeds) if top.point.dram_gb and not top.point.isl else None
+    # Its traces need not travel back from a worker process.
+    return [(replace(case, trial=replace(case.trial, traces=[])), figures) for case, figures in more], dram
+
+
+def _at(case: Case, conc: int) -> Case:
+    return replace(case, point=structs.replace(case.point, conc=conc), trial=replace(case.trial, conc=conc))
+
+
+def _meets(seeds: list[Figures]) -> bool:
+    return bool(typical([one.slo for one in seeds if one.slo]).met)
+
+
+def _dram(case: Case, seeds: int) -> NeededDram:
+    def figures_with(trial: Trial) -> list[Figures]:
+        return [
+            trial_figures(replace(case, trial=trial), more) for more in range(seeds if case.terms.slo else 1)
+        ]
+
+    trial, tokens = case.trial, None
+    if not case.terms.slo:
+        tokens = needed_host_tokens(trial, has_enough_reuse(trial))
+    elif _meets(figures_with(with_host(trial, UNLIMITED_TOKENS))):
+        tokens = needed_host_tokens(trial, lambda sized: _meets(figures_with(sized)))
+    at_size = figures_with(with_host(trial, UNLIMITED_TOKENS if tokens is None else tokens))
+    size_gb = None if tokens is None else host_gb(case.point, trial.setup.tiers, tokens)
+    return NeededDram(trial.conc, tokens, size_gb, _mean([one.ttft_s.p90 for one in at_size]))
 
 
 def trial_figures(case: Case, more: int, engines: Engines | None = None) -> Figures:
@@ -106,6 +175,8 @@ def trial_figures(case: Case, more: int, engines: Engines | None = None) -> Figu
         url="",
         versions={},
         commands=[],
+        open_loop=trial.traces[0].open_loop,
+        terms=case.terms,
     )
     events: list[Event] = [WindowEvent(outcome.open_s, end_s), ClientEvent(end_s, 0.0, 0.0, 0.0, [])]
     found = figures(Run(manifest, outcome.requests, [], events))
@@ -125,7 +196,8 @@ def _prediction(case: Case, seeds: list[Figures], band: Band | None, dram: Neede
         seen = f"For the limit of {selection.max_context_tokens:,} tokens, {share} traces were left out."
         findings.append(finding("traces-left-out", "warning", seen, ""))
     findings += check_hashes(selection)
-    mean: Figures = _mean(seeds)
+    slo = typical([one.slo for one in seeds if one.slo]) if case.terms.slo else None
+    mean: Figures = structs.replace(_mean([structs.replace(one, slo=None) for one in seeds]), slo=slo)
     if (cut := mean.requests["cut"] / max(1, sum(mean.requests.values()))) > _CUT_SHARE:
         seen = f"{cut:.0%} of the requests would still be running at the end."
         findings.append(finding("requests-cut", "warning", seen, "TTFT leaves them out, and so is too low."))
@@ -156,6 +228,7 @@ def _prediction(case: Case, seeds: list[Figures], band: Band | None, dram: Neede
         ),
         band=band,
         dram=dram,
+        caveats=case.caveats,
     )
 
 

@@ -1,12 +1,13 @@
 """The answer, for a terminal and for Markdown."""
 
 import shlex
+from collections.abc import Sequence
+from itertools import chain
 
 from agentbench.compare.answer import Answer, Step, Table
 from agentbench.core.text import columns, markdown, one_line, wrapped
 
 _WORDS = ("arm", "best arm", "margin", "how sure")  # the columns that align left
-# A search takes none of these, and a budget of GPU-hours was for another command.
 _NOT_IN_A_SEARCH = ("--repeats", "--slurm")
 
 
@@ -32,16 +33,21 @@ def next_command(answer: Answer, out: str | None = None) -> str | None:
 
 
 def _changed(step: Step, more: list[str]) -> list[str]:
-    words = step.after.invocation
+    gone = (*step.flags, "--max-gpu-hours", *(_NOT_IN_A_SEARCH if step.flags.get("--conc") == "auto" else ()))
+    words = without_flags(step.after.invocation, gone, ("--slurm",))
     end = words.index("--") if "--" in words else len(words)
-    gone = {*step.flags, "--max-gpu-hours", *(_NOT_IN_A_SEARCH if step.flags.get("--conc") == "auto" else ())}
-    kept = [
+    return [*words[:end], *chain(*step.flags.items()), *more, *words[end:]]
+
+
+def without_flags(words: Sequence[str], flags: Sequence[str], switches: Sequence[str]) -> list[str]:
+    """`switches` are those of the flags that take no value."""
+    end = words.index("--") if "--" in words else len(words)
+    kept = (
         word
         for before, word in zip(["", *words], words[:end], strict=False)
-        if word.partition("=")[0] not in gone and (before not in gone or before == "--slurm")
-    ]
-    added = [word for flag, value in step.flags.items() if value for word in (flag, value)]
-    return [*kept, *added, *more, *words[end:]]
+        if word.partition("=")[0] not in flags and (before not in flags or before in switches)
+    )
+    return [*kept, *words[end:]]
 
 
 def as_lines(answer: Answer, out: str | None = None) -> list[str]:

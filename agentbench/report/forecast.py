@@ -25,7 +25,11 @@ def render(summaries: list[Prediction]) -> str:
     title += sorted({f"traces: {summary.traces.source}" for summary in summaries if summary.traces})
     upper, lower, _ = zip(*heads(_METRICS), strict=True)
     rows = [["", "", "prompt from", "", "", *upper], ["", "conc", "GPU", "host", "computed", *lower]]
-    rows += (_row(names[arm], summary) for arm, same in arms.items() for summary in same)
+    rows += (
+        _row(names[arm], summary)
+        for arm, same in arms.items()
+        for summary in sorted(same, key=lambda s: s.point.conc)
+    )
     lines = [_PREDICTED_DRY, DRY] if first.dry else [PREDICTED]
     lines += (one_line(", ".join(title)), "", *columns(rows, left=1))
     if first.seeds > 1:
@@ -33,7 +37,9 @@ def render(summaries: list[Prediction]) -> str:
     for arm, same in arms.items():
         remarks = (line for text in _remarks(same) for line in wrapped(text, "  ", "    "))
         lines += ("", f"{names[arm]}:", *remarks)
-    lines += map(one_line, finding_lines([(summary.point.name, summary.findings) for summary in summaries]))
+    # The answer's caveats say which traces were left out.
+    found = [(s.point.name, [f for f in s.findings if f.code != "traces-left-out"]) for s in summaries]
+    lines += map(one_line, finding_lines(found))
     return "\n".join(lines)
 
 
@@ -51,6 +57,8 @@ def _arm(summary: Prediction) -> tuple[str, ...]:
         f"{p.isl}/{p.osl}" if p.isl else p.scenario,
         f"{p.layout} dcp{p.dcp}",
         f"{p.offload}{' lazy' * p.lazy_offload}",
+        f"{p.dram_gb:g}GB" if "dram_gb" in p.swept else "",
+        f"k{p.draft_tokens}" if "draft_tokens" in p.swept else "",
         "" if p.spec_decoding == "none" else p.spec_decoding or "",
         p.variant or "",
     )
@@ -98,14 +106,14 @@ def _band(band: Band | None) -> list[str]:
 def _dram(summary: Prediction) -> list[str]:
     if not (needed := summary.dram):
         return []
+    conc, wait = f"Concurrency {needed.conc}", f"p90 TTFT is then {number(needed.ttft_p90_s)} s"
+    aim = "the target" if summary.figures.slo else f"{ENOUGH_SHARE:.0%} of the possible reuse"
+    if needed.dram_gb is None:
+        return [f"{conc} misses the target with any amount of DRAM: without a limit, {wait}."]
     if not needed.host_tokens:
-        return [
-            f"Concurrency {needed.conc} needs no DRAM: "
-            f"the GPU alone gives {ENOUGH_SHARE:.0%} of the possible reuse."
-        ]
+        return [f"{conc} needs no DRAM: the GPU alone gives {aim}, and {wait}."]
     rough_gb = float(f"{needed.dram_gb:.2g}")
     return [
-        f"Concurrency {needed.conc} needs about {rough_gb:,g} GB of DRAM "
-        f"({tokens_text(needed.host_tokens)} tokens) for {ENOUGH_SHARE:.0%} of the possible reuse; "
-        f"it has {summary.point.dram_gb:,.4g}."
+        f"{conc} needs about {rough_gb:,g} GB of DRAM ({tokens_text(needed.host_tokens)} tokens) for {aim}; "
+        f"it has {summary.point.dram_gb:,.4g}. At that size {wait.replace(' then', '')}."
     ]

@@ -20,7 +20,7 @@ from agentbench.runner.dry import (
     dry_notes,
     dry_services,
     installed,
-    make_dry,
+    make_timed,
 )
 from agentbench.runner.plan import Services, check_launches, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
@@ -114,18 +114,20 @@ def launch(
         if reasons := [one.reason for one in some if one.reason]:
             others = f" {len(reasons)} of {len(some)} points cannot be launched: see `agentbench plan`."
             raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
-        return [make_dry(one, dry) for one in some] if dry else some, notes
+        return some, notes
 
     def finish(one: Planned) -> Planned:
-        return launchable([one])[0][0]
+        some, _ = launchable([one])
+        return (make_timed(some, dry)[0] if dry else some)[0]
 
     planned, notes = launchable(planned)
     for one in planned:
         with located(one.locate, "server", "headers"):
             headers_for(one.point.request, None)
     if dry:
+        planned, caveats = make_timed(planned, dry)
         target, said = dry_target(planned)
-        return Sweep(planned, target, (*shadow_warnings(planned), *said), finish)
+        return Sweep(planned, target, (*shadow_warnings(planned), *said, *caveats), finish)
     notes += shadow_warnings(planned)
     if is_spread := any(node_count(one.point) > 1 for one in planned):
         notes.append(_SPREAD)

@@ -93,14 +93,11 @@ class _Hunt:
     async def follow(self, arm: Arm, count: str, later: list[Arm]) -> bool:
         """Whether its capacity was found."""
         top, undecided = max(arm, key=lambda one: one.point.conc), dict[int, bool]()
-        expected, is_final = None, False
+        expected, fitted = None, None
         while next_conc(verdicts := self.verdicts(top) | undecided, None):
-            if not is_final:  # it is made once more when there are real times to fit
-                is_final = any(summary.valid for summary in self.session.outcome.summaries.values())
-                is_final |= bool(self.job.target.profile)
-                expected = (
-                    await self._forecast(top, calibrated=is_final) if is_final or not verdicts else expected
-                )
+            has_times = bool(self.job.target.profile or self._valid_folders(top))
+            if fitted is None or has_times > fitted:  # it is made once more when there are real times to fit
+                expected, fitted = await self._forecast(top), has_times
             conc = next_conc(verdicts, self._guess(top, expected))
             assert conc
             if not (summary := await self._measure(arm, conc, count, later, len(verdicts))):
@@ -118,8 +115,19 @@ class _Hunt:
         found = {point.conc: meets_target(self.session.outcome.summaries[point.name]) for point in own}
         return {conc: meets for conc, meets in found.items() if meets is not None}
 
-    async def _forecast(self, one: Planned, *, calibrated: bool) -> Forecast | None:
-        if found := await forecast(self.job, one, calibrated=calibrated):
+    def _valid_folders(self, like: Planned) -> tuple[str, ...]:
+        """Of its model on its GPUs."""
+        alike = (
+            one.point
+            for one in self.points
+            if (one.point.key, one.point.model) == (like.point.key, like.point.model)
+        )
+        return tuple(
+            str(self.job.out / p.name) for p in alike if self.session.outcome.summaries[p.name].valid
+        )
+
+    async def _forecast(self, one: Planned) -> Forecast | None:
+        if found := await forecast(self.job, one, self._valid_folders(one)):
             tell(
                 f"The forecast is {found.conc} agents{'' if found.is_timed else ', with generic step times'}."
             )

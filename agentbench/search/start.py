@@ -21,11 +21,11 @@ class Forecast:
     is_timed: bool  # by this machine's own step times, and not by generic ones
 
 
-async def forecast(job: Job, one: Planned, *, calibrated: bool) -> Forecast | None:
-    """None where the caches' sizes are unknown, or the model is not of such a server."""
+async def forecast(job: Job, one: Planned, measured: tuple[str, ...]) -> Forecast | None:
+    """`measured` are valid points to fit. None where the caches' sizes are unknown, or the model is not of such a server."""
     with contextlib.suppress(InputError):
         server = await ask_server(job.target.url, one.point.request) if job.target.url else None
-        asked = Asked(Stated(), None, server, str(job.out) if calibrated else None, job.seed)
+        asked = Asked(Stated(), None, server, measured, job.seed)
         return await asyncio.to_thread(_forecast, job, one, asked)
     return None
 
