@@ -140,7 +140,7 @@ def test_the_answer_names_the_least_budget_that_keeps_95_percent(tmp_path, capac
         )
     said = answer(tmp_path)
     assert f"Use {least}GB: " in said
-    assert f"{least} GB is the least budget that keeps 95% of the best capacity." in said
+    assert f"{least} GB is the least budget that keeps 95% of the best capacity" in said
 
 
 def test_arms_that_share_no_concurrency_are_still_held_to_one_budget(tmp_path):

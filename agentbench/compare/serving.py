@@ -185,6 +185,7 @@ def _budget_clause(chosen: Capacity, field: _Field) -> list[str]:
     if len(family) < 2:
         return []
     said = f"{_budget_gb(chosen):g} GB is the least budget that keeps {KEPT_SHARE:.0%} of the best capacity"
+    said += ", and the largest tried" * (chosen is max(family, key=_budget_gb))
     return [said if all(one.bracket.is_tight for one in family) else f"{said}, as far as these points show"]
 
 

@@ -1,11 +1,11 @@
 """Runs the trials, and gives each point a summary like a measured one's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from statistics import fmean
+from statistics import fmean, median_high
 from typing import Any
 
 import msgspec
@@ -106,7 +106,7 @@ def forecast(
     ]
 
 
-def _shared(what: str, work: dict[Any, Callable[[], Any]]) -> dict[Any, Any]:
+def _shared(what: str, work: Mapping[Any, Callable[[], Any]]) -> dict[Any, Any]:
     tasks = list(work.values())
     with counting(what, len(tasks)) as step:
         done = shared_out(lambda number: tasks[number](), len(tasks), worth_it=True, on_done=step)
@@ -157,7 +157,8 @@ def _dram(case: Case, seeds: int) -> NeededDram:
         tokens = needed_host_tokens(trial, lambda sized: _meets(figures_with(sized)))
     at_size = figures_with(with_host(trial, UNLIMITED_TOKENS if tokens is None else tokens))
     size_gb = None if tokens is None else host_gb(case.point, trial.setup.tiers, tokens)
-    return NeededDram(trial.conc, tokens, size_gb, _mean([one.ttft_s.p90 for one in at_size]))
+    waits_s = [one.ttft_s.p90 for one in at_size if one.ttft_s.p90]
+    return NeededDram(trial.conc, tokens, size_gb, median_high(waits_s) if waits_s else None)
 
 
 def trial_figures(case: Case, more: int, engines: Engines | None = None) -> Figures:

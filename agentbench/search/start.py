@@ -22,7 +22,7 @@ class Forecast:
 
 
 async def forecast(job: Job, one: Planned, measured: tuple[str, ...]) -> Forecast | None:
-    """`measured` are valid points to fit. None where the caches' sizes are unknown, or the model is not of such a server."""
+    """`measured` are valid points to fit. None where a cache's size is unknown, or the model unfit."""
     with contextlib.suppress(InputError):
         server = await ask_server(job.target.url, one.point.request) if job.target.url else None
         asked = Asked(Stated(), None, server, measured, job.seed)
