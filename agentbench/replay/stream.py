@@ -245,7 +245,7 @@ class Reply:
             self._time(characters, counted)
 
     def _time(self, characters: int, counted: int | None) -> None:
-        if self.last_text_s is None:
+        if self.first_text_s is None or self.last_text_s is None:
             self.first_text_s = self._now_s
         elif (gap_s := self._now_s - self.last_text_s) > self._longest_gap_s:
             self._longest_gap_s = gap_s
