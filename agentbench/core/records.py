@@ -27,6 +27,7 @@ DRAFTS, ACCEPTED = "vllm:spec_decode_num_drafts_total", "vllm:spec_decode_num_ac
 BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
 KV_USAGE = "vllm:kv_cache_usage_perc"
 RUNNING, WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
+PREEMPTIONS = "vllm:num_preemptions_total"
 # Not prefix_cache_hits over queries: a request that waits is counted there each time it is looked at.
 BY_SOURCE = "vllm:prompt_tokens_by_source_total"
 SOURCES = GPU_HIT, HOST_HIT, COMPUTED = tuple(

@@ -1,6 +1,8 @@
 """What a report draws of one point, at a size that does not grow with its requests."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +10,12 @@ from numpy.typing import NDArray
 from agentbench.core import records
 from agentbench.results.columns import Columns, Floats, Ids, floats
 from agentbench.results.counters import Growth, levels, window_samples
-from agentbench.results.figures import window_s
+from agentbench.results.figures import own_growth, window_s
 from agentbench.results.folder import Run
 
 LANE_STATES = IDLE, STREAMING, PENDING, LOST = range(4)  # where a lane has several, the last one shows
 REUSED_SHARE = 0.5
+FULL_SHARE = 0.9  # a long prompt waits for room well before the last block is taken
 _MOST_STEPS, _MOST_LANES, _INSTANTS, _SLOWEST = 180, 96, 400, 3
 
 
@@ -24,6 +27,16 @@ class PromptBin:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Pressure:
+    """By the server's readings within the window. None is not observed."""
+
+    full_share: float | None  # of the readings, in which an engine's GPU cache was full
+    running: float | None  # requests, on average
+    queued: float | None
+    preemptions: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Detail:
     window_s: float
     time_s: Floats  # since the window opened
@@ -32,6 +45,7 @@ class Detail:
     lane_states: NDArray[np.uint8]  # a row for each of those lanes, over the window
     prompts: dict[str, PromptBin]  # reused and recomputed, where the server told which
     slowest: list[records.Request]
+    pressure: Pressure
 
 
 def read_detail(run: Run) -> Detail | None:
@@ -48,6 +62,22 @@ def read_detail(run: Run) -> Detail | None:
         lane_states=_lane_states(run.measured_columns, lanes, window),
         prompts=_prompts(run.completed_columns),
         slowest=[run.completed[row] for row in np.argsort(-run.completed_columns.ttft_s)[:_SLOWEST]],
+        pressure=_pressure(run, window[1]),
+    )
+
+
+def _pressure(run: Run, end_s: float) -> Pressure:
+    samples = [sample for sample in window_samples(run.pooled) if sample.t_s <= end_s]
+
+    def mean(name: str, over_engines: Callable[[list[float]], float]) -> float | None:
+        known = [over_engines(found) for sample in samples if (found := levels(sample, name))]
+        return fmean(known) if known else None
+
+    return Pressure(
+        full_share=mean(records.KV_USAGE, lambda shares: max(shares) >= FULL_SHARE),
+        running=mean(records.RUNNING, sum),
+        queued=mean(records.WAITING, sum),
+        preemptions=own_growth(run).of(records.PREEMPTIONS),
     )
 
 
