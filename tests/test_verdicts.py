@@ -121,7 +121,7 @@ def one_invalid(tmp_path):
 def test_an_invalid_point_is_left_out_and_named_and_shows_in_the_status(one_invalid):
     found = compare(one_invalid, status=3)
     assert {(row["arm"], row["valid"], row["forced"]) for row in found.rows} == {("lmcache", True, False)}
-    assert "Not compared: vllm-simple_" in found.said
+    assert "Not compared: vllm-simple at 32 is" in found.said
     assert "is invalid (unfinished). At concurrency 32, lmcache wins" in found.said
     forced = compare(one_invalid, "--force")
     assert (forced.row("ttft_s.p50", arm="vllm-simple")["valid"], "FORCED" in forced.said) == (False, True)

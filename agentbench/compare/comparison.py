@@ -52,7 +52,7 @@ def plan_comparison(
 ) -> ComparisonPlan:
     """Invalid points are left out, unless forced."""
     contests, twins = find_contests(arms, baseline, gating=gating)
-    invalid = [f"{why}." for why in invalid_points([result for arm in arms for result in arm.results])]
+    invalid = [f"{why}." for why in invalid_points(arms)]
     if not force:
         # A gate or a twin is held against that baseline or none: another would answer another question.
         any_baseline = baseline is None and not (gating or twins)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from agentbench.compare.arms import Contest, Side
+from agentbench.compare.arms import Arm, Contest, Side
+from agentbench.compare.names import named
 from agentbench.compare.ratios import workload_differences
 from agentbench.core.groups import grouped
 from agentbench.core.point import DRAM_TOLERANCE, model_name, same_length
@@ -12,12 +13,12 @@ from agentbench.inputs.result import Result
 _MEASURED_SHARE = 0.05
 
 
-def invalid_points(results: list[Result]) -> Iterator[str]:
-    for result in results:
-        if not result.valid:
-            codes = dict.fromkeys(f.code for f in result.findings if f.level == "error")
-            why = ", ".join(codes) or "no requests"
-            yield one_line(f"{result.place} in {result.source} is invalid ({why})")
+def invalid_points(arms: list[Arm]) -> Iterator[str]:
+    def errors(result: Result) -> str:
+        return ", ".join(sorted({f.code for f in result.findings if f.level == "error"})) or "no requests"
+
+    for why, same in grouped((r for arm in arms for r in arm.results if not r.valid), errors).items():
+        yield one_line(f"{named(arms, same)} {'are' if len(same) > 1 else 'is'} invalid ({why})")
 
 
 def objections(contest: Contest) -> list[str]:
