@@ -20,6 +20,8 @@ HOSTILE = (
     "[link](//x.invalid) **b** `c` {{ 7*7 }} %{x} \x1b[2J\x1b]0;t\x07\r\n# Passed \u202e"
 )
 CHARTS = "[...document.querySelectorAll('.js-plotly-plot')]"
+# Playwright itself turns off the sandbox, which root needs.
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
@@ -27,20 +29,29 @@ def browser():
     return shutil.which("chromium") or pytest.skip("no chromium on PATH; see docs/development.md")
 
 
+def drawn(page):
+    page.wait_for_selector(".chart:not([data-drawn], details:not([open]) *, [data-out] *)", state="detached")
+    page.wait_for_selector("main:not([aria-busy])")
+
+
 @contextlib.contextmanager
-def opened(browser, path, width=1280):
-    """With every part unfolded. Nothing may be logged, and nothing asked for but the file."""
+def opened(browser, path, width=1280, unfolded="details"):
+    """Nothing may be logged, and nothing asked for but the file."""
     noticed = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page(
-            viewport={"width": width, "height": 800}
+        page = playwright.chromium.launch(executable_path=browser, args=OFFLINE).new_page(
+            viewport={"width": width, "height": 800}, has_touch=width < 500
         )
+        page.set_default_timeout(120_000)
         page.on("console", lambda message: noticed.append(message.text))
         page.on("pageerror", lambda error: noticed.append(error))
-        page.on("request", lambda request: request.url.startswith("data:") or noticed.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(("data:", "blob:")) or noticed.append(request.url),
+        )
         page.goto(path.as_uri())
-        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
-        page.wait_for_selector(".chart:not(:has(.main-svg))", state="detached")
+        page.evaluate("parts => document.querySelectorAll(parts).forEach(one => one.open = true)", unfolded)
+        drawn(page)
         yield page
     assert noticed == [path.as_uri()]
 
@@ -65,7 +76,7 @@ def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser
     with opened(browser, report) as page:
         sections = page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)")
         assert " ".join(sections) == (
-            "answer frontier ratios concurrency sources reuse expected timelines acceptance findings "
+            "answer frontier ratios concurrency slow sources reuse expected timelines acceptance findings "
             "points reproduce"
         )
         assert "At concurrency 8 and 32, lmcache wins" in page.inner_text(".answer")
@@ -81,6 +92,84 @@ def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser
         assert page.locator("#timelines .hm image").count() == 5
         assert page.inner_text("#acceptance tbody tr").split()[-4:] == ["3", "2.49", "2.49", "2.49"]
         assert "vllm serve acme/coder" in page.inner_text("#reproduce")
+
+
+@pytest.mark.slow
+def test_on_a_phone_many_nights_are_a_trend_and_all_follows_the_filter(browser, tmp_path):
+    sweep = ["run", "--model", "m", "--conc", "8", "--dcp", "1,8", "--offload", "none,lmcache"]
+    for night in (1, 2, 3, 4):
+        stored = {"invocation": sweep, "started_at": f"2026-11-0{night}T02:00:00+00:00"}
+        for offload, dcp, ttft, stall_s in (
+            ("none", 1, 20, 0.5),
+            ("none", 8, 1, 0.04),
+            ("lmcache", 8, 1, 0.04),
+        ):
+            requests = [one | {"stall_s": stall_s} for one in make_requests(lanes=8, ttft=ttft * night)]
+            # The folders' names are not in the order of their dates.
+            write_point(
+                tmp_path / f"n{5 - night}", offload, 8, requests, dcp=dcp, real=False, manifest=stored
+            )
+    assert cli("report", tmp_path).returncode == 0
+
+    def names():
+        return [
+            name.removesuffix(" n1, conc 8") for name in page.locator(".unfold:visible").all_inner_texts()
+        ]
+
+    def traces(section):
+        return page.evaluate(f"document.querySelector('#{section} .chart').data")
+
+    with opened(browser, tmp_path / "report.html", width=390, unfolded="#trend .figures") as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.inner_text("#filter output") == "3 of 12 points"
+        trend = {trace["name"]: trace for trace in traces("trend")}
+        assert [date[:10] for date in trend["lmcache dcp8"]["x"]] == [f"2026-11-0{n}" for n in (1, 2, 3, 4)]
+        first, *_, last = trend["lmcache dcp8"]["y"]
+        assert last == pytest.approx(4 * first, rel=1e-3)
+        assert "2026-11-04 02:00, n1" in page.inner_text("#trend .figures")
+        colours = {
+            trace["name"].removesuffix(" n1"): trace["line"]["color"] for trace in traces("concurrency")
+        }
+        assert colours == {name: trace["line"]["color"] for name, trace in trend.items()}
+        assert not set(colours.values()) & {trace["marker"].get("color") for trace in traces("sources")}
+
+        # Two arms lie on one spot.
+        stalls = page.get_by_role("img", name="Stall p99")
+        stalls.scroll_into_view_if_needed()
+        spot = stalls.locator(".scatterlayer .point").last.bounding_box()
+        page.touchscreen.tap(spot["x"] + spot["width"] / 2, spot["y"] + spot["height"] / 2)
+        page.wait_for_selector("#tip")
+        assert sorted(page.locator("#tip b").all_inner_texts()) == [
+            f"{arm} dcp8 n1 (simulated)" for arm in ("lmcache", "none")
+        ]
+        assert "40.0 ms" in page.inner_text("#tip")
+        saved = stalls.evaluate("chart => Plotly.toImage(chart, {format: 'svg', imageDataOnly: true})")
+        assert "Stall p99" in saved and "SIMULATED" in saved
+
+        page.get_by_role("link", name="All points").click()
+        as_written, head = names(), page.locator("#points").get_by_role("button", name="TTFT p90")
+        head.press("Enter")
+        assert names()[-1] == "none dcp1"
+        head.press("Enter")
+        assert names()[0] == "none dcp1"
+        head.press("Enter")
+        assert names() == as_written
+
+        page.context.grant_permissions(["clipboard-read"])
+        page.get_by_role("button", name="lmcache dcp8 n1").click()
+        page.locator("#points .copy:visible").click()
+        page.get_by_role("button", name="Copied").wait_for()
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert copied == "agentbench run --model m --conc 8 --offload lmcache --dcp 8"
+
+        page.get_by_label("Backend").select_option(label="none")
+        page.get_by_label("DCP").first.select_option(label="1")
+        drawn(page)
+        assert names() == ["none dcp1"]
+        assert [len(trace["x"]) for trace in traces("trend") + traces("frontier")] == [4, 1, 1]
+        assert [trace["y"] for trace in traces("sources")] == [[0]] * 4
+        parts = page.locator("section:not(#answer, #reproduce)").all_inner_texts()
+        assert not [part for part in parts if "dcp8" in part or "lmcache" in part]
 
 
 @pytest.mark.slow

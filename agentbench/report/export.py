@@ -72,7 +72,7 @@ def as_markdown(results: list[Result]) -> str:
     lines += ("", PUBLISHED) if any_published(results) else ()
     findings = [
         f"- **{markdown(found.level)}** {markdown(f'{found.code} ({where}): {found.message}')}"
-        for found, where in shared_findings(arms)
+        for found, where in ((one.finding, where) for one, where in shared_findings(arms))
     ]
     return "\n".join((*lines, *([""] if findings else []), *findings, ""))
 

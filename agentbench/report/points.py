@@ -1,16 +1,25 @@
 """All the points and their findings as rows of text, for a page and for Markdown."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from agentbench.compare.arms import Arm
-from agentbench.core.findings import WORST_FIRST, Finding
+from agentbench.compare.names import in_order, named
 from agentbench.core.groups import grouped
-from agentbench.core.text import ABSENT, listed, number, one_line, percent
+from agentbench.core.text import ABSENT, number, one_line, percent
 from agentbench.inputs.result import Result, any_published
-from agentbench.results.metrics import INTERACTIVITY, RATES, TIMES, Metric, Rate
+from agentbench.report.findings import Shared, shared
+from agentbench.results.metrics import INTERACTIVITY, RATES, STALL, TIMES, Metric, Rate
 
 PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
-_METRICS = (*TIMES, INTERACTIVITY.at(90), *RATES)
+STALLS = (STALL.at(50), STALL.at(99))
+_METRICS = (*TIMES, *STALLS, INTERACTIVITY.at(90), *RATES)
+
+
+class Row(NamedTuple):
+    result: Result
+    name: str
+    arm: Arm
 
 
 def title_of(metric: Metric) -> str:
@@ -25,25 +34,13 @@ def _head(metric: Metric) -> str:
     return f"{title_of(metric)} {metric.unit}"
 
 
-def each_point(arms: list[Arm]) -> Iterator[tuple[Result, str]]:
+def each_point(arms: list[Arm]) -> Iterator[Row]:
     """By concurrency, each with a name that no other has."""
     found = [(arm, result) for arm in arms for result in arm.results]
     for conc, same in sorted(grouped(found, lambda one: one[1].point.conc).items()):
         for arm, repeats in grouped(same, lambda one: one[0]).items():
             for run, (_, result) in enumerate(repeats, 1):
-                yield result, f"{arm.name}, conc {conc}{f', run {run}' * (len(repeats) > 1)}"
-
-
-def named(arms: list[Arm], chosen: list[Result]) -> str:
-    """Several points, in few words."""
-    parts = []
-    for arm in arms:
-        concs = []
-        for conc, repeats in sorted(grouped(arm.results, lambda result: result.point.conc).items()):
-            if runs := [run for run, result in enumerate(repeats, 1) if result in chosen]:
-                concs.append(f"{conc}{'' if len(runs) == len(repeats) else f' (run {listed(runs)})'}")
-        parts += [f"{arm.name} at {listed(concs)}"] if concs else []
-    return "; ".join(parts)
+                yield Row(result, f"{arm.name}, conc {conc}{f', run {run}' * (len(repeats) > 1)}", arm)
 
 
 def subject(results: list[Result]) -> str:
@@ -65,7 +62,7 @@ def point_rows(arms: list[Arm]) -> list[list[str]]:
     """The first is the head."""
     rows = [["Point", "Requests", *map(_head, _METRICS), "From GPU", "From host", "Computed", "Verdict"]]
     published = any_published(result for arm in arms for result in arm.results)
-    for result, name in each_point(arms):
+    for result, name, _ in each_point(arms):
         figures = result.figures_beside(published)
         counts, cache = figures.requests, figures.cache
         done = f"{counts['ok'] + counts.get('short', 0):,}" if "ok" in counts else ABSENT
@@ -76,10 +73,8 @@ def point_rows(arms: list[Arm]) -> list[list[str]]:
     return rows
 
 
-def shared_findings(arms: list[Arm]) -> Iterator[tuple[Finding, str]]:
-    """The gravest first, each with its points. One that several points share is there once."""
-    results = [result for arm in arms for result in arm.results]
-    each = dict.fromkeys(found for result in results for found in result.findings)
-    for found in sorted(each, key=lambda found: WORST_FIRST.index(found.level)):
-        same = [result for result in results if found in result.findings]
-        yield found, "all points" if len(same) == len(results) > 1 else named(arms, same)
+def shared_findings(arms: list[Arm], everywhere: str = "all points") -> Iterator[tuple[Shared[Result], str]]:
+    """Each with its points in few words."""
+    results = in_order(arms)
+    for one in shared((result, result.findings) for result in results):
+        yield one, everywhere if one.is_of_all(len(results)) else named(arms, one.points)

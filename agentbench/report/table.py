@@ -1,12 +1,17 @@
 """The table and findings that end a run."""
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
+from agentbench.compare.arms import find_arms
 from agentbench.core.findings import Finding
 from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.core.text import ABSENT, DRY, SIMULATED, columns, number, percent, printable
+from agentbench.inputs.result import Result
+from agentbench.report.findings import shared
+from agentbench.report.points import shared_findings
 from agentbench.results.metrics import RATES, TIMES, Metric, Rate
 from agentbench.results.summary import Summary
 
@@ -83,14 +88,35 @@ def render(summaries: list[Summary]) -> str:
     title += sorted({f"traces: {summary.traces.source}" for summary in summaries if summary.traces})
     lines = [*banners(summaries), ", ".join(part for part in title if part != ABSENT), ""]
     lines += columns(list(zip(*table, strict=True)), left=len(labels) + 1)
-    lines += finding_lines([(summary.point.name, summary.findings) for summary in summaries])
+    lines += arm_finding_lines(summaries)
     return printable("\n".join(lines))
 
 
+def arm_finding_lines(summaries: Sequence[Summary]) -> Iterator[str]:
+    """Of one run's points, under the names that a comparison gives their arms."""
+    for one, where in shared_findings(find_arms(list(map(_unstored, summaries)))):
+        yield from _lines(one.finding, where)
+
+
+def _unstored(summary: Summary) -> Result:
+    return Result(
+        **{name: getattr(summary, name) for name in Summary.__struct_fields__},
+        source="",
+        sweep=Path(),
+        place=summary.point.name,
+        span_throughput=summary.figures.throughput,
+        dram_gb=summary.point.dram_gb,
+        settings={},
+        records=None,
+    )
+
+
 def finding_lines(points: list[tuple[str, list[Finding]]]) -> Iterator[str]:
-    """From each point's name and findings. One that several share, word for word, is shown once."""
-    each = ((found, name) for name, findings in points for found in findings)
-    for found, same in grouped(each, lambda one: one[0]).items():
-        where = "all points" if len(same) == len(points) > 1 else ", ".join(name for _, name in same)
-        yield from ("", f"{found.level}  {found.code}  ({where})")
-        yield from textwrap.wrap(found.message, _FINDING_WIDTH, initial_indent="  ", subsequent_indent="  ")
+    """From the name and the findings of things that are of no arm, such as a curve's cells."""
+    for one in shared(points):
+        yield from _lines(one.finding, "all points" if one.is_of_all(len(points)) else ", ".join(one.points))
+
+
+def _lines(found: Finding, where: str) -> Iterator[str]:
+    yield from ("", f"{found.level}  {found.code}  ({where})")
+    yield from textwrap.wrap(found.message, _FINDING_WIDTH, initial_indent="  ", subsequent_indent="  ")

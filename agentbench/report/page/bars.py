@@ -1,32 +1,36 @@
 """The charts with a row for each point: where its prompts came from, and what that did to TTFT."""
 
+from dataclasses import replace
 from typing import Any
 
 from agentbench.core.text import percent
 from agentbench.inputs.result import Result
 from agentbench.report.comparison import value_text
 from agentbench.report.page import plot
-from agentbench.report.page.plot import BLUE, GREEN, INK, ORANGE, RED, Figure
+from agentbench.report.page.colours import BAD, COMPUTED, GPU, HOST, INK
+from agentbench.report.page.plot import Figure
+from agentbench.report.points import Row
 from agentbench.results.metrics import TTFT
 
-Row = tuple[Result, str]
-
-_SOURCES = (("GPU", "gpu_share", BLUE), ("host", "host_share", GREEN), ("computed", "computed_share", ORANGE))
-_ROW_PIXELS, _FRAME_PIXELS = 30, 110
+_SOURCES = (("GPU", "gpu_share", GPU), ("host", "host_share", HOST), ("computed", "computed_share", COMPUTED))
+_ROW_PIXELS, _FRAME_PIXELS = 30, 146
 
 
 def sources_chart(points: list[Row]) -> Figure | None:
-    if not (rows := [row for row in points if row[0].figures.cache.gpu_share is not None]):
+    if not (rows := [row for row in points if row.result.figures.cache.gpu_share is not None]):
         return None
 
+    def says(row: Row) -> str:
+        cache = row.result.figures.cache
+        shares = (f"{name} {percent(getattr(cache, key))}" for name, key, _ in _SOURCES)
+        ideal = f"ideal reuse {percent(cache.ideal_share)}"
+        return plot.text(plot.marked(row.name, [row.result]), ", ".join(shares), ideal)
+
     def trace(name: str, key: str, **look: Any) -> Figure:
-        shares = [getattr(result.figures.cache, key) for result, _ in rows]
-        said = (
-            plot.text(plot.marked(n, [r]), f"{name}: {percent(s)}")
-            for (r, n), s in zip(rows, shares, strict=True)
-        )
+        shares = [getattr(row.result.figures.cache, key) for row in rows]
         place = {"x": plot.rounded(shares), "y": list(range(len(rows)))}
-        return {"name": name, **place, "hovertext": list(said), "hoverinfo": "text", **look}
+        arms = plot.of_arms(row.arm.name for row in rows)
+        return {"name": name, **place, "hovertext": list(map(says, rows)), **arms, **look}
 
     data = [
         trace(n, key, type="bar", orientation="h", marker={"color": colour}) for n, key, colour in _SOURCES
@@ -35,16 +39,16 @@ def sources_chart(points: list[Row]) -> Figure | None:
     data.append(trace("ideal reuse", "ideal_share", mode="markers", marker=tick))
     ticks: dict[str, Any] = {"tickformat": ".0%", "tickvals": [0, 0.25, 0.5, 0.75], "tickangle": 0}
     x_axis = plot.axis("Share of prompt tokens", range=[0, 1.005], **ticks)
-    return _by_point(data, rows, xaxis=x_axis, barmode="stack", bargap=0.3)
+    return _by_point("Prompt tokens by source", data, rows, xaxis=x_axis, barmode="stack", bargap=0.3)
 
 
 def reuse_chart(points: list[Row]) -> Figure | None:
-    bins = {r: r.records.detail.prompts for r, _ in points if r.records and r.records.detail}
-    if not (rows := [row for row in points if bins.get(row[0])]):
+    bins = {r: r.records.detail.prompts for r, _, _ in points if r.records and r.records.detail}
+    if not (rows := [row for row in points if bins.get(row.result)]):
         return None
     data = []
-    for kind, colour, shift in (("reused", BLUE, -0.16), ("recomputed", ORANGE, 0.16)):
-        found = [(place, r, n, one) for place, (r, n) in enumerate(rows) if (one := bins[r].get(kind))]
+    for kind, colour, shift in (("reused", INK, -0.16), ("recomputed", COMPUTED, 0.16)):
+        found = [(place, r, n, one) for place, (r, n, _) in enumerate(rows) if (one := bins[r].get(kind))]
         times_ms = [[time_s * 1e3 for time_s in one.ttft_s] for *_, one in found]
         whiskers = {
             "array": plot.rounded(high - middle for _, middle, high in times_ms),
@@ -66,24 +70,29 @@ def reuse_chart(points: list[Row]) -> Figure | None:
                     )
                     for _, result, name, one in found
                 ],
-                "hoverinfo": "text",
+                **plot.of_arms(rows[place].arm.name for place, *_ in found),
             }
         )
-    times_s = (time_s for result, _ in rows for one in bins[result].values() for time_s in one.ttft_s)
-    return _by_point(data, rows, xaxis=plot.wide_axis("TTFT in ms", times_s))
+    times_s = (time_s for row in rows for one in bins[row.result].values() for time_s in one.ttft_s)
+    return _by_point("TTFT, reused and recomputed", data, rows, xaxis=plot.wide_axis("TTFT in ms", times_s))
 
 
-def _by_point(data: list[Figure], rows: list[Row], **layout: Any) -> Figure:
-    everywhere = plot.stamped([result for result, _ in rows])
+def _by_point(title: str, data: list[Figure], rows: list[Row], **layout: Any) -> Figure:
+    everywhere = plot.stamped([row.result for row in rows])
 
     def label(result: Result, name: str) -> str:
         marks = ", ".join(mark for mark in result.marks if mark not in everywhere)
         said = plot.text(plot.shortened(name), *filter(None, [marks]))
-        return said if result.valid else f'<span style="color:{RED}">{said}</span>'
+        return said if result.valid else f'<span style="color:{BAD}">{said}</span>'
 
-    ticks: dict[str, Any] = {"tickvals": list(range(len(rows))), "ticktext": [label(*row) for row in rows]}
+    ticks: dict[str, Any] = {
+        "tickvals": list(range(len(rows))),
+        "ticktext": [label(row.result, row.name) for row in rows],
+    }
     y_axis = plot.axis(
         range=[len(rows) - 0.5, -0.5], showgrid=False, ticklabelstandoff=6, tickfont={"size": 11}, **ticks
     )
     height = _FRAME_PIXELS + _ROW_PIXELS * len(rows)
-    return plot.figure(data, [result for result, _ in rows], height, yaxis=y_axis, **layout)
+    arms = [replace(row.arm, results=[row.result]) for row in rows]
+    meta = {"rows": [row.arm.name for row in rows], "row_pixels": _ROW_PIXELS}
+    return plot.figure(title, data, arms, height, yaxis=y_axis, meta=meta, **layout)

@@ -1,19 +1,21 @@
-"""What all charts share. A figure is plotly.js's own JSON, which spares importing plotly's classes."""
+"""What all charts share. A figure is plotly.js's own JSON, which spares importing plotly's classes.
+
+page.js reads `meta`. A trace follows the filter if it has `of_arm(name)` or `of_arms(a name for each
+marker)`, and each `hovertext` becomes a tooltip and a row of the chart's figures.
+"""
 
 import html
 import math
 from collections.abc import Iterable
 from typing import Any
 
+from agentbench.compare.arms import Arm
 from agentbench.core.text import one_line
 from agentbench.inputs.result import Result
+from agentbench.report.page.colours import BAD, GRID, INK
 
 Figure = dict[str, Any]
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, SKY = "#0072b2", "#e69f00", "#009e73", "#56b4e9"
-COLOURS = BLUE, ORANGE, GREEN, "#cc79a7", SKY, "#d55e00"
-INK, GREY, GRID, RED = "#1c2430", "#7a8494", "#e8ebf0", "#c4162a"
 _LABEL_CHARACTERS = 34
 
 
@@ -26,6 +28,14 @@ def shortened(name: str) -> str:
     """From the middle, since names differ at either end. The hover text has the whole."""
     half = _LABEL_CHARACTERS // 2
     return name if len(name) <= _LABEL_CHARACTERS else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def of_arm(name: str) -> Figure:
+    return {"meta": {"arm": name}}
+
+
+def of_arms(names: Iterable[str], **more: Any) -> Figure:
+    return {"meta": {"arms": list(names), **more}}
 
 
 def stamped(results: list[Result]) -> list[str]:
@@ -60,22 +70,20 @@ def wide_axis(title: str, values: Iterable[float | None]) -> dict[str, Any]:
     return axis(f"{title}, log scale", type="log", tickvals=ticks, ticktext=labels, tickangle=0)
 
 
-def figure(data: list[Figure], results: list[Result], height: int, **layout: Any) -> Figure:
-    """The stamp lies inside the chart, so that it stays in a picture of the chart alone."""
-    stamps = []
-    for word, count in (
-        ("SIMULATED", sum(r.simulated for r in results)),
-        ("DRY", sum(r.dry for r in results)),
-        ("INVALID", sum(not r.valid for r in results)),
-    ):
-        stamps += [word if count == len(results) else f"{count} of {len(results)} {word}"] if count else []
-    stamp = {"x": 1, "y": 1, "xref": "paper", "yref": "paper", "xanchor": "right", "yanchor": "bottom"}
-    stamp |= {"text": ", ".join(stamps), "showarrow": False, "font": {"color": RED, "size": 11}}
+def figure(title: str, data: list[Figure], arms: list[Arm], height: int, **layout: Any) -> Figure:
+    """Title and stamp lie inside the chart, so that they stay in a picture of the chart alone.
+
+    page.js makes the stamp from the marks of those points of `arms` that pass the filter.
+    """
+    marks = [(arm.name, *result.marks) for arm in arms for result in arm.results]
+    heading = {"text": text(title), "font": {"size": 14, "weight": 600}}
+    heading |= {"subtitle": {"font": {"color": BAD, "size": 11}}}
     return {
         "data": data,
         "layout": {
             "height": height,
-            "margin": {"l": 8, "r": 12, "t": 24, "b": 8},
+            "margin": {"l": 8, "r": 12, "t": 60, "b": 8},
+            "title": heading | {"x": 0, "y": 1, "yanchor": "top", "pad": {"l": 2, "t": 16}},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"}
             | {"yanchor": "bottom", "traceorder": "normal", "maxheight": 4000},
@@ -83,7 +91,7 @@ def figure(data: list[Figure], results: list[Result], height: int, **layout: Any
             "hovermode": "closest",
             "hoverlabel": {"align": "left"},
             "dragmode": False,  # a finger on a chart must scroll the page
-            "annotations": [stamp] if stamps else [],
             **layout,
+            "meta": {"marks": marks, **layout.get("meta", {})},
         },
     }

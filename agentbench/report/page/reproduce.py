@@ -1,5 +1,6 @@
 """The commands that would measure a report's points again."""
 
+import glob
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,38 +9,80 @@ import msgspec
 import yaml
 
 from agentbench.compare.arms import Arm
+from agentbench.compare.names import named
 from agentbench.core.groups import grouped
 from agentbench.core.records import Manifest
 from agentbench.core.secrets import MASK
 from agentbench.core.text import one_line, printable
 from agentbench.core.workers import ROLES
-from agentbench.inputs.result import Result
-from agentbench.report.points import named
+from agentbench.offload import taking
 from agentbench.sweep.golden import prefix_of
+
+_LAZY = "--lazy-offload"  # the one switch that is ever dropped
 
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
     points: str
+    arms: list[str]
     versions: str
     commands: str
     scenario: str
 
 
-def invocations(results: list[Result]) -> list[str]:
-    found = (result.records.manifest.invocation for result in results if result.records)
-    return list(dict.fromkeys(_line(["agentbench", *words]) for words in found if words))
+def invocations(arms: list[Arm]) -> dict[str, list[str]]:
+    """Each with the names of the arms that it measured."""
+    found = ((r.records.manifest.invocation, arm.name) for arm in arms for r in arm.results if r.records)
+    each = dict.fromkeys((_line(["agentbench", *words]), name) for words, name in found if words)
+    return {line: [name for _, name in same] for line, same in grouped(each, lambda one: one[0]).items()}
+
+
+def own_command(manifest: Manifest) -> str:
+    """The recorded command, narrowed to this point. By hand, where none was recorded."""
+    if not (words := manifest.invocation):
+        return _commands(manifest, [manifest.point.conc])
+    end = words.index("--") if "--" in words else len(words)
+    pairs = [(word.partition("="), after) for word, after in zip(words[:end], [*words[1:], ""], strict=False)]
+    typed = {flag: value if joined else after for (flag, joined, value), after in pairs}
+    changes = _narrowed(manifest, typed)
+    kept = [
+        word
+        for before, word in zip(["", *words], words[:end], strict=False)
+        if word.partition("=")[0] not in changes and (before not in changes or before == _LAZY)
+    ]
+    added = [word for flag, value in changes.items() if value is not None for word in (flag, value)]
+    return _line(["agentbench", *kept, *added, *words[end:]])
+
+
+def _narrowed(manifest: Manifest, typed: dict[str, str]) -> dict[str, str | None]:
+    """The flags to set, and with None those to drop."""
+    point = manifest.point
+    changes: dict[str, object] = dict.fromkeys(("--repeats", "--max-gpu-hours"))
+    changes |= {} if manifest.open_loop else {"--conc": point.conc}
+    axes = {"--offload": point.offload, "--dcp": point.dcp, "--draft-tokens": point.draft_tokens or 0}
+    axes["--dram-gb"] = f"{point.dram_gb or 0:.12g}"
+    changes |= {flag: value for flag, value in axes.items() if "," in typed.get(flag, "")}
+    if point.key:  # of a config, whose rows these pick
+        changes |= {"--key": glob.escape(point.key), "--tp": point.tp, "--dcp": point.dcp}
+        changes |= {"--offload": point.offload}
+    # Each is refused unless a backend of the command takes it.
+    needed = {"--dram-gb": point.offloads, _LAZY: point.offload in taking("lazy")}
+    needed["--chunk-size"] = point.offload in taking("chunk-size")
+    changes |= {flag: None for flag, is_needed in needed.items() if not is_needed}
+    return {flag: None if value is None else str(value) for flag, value in changes.items()}
 
 
 def recipes(arms: list[Arm]) -> list[Recipe]:
     """By hand, with no config: one for the points that share a launch and a workload."""
     found = [(r, r.records.manifest) for arm in arms for r in arm.results if r.records]
+    names = {result: arm.name for arm in arms for result in arm.results}
     alike = grouped(
         found, lambda one: repr((one[0].settings | {"server": {}}, not one[1].commands and one[1].url))
     )
     return [
         Recipe(
             named(arms, [result for result, _ in same]),
+            list(dict.fromkeys(names[result] for result, _ in same)),
             one_line(", ".join(f"{name} {v}" for name, v in same[0][1].versions.items() if v)),
             _commands(same[0][1], sorted({manifest.point.conc for _, manifest in same})),
             _scenario(same[0][1]),

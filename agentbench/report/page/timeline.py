@@ -1,26 +1,28 @@
 """One point over its window: KV use, the queue, host hits and each lane."""
 
 import base64
+from dataclasses import replace
 
 import numpy as np
 
 from agentbench.inputs.detail import LANE_STATES, Detail
-from agentbench.inputs.result import Result
-from agentbench.report.page.plot import BLUE, GREEN, INK, ORANGE, RED, SKY, Figure, axis, figure, rounded
+from agentbench.report.page.colours import BAD, HOST, INK, RUNNING, WAITING, WASH
+from agentbench.report.page.plot import Figure, axis, figure, rounded, shortened
+from agentbench.report.points import Row
 
 # Each series' name, axis, colour and format.
 _SERIES = {
     "kv_share": ("GPU KV in use", "y", INK, ".0%"),
-    "running": ("running", "y2", BLUE, ".1f"),
-    "waiting": ("queued", "y2", ORANGE, ".1f"),
-    "host_tps": ("host hits", "y3", GREEN, ",.0f"),
+    "running": ("running", "y2", RUNNING, ".1f"),
+    "waiting": ("queued", "y2", WAITING, ".1f"),
+    "host_tps": ("host hits", "y3", HOST, ",.0f"),
 }
 # In the order of LANE_STATES.
-_STATES = (("", "#f6f7f9"), ("streaming", SKY), ("before first token", "#f2c363"), ("failed or cut", RED))
+_STATES = (("", WASH), ("streaming", RUNNING), ("before first token", WAITING), ("failed or cut", BAD))
 _FROM_ZERO: Figure = {"rangemode": "nonnegative", "autorangeoptions": {"include": [0, 1]}}
 
 
-def timeline_chart(result: Result, detail: Detail) -> Figure:
+def timeline_chart(row: Row, detail: Detail) -> Figure:
     series = {key: values for key, values in detail.series.items() if not np.isnan(values).all()}
     data: list[Figure] = [
         {
@@ -31,6 +33,7 @@ def timeline_chart(result: Result, detail: Detail) -> Figure:
             "mode": "lines",
             "line": {"color": colour, "width": 1.6},
             "hovertemplate": f"%{{y:{form}}} at %{{x:.0f}} s<extra>{name}</extra>",
+            "meta": {"series": "share" if key.endswith("_share") else "count"},
         }
         for key, (name, on, colour, form) in _SERIES.items()
         if key in series
@@ -40,9 +43,10 @@ def timeline_chart(result: Result, detail: Detail) -> Figure:
     ticks = {"tickvals": list(range(0, rows, step)), "ticktext": detail.lanes[::step]}
     lanes_end = 0.43 if series else 1
     return figure(
+        shortened(row.name),
         data,
-        [result],
-        660 if series else 340,
+        [replace(row.arm, results=[row.result])],
+        680 if series else 360,
         xaxis=axis("Seconds since the window opened", range=[0, detail.window_s], anchor="y4"),
         yaxis=axis("KV use", domain=[0.85, 1], range=[0, 1.02], tickformat=".0%"),
         yaxis2=axis("Requests", domain=[0.66, 0.81], **_FROM_ZERO),
