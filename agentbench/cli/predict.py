@@ -27,9 +27,9 @@ _OWN = (
     flag("--out", "FILE", "Save the forecast as JSON, for `report`."),
 )
 # What the command that measures a forecast's points leaves out.
-_SWITCHES = ("--dry", "--no-search")
 _NOT_OF_RUN = (
-    *_SWITCHES,
+    "--dry",
+    "--no-search",
     "--seeds",
     "--target-conc",
     "--calibrate",
@@ -111,13 +111,14 @@ def _show(summaries: "list[Prediction]", out: str | None, as_json: bool) -> None
     from agentbench.compare.comparison import carry_out, plan_comparison, without_objections
     from agentbench.core.secrets import mask_invocation, point_secrets
     from agentbench.inputs.predicted import predicted_result
-    from agentbench.report.answer import as_lines, without_flags
+    from agentbench.report.answer import as_lines
     from agentbench.report.forecast import render
     from agentbench.report.output import output_path, write_output
+    from agentbench.report.words import without_flags
     from agentbench.results.summary import as_dict
 
     rows = list(map(as_dict, summaries))
-    words = without_flags(invocation(sys.argv[2:]), _NOT_OF_RUN, _SWITCHES)
+    words = without_flags(invocation(sys.argv[2:]), _NOT_OF_RUN)
     run = ("run", *mask_invocation(words, point_secrets(summary.point for summary in summaries)))
     results = [structs.replace(predicted_result(row, Path(), "", ""), invocation=run) for row in rows]
     comparison = carry_out(without_objections(plan_comparison(find_arms(results), None)))

@@ -124,6 +124,12 @@ def find_arms(results: list[Result], *, as_repeats: bool = False) -> list[Arm]:
     return list(arms.values())
 
 
+def with_results(arms: list[Arm]) -> list[Arm]:
+    """Without the points that a search left early, which bound a capacity and show nothing else."""
+    kept = (Arm(arm.name, arm.labels, [r for r in arm.results if not r.left_early]) for arm in arms)
+    return [arm for arm in kept if arm.results]
+
+
 def _told_apart(words: dict[Result, Words], as_repeats: bool) -> dict[Result, Words]:
     """Adds words until the results that share a name and a concurrency are repeats of each other."""
     # A capacity is made of several concurrencies, which must then be of one setup.

@@ -25,7 +25,7 @@ class Capacity:
     @property
     def at(self) -> Side | None:
         """The valid runs at its capacity."""
-        side = self.sides.get(self.bracket.met or 0)
+        side = self.sides.get(self.served)
         return side and Side(self.arm, [result for result in side.results if result.valid])
 
     @property
@@ -35,6 +35,26 @@ class Capacity:
     @property
     def gpus(self) -> int | None:
         return self.sample.results[0].point.gpus
+
+    @property
+    def served(self) -> int:
+        return self.bracket.met or 0
+
+    @property
+    def budget_gb(self) -> float:
+        return self.sample.results[0].dram_gb or 0.0
+
+    @property
+    def family(self) -> object:
+        """Equal for the budgets of one arm."""
+        budget = self.arm.labels["dram_gb"]
+        return tuple(word for word in self.arm.name.split() if word != budget) if budget else self
+
+    def misses(self, conc: int, condition: int) -> bool:
+        return any(
+            r.figures.slo and r.figures.slo.conditions[condition].met is False
+            for r in self.sides[conc].results
+        )
 
     @property
     def most(self) -> int | None:
@@ -83,7 +103,7 @@ def is_ahead(one: Capacity, other: Capacity, standard: Standard) -> bool:
         for conc, met in one.sides.items()
         if strain(met) <= 1
         for lower, missed in other.sides.items()
-        if lower > (other.bracket.met or 0) and (load := conc / lower / size_ratio(one, other))
+        if lower > other.served and (load := conc / lower / size_ratio(one, other))
     )
 
 

@@ -7,7 +7,7 @@ from math import comb
 from operator import itemgetter
 
 from agentbench.compare.answer import Answer, Table
-from agentbench.compare.arms import Arm, Contest, Side, by_subject, find_contests, group_title
+from agentbench.compare.arms import Arm, Contest, Side, by_subject, find_contests, group_title, with_results
 from agentbench.compare.capacity import capacities, target_of, unlike
 from agentbench.compare.caveats import warnings_sentence
 from agentbench.compare.differences import Difference, find_differences
@@ -52,6 +52,14 @@ class Comparison:
     notes: list[str]
     answer: Answer
 
+    @property
+    def evidence(self) -> list[Pair]:
+        """Each arm against its baseline, and the other pairs that the answer names."""
+        found: dict[object, Pair] = {}
+        for pair in (*self.pairs, *(pair for table in self.answer.tables for pair in table.evidence)):
+            found.setdefault(frozenset((pair.baseline.arm, pair.arm.arm, pair.conc)), pair)
+        return sorted(found.values(), key=lambda pair: pair.conc)
+
 
 def plan_comparison(
     arms: list[Arm], baseline: str | None, *, gating: bool = False, force: bool = False
@@ -59,7 +67,7 @@ def plan_comparison(
     """Invalid points are left out, unless forced."""
     contests, twins = find_contests(arms, baseline, gating=gating)
     results = [result for arm in arms for result in arm.results]
-    invalid = [f"{why}." for why in invalid_points([result for result in results if not result.left_early])]
+    invalid = [f"{why}." for why in invalid_points(with_results(arms))]
     # A gate or a twin is held against that baseline or none: another would answer another question.
     any_baseline = baseline is None and not (gating or twins)
     contests = [kept for contest in contests if (kept := _usable(contest, any_baseline, force)).sides]

@@ -29,7 +29,9 @@ class _Field:
     def plain(self, one: Capacity) -> Capacity | None:
         """Its setup without offload: of several, the best."""
         twins = [side.arm for side in without_offload(one.sample, [other.sample for other in self.arms])]
-        return max((other for other in self.arms if other.arm in twins), key=_served, default=None)
+        return max(
+            (other for other in self.arms if other.arm in twins), key=lambda one: one.served, default=None
+        )
 
     def earns_its_dram(self, one: Capacity) -> bool:
         if not (plain := self.plain(one)):
@@ -55,20 +57,6 @@ def serving_table(
     )
 
 
-def _served(one: Capacity) -> int:
-    return one.bracket.met or 0
-
-
-def _budget_gb(one: Capacity) -> float:
-    return one.sample.results[0].dram_gb or 0.0
-
-
-def _family(one: Capacity) -> object:
-    """Equal for the budgets of one arm."""
-    labels = one.arm.labels
-    return (*(value for name, value in labels.items() if name != "dram_gb"),) if labels["dram_gb"] else one
-
-
 def _choose(field: _Field) -> Capacity | None:
     """The most agents for each GPU, on the least DRAM that nearly keeps them."""
     sized = all(one.gpus for one in field.arms)
@@ -78,14 +66,14 @@ def _choose(field: _Field) -> Capacity | None:
         return None
     top = max(
         able,
-        key=lambda one: (_served(one) / ((sized and one.gpus) or 1), -_budget_gb(one), -strain(one.sample)),
+        key=lambda one: (one.served / ((sized and one.gpus) or 1), -one.budget_gb, -strain(one.sample)),
     )
-    kept = (o for o in field.arms if _family(o) == _family(top) and _served(o) >= KEPT_SHARE * _served(top))
-    return min(kept, key=_budget_gb)
+    kept = (o for o in field.arms if o.family == top.family and o.served >= KEPT_SHARE * top.served)
+    return min(kept, key=lambda one: one.budget_gb)
 
 
 def _is_peer(one: Capacity, chosen: Capacity, field: _Field) -> bool:
-    is_rival = _family(one) != _family(chosen) and field.earns_its_dram(one)
+    is_rival = one.family != chosen.family and field.earns_its_dram(one)
     return is_rival and not is_ahead(chosen, one, field.standard)
 
 
@@ -109,7 +97,7 @@ def _row(one: Capacity, field: _Field) -> Row:
 
 
 def _agents(one: Capacity) -> str:
-    met = _served(one)
+    met = one.served
     if one.bracket.is_tight:
         return str(met)
     return (
@@ -123,12 +111,12 @@ def _gain(one: Capacity, plain: Capacity, field: _Field) -> str:
         return "host idle"
     is_shown = is_ahead(one, plain, field.standard) or is_ahead(plain, one, field.standard)
     if one.bracket.is_tight and plain.bracket.is_tight and plain.at:
-        return times(_served(one) / _served(plain)) + ", undecided" * (not is_shown)
+        return times(one.served / plain.served) + ", undecided" * (not is_shown)
     if not is_shown:
         return "not shown"
-    if _served(one) < _served(plain):
-        return f"at most {times((one.most or 0) / _served(plain))}"
-    return f"at least {times(_served(one) / plain.most)}" if plain.most else "only with offload"
+    if one.served < plain.served:
+        return f"at most {times((one.most or 0) / plain.served)}"
+    return f"at least {times(one.served / plain.most)}" if plain.most else "only with offload"
 
 
 def _sureness(one: Capacity, standard: Standard) -> str:
@@ -157,7 +145,7 @@ def _misses_by_losses(result: Result) -> bool:
 
 def _sentence(chosen: Capacity, peers: list[Capacity], field: _Field) -> str:
     plain, least = field.plain(chosen), "" if chosen.bracket.is_tight else "at least "
-    serves = f"serves {least}{_served(chosen)} agent{'s' * (_served(chosen) > 1)} within the target"
+    serves = f"serves {least}{chosen.served} agent{'s' * (chosen.served > 1)} within the target"
     if len(field.arms) == 1:
         return f"{chosen.arm.name} {serves}."
     open_twins = [
@@ -181,11 +169,11 @@ def _is_settled(one: Capacity, chosen: Capacity, field: _Field) -> bool:
 
 
 def _budget_clause(chosen: Capacity, field: _Field) -> list[str]:
-    family = [one for one in field.arms if _family(one) == _family(chosen)]
+    family = [one for one in field.arms if one.family == chosen.family]
     if len(family) < 2:
         return []
-    said = f"{_budget_gb(chosen):g} GB is the least budget that keeps {KEPT_SHARE:.0%} of the best capacity"
-    said += ", and the largest tried" * (chosen is max(family, key=_budget_gb))
+    said = f"{chosen.budget_gb:g} GB is the least budget that keeps {KEPT_SHARE:.0%} of the best capacity"
+    said += ", and the largest tried" * (chosen is max(family, key=lambda one: one.budget_gb))
     return [said if all(one.bracket.is_tight for one in family) else f"{said}, as far as these points show"]
 
 

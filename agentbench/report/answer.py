@@ -1,11 +1,10 @@
 """The answer, for a terminal and for Markdown."""
 
 import shlex
-from collections.abc import Sequence
-from itertools import chain
 
-from agentbench.compare.answer import Answer, Step, Table
+from agentbench.compare.answer import Answer, Table
 from agentbench.core.text import columns, markdown, one_line, wrapped
+from agentbench.report.words import with_flags, without_flags
 
 _WORDS = ("arm", "best arm", "margin", "how sure")  # the columns that align left
 _NOT_IN_A_SEARCH = ("--repeats", "--slurm")
@@ -28,26 +27,14 @@ def next_command(answer: Answer, out: str | None = None) -> str | None:
     step = next((table.step for table in answer.tables if table.step), None)
     if not step or step.after.invocation[:1] != ("run",):
         return None
-    resume = ["--resume", "--out", out or step.after.sweep.name] if step.after.records else []
-    return one_line(shlex.join(("agentbench", *_changed(step, resume))))
-
-
-def _changed(step: Step, more: list[str]) -> list[str]:
-    gone = (*step.flags, "--max-gpu-hours", *(_NOT_IN_A_SEARCH if step.flags.get("--conc") == "auto" else ()))
-    words = without_flags(step.after.invocation, gone, ("--slurm",))
-    end = words.index("--") if "--" in words else len(words)
-    return [*words[:end], *chain(*step.flags.items()), *more, *words[end:]]
-
-
-def without_flags(words: Sequence[str], flags: Sequence[str], switches: Sequence[str]) -> list[str]:
-    """`switches` are those of the flags that take no value."""
-    end = words.index("--") if "--" in words else len(words)
-    kept = (
-        word
-        for before, word in zip(["", *words], words[:end], strict=False)
-        if word.partition("=")[0] not in flags and (before not in flags or before in switches)
+    is_search = step.flags.get("--conc") == "auto"
+    gone = (*step.flags, "--max-gpu-hours", *(_NOT_IN_A_SEARCH if is_search else ()))
+    flags = step.flags | (
+        {"--resume": "", "--out": out or step.after.sweep.name} if step.after.records else {}
     )
-    return [*kept, *words[end:]]
+    return one_line(
+        shlex.join(("agentbench", *with_flags(without_flags(step.after.invocation, gone), flags)))
+    )
 
 
 def as_lines(answer: Answer, out: str | None = None) -> list[str]:

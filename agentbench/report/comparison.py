@@ -112,12 +112,8 @@ def opening(comparison: Comparison, out: str | None) -> list[str]:
 
 
 def tables(comparison: Comparison) -> list[str]:
-    """Of each arm against its baseline, and of the other pairs that the answer names."""
-    pairs = {frozenset((pair.baseline.arm, pair.arm.arm, pair.conc)): pair for pair in comparison.pairs}
-    for pair in (pair for table in comparison.answer.tables for pair in table.evidence):
-        pairs.setdefault(frozenset((pair.baseline.arm, pair.arm.arm, pair.conc)), pair)
-    lines = ["", *wrapped(LEGEND)] if pairs else []
-    for pair in sorted(pairs.values(), key=lambda pair: pair.conc):
+    lines = ["", *wrapped(LEGEND)] if comparison.evidence else []
+    for pair in comparison.evidence:
         baseline, arm = pair.baseline.arm.name, pair.arm.arm.name
         rows = [["", baseline, arm, "ratio", "95% interval", "verdict"]]
         for r in pair.telling:

@@ -4,7 +4,7 @@ from agentbench.core.groups import grouped
 from agentbench.core.text import DRY, columns, listed, number, one_line, percent, tokens_text, wrapped
 from agentbench.predict.band import BAND_SHARE, ENOUGH_SHARE, Band
 from agentbench.predict.forecast import PredictedCapacity, Prediction
-from agentbench.report.table import finding_lines, heads
+from agentbench.report.table import arm_finding_lines, heads
 from agentbench.results.counters import SHARES
 from agentbench.results.metrics import OUTPUT, TOTAL, TPOT, TTFT
 
@@ -37,9 +37,7 @@ def render(summaries: list[Prediction]) -> str:
     for arm, same in arms.items():
         remarks = (line for text in _remarks(same) for line in wrapped(text, "  ", "    "))
         lines += ("", f"{names[arm]}:", *remarks)
-    # The answer's caveats say which traces were left out.
-    found = [(s.point.name, [f for f in s.findings if f.code != "traces-left-out"]) for s in summaries]
-    lines += map(one_line, finding_lines(found))
+    lines += map(one_line, arm_finding_lines(summaries, but="traces-left-out"))  # which is among the caveats
     return "\n".join(lines)
 
 
