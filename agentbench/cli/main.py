@@ -20,6 +20,7 @@ from agentbench.cli.run import run
 from agentbench.cli.sim import sim
 from agentbench.cli.traces import traces
 from agentbench.core.errors import OUT_OF_MEMORY, InputError, LaunchError
+from agentbench.core.mistakes import all_told
 from agentbench.core.text import tell
 
 # One command of two words. As a group, `golden` would read its own flags in another way.
@@ -73,7 +74,8 @@ def main() -> None:
             raise
         from agentbench.core.secrets import find_secrets, mask
 
-        tell(f"error: {mask(str(error), find_secrets(for_engine))}")
+        message = all_told(error) if isinstance(error, InputError) else str(error)
+        tell(f"error: {mask(message, find_secrets(for_engine))}")
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 

@@ -1,14 +1,32 @@
 """agentbench plan"""
 
+from typing import TYPE_CHECKING
+
 from agentbench.cli import options, values
-from agentbench.cli.options import Given, takes
+from agentbench.cli.options import Given, flag, takes
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
+from agentbench.core.files import user_path
 from agentbench.core.point import MOST_ROUNDS
 from agentbench.core.text import json_text, tell
 
+if TYPE_CHECKING:
+    from agentbench.sweep.planned import Stated
 
-@takes(options.LAUNCHES, options.HOST)
+_OWN = (
+    flag("--gpu", "KIND", "Such as b200 or mi355x, for sizes and for --write."),
+    flag("--model-config", "PATH", "The model's config.json or folder: for sizes, and to check TP and DCP."),
+    flag("--write", "FILE", "Save --model and its flags as a new config."),
+)
+# What --write takes besides the writer's ENTRY_KEYS. It refuses any other flag.
+_WRITTEN = (
+    "conc tp dcp offload dram-gb lazy-offload chunk-size kv-block-size draft-tokens spec-method draft-model "
+    "draft-sample-method acceptance-length thinking verifier scenario traces duration gpu model-config "
+    "profile engine-args write as-json"
+)
+
+
+@takes(options.LAUNCHES, _OWN, options.PROFILE, options.HOST)
 def plan(
     given: Given,
     config: options.OptionalConfig = None,
@@ -21,16 +39,40 @@ def plan(
     from agentbench.runner.plan import check_launches, describe_plan, in_order, shadow_warnings
     from agentbench.runner.target import expand
     from agentbench.serving.deployment import services_for
+    from agentbench.sweep.writer import ENTRY_KEYS, write_config
 
     choices, rounds = values.read_choices(given), values.read_repeats(repeats)
     if not (config or given["model"]):
         raise InputError("Give a CONFIG, or the --model to launch.")
-    values.refuse_strays(given, values.ONLY_WITH, values.way_of(given))
-    planned, notes = expand(config, given["model"], choices)
-    planned, unchecked = check_launches(planned, given["engine_args"], download=False)
+    values.refuse_strays(given | {"profile": None}, values.ONLY_WITH, values.way_of(given))
+    entry = {key: value for key in ENTRY_KEYS if (value := given[key.replace("-", "_")]) is not None}
+    if given["write"]:
+        _refuse_unsaved(given | {"repeats": rounds != 1}, [*_WRITTEN.split(), *entry])
+    engine_args = given["engine_args"]
+    asked, notes = expand(config, given["model"], choices, engine_args, read_stated(given))
+    planned, unchecked = check_launches(asked, engine_args, download=False)
     ordered = in_order(planned, rounds or 1, services_for)
     items = describe_plan(ordered, given["host"] or LOOPBACK, fresh_server=fresh_server)
+    if given["write"]:
+        write_config(path := user_path(given["write"]), asked, choices, engine_args, entry)
+        notes.append(f"Wrote {path}. Give it to `agentbench predict` or `agentbench run`.")
     print(json_text(items) if as_json else render(items), flush=True)
     tell(*notes, *unchecked, *shadow_warnings(planned))
     if not rounds:
         tell(f"This is the first round of --repeats auto. Open pairs may get {MOST_ROUNDS - 1} more.")
+
+
+def read_stated(given: Given) -> "Stated":
+    from agentbench.dry.gpus import gpu_kind
+    from agentbench.sweep.planned import Stated
+
+    gpu = given["gpu"] and gpu_kind(given["gpu"], None)
+    return Stated(profile=given["profile"], model_config=given["model_config"], gpu=gpu)
+
+
+def _refuse_unsaved(given: Given, saved: list[str]) -> None:
+    if given["config"]:
+        raise InputError("--write saves --model and its flags, and does not go with CONFIG. Copy the file.")
+    for name, value in given.items():
+        if value and (key := name.replace("_", "-")) not in saved:
+            raise InputError(f"A config has no key for --{key}. Leave it out here, and give it to `run`.")

@@ -7,6 +7,7 @@ from typer import Option
 
 from agentbench.cli import options, values
 from agentbench.cli.options import Given, flag, takes
+from agentbench.cli.plan import read_stated
 from agentbench.core.errors import InputError
 from agentbench.core.text import json_text, tell
 
@@ -41,10 +42,11 @@ def predict(
     from agentbench.predict.dry import dry_trials
     from agentbench.predict.evidence import ask_server
     from agentbench.predict.forecast import forecast
-    from agentbench.predict.prepare import Asked, prepare_cases
+    from agentbench.predict.prepare import Asked, chosen, prepare_cases
     from agentbench.report.forecast import render
     from agentbench.results.summary import as_dict
-    from agentbench.sweep.config import expand_config
+    from agentbench.runner.plan import check_launches
+    from agentbench.runner.target import expand
     from agentbench.sweep.planned import Stated
 
     if no_search and given["target_conc"]:
@@ -53,7 +55,7 @@ def predict(
         values.refuse_strays(given, dict.fromkeys(_NOT_DRY, ()), "--dry")
     if not url:
         values.refuse_strays(given, {one.name: () for one in options.REQUESTS}, "a forecast without --url")
-    planned, notes = expand_config(config, values.read_choices(given))
+    planned, notes = expand(config, "", values.read_choices(given), (), read_stated(given))
     tell(*notes)
     stated = Stated(
         profile=given["profile"],
@@ -68,6 +70,7 @@ def predict(
         found = uvloop.run(dry_trials(planned, asked, dry_options, seeds))
         cases, trials = [case for case, _ in found], [figures for _, figures in found]
     else:
+        check_launches(chosen(planned, asked)[0], (), download=True)
         cases, notes = prepare_cases(planned, asked)
         tell(*notes)
     summaries = forecast(cases, seeds, given["target_conc"], search=not no_search, trials=trials)

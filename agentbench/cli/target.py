@@ -4,11 +4,13 @@ import uvloop
 
 from agentbench.cli import values
 from agentbench.cli.options import Given
+from agentbench.cli.plan import read_stated
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.text import tell
 from agentbench.runner import target
 from agentbench.runner.attach import attach, with_usage_settled
 from agentbench.sweep.config import Choices
+from agentbench.sweep.planned import Planned
 
 
 def read_sweep(given: Given, choices: Choices) -> target.Sweep:
@@ -19,7 +21,12 @@ def read_sweep(given: Given, choices: Choices) -> target.Sweep:
         values.refuse_strays(given, {"slurm": (), "host": ()}, "--dry")
     if not (config or url or model):
         return target.simulate(given["profile"], host, choices)
-    planned, notes = target.expand(config, model, choices) if config or not url else ([], [])
+    planned, notes = list[Planned](), list[str]()
+    if config or not url:
+        stated = read_stated(given)
+        planned, notes = target.expand(
+            config, model, choices, given["engine_args"], stated, launching=not url
+        )
     tell(*notes)
     if url:
         sweep = uvloop.run(

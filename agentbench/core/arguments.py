@@ -45,10 +45,10 @@ def flags_in(arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def check_additions(arguments: Sequence[str], additions: Sequence[str]) -> None:
+def check_additions(arguments: Sequence[str], additions: Sequence[str], where: str = "after `--`") -> None:
     for flag in (split_argument(word)[0] for word in additions if word.startswith("-")):
         if flag != SPECULATIVE and (argument_value(arguments, flag) or "").startswith("{"):
-            message = f"{flag} after `--` would replace the whole of this mapping. Put its keys here instead."
+            message = f"{flag} {where} would replace the whole of this mapping. Put its keys here instead."
             raise Refusal(message, "server", "args", flag)
 
 

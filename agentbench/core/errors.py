@@ -9,6 +9,9 @@ Keys = tuple[str | int, ...]
 class InputError(ValueError):
     """Something that the user gave is unusable. The message names the place and the remedy."""
 
+    others: tuple["InputError", ...] = ()  # found along with it: see mistakes.py
+    is_cut = False  # the search for them ended early
+
 
 class Refusal(InputError):
     """About one setting. `keys` leads to it in a config, so that the caller can add its file and line."""

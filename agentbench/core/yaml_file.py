@@ -1,16 +1,19 @@
 """A user's YAML file, read into typed values, with the line of whatever is wrong."""
 
 import re
+from difflib import get_close_matches
 from functools import cache, reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import msgspec.inspect as types
 import yaml
 
 from agentbench.core.errors import InputError, Keys, choices_hint
+from agentbench.core.mistakes import Mistakes, together
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 40, 1_000_000
 
@@ -80,11 +83,55 @@ class YamlFile:
     def convert(self, shape: type[T], keys: Keys = (), value: Any = None) -> T:
         """`value` stands in for what these keys hold."""
         value = reduce(getitem, keys, self.data) if value is None else value
+        with together() as mistakes:
+            converted: T = self.salvage(shape, keys, value, mistakes, [])
+        return converted
+
+    def salvage(self, shape: Any, keys: Keys, value: Any, mistakes: Mistakes, lost: list[Keys]) -> Any:
+        """What is sound of a value, or None. Notes each fault, and adds to `lost` the key that it costs.
+
+        A struct is left with its default there, and a list of structs with None.
+        """
         try:
             return msgspec.convert(value, shape, strict=False)
         except msgspec.ValidationError as error:
-            keys, problem = self._explain(types.type_info(shape), value, keys, str(error))
-            raise YamlFault(self.path, self._line(keys)[0], problem) from None
+            problem = str(error).partition(" - at ")[0]
+        shape, before, kept = _holding(shape, value), len(lost), None
+        if _is_struct(shape) and isinstance(value, dict):
+            kept = self._salvage_struct(shape, keys, value, mistakes, lost)
+        elif get_origin(shape) is type(value):
+            inner, items = get_args(shape)[-1], value.items() if isinstance(value, dict) else enumerate(value)
+            parts = {key: self.salvage(inner, (*keys, key), item, mistakes, lost) for key, item in items}
+            kept = list(parts.values()) if isinstance(value, list) and _is_struct(inner) else None
+        if len(lost) > before:
+            return kept
+        problem = re.sub(r"`(\w+)(?: \| [\w |]+)?`", lambda kind: _KINDS.get(kind[1], kind[1]), problem)
+        name = next((f"{key}: " for key in reversed(keys) if isinstance(key, str)), "")
+        lost.append(keys)
+        mistakes.add(YamlFault(self.path, self.line(keys), f"{name}{problem[0].lower()}{problem[1:]}."))
+        return None
+
+    def _salvage_struct(
+        self, shape: Any, keys: Keys, value: dict[Any, Any], mistakes: Mistakes, lost: list[Keys]
+    ) -> Any:
+        fields, kept, meant = {field.encode_name: field for field in _fields(shape)}, {}, set(value)
+        for key, item in value.items():
+            if field := fields.get(key):
+                if (part := self.salvage(field.type, (*keys, key), item, mistakes, lost)) is not None:
+                    kept[field.name] = part
+            elif isinstance(key, str) and shape.__struct_config__.forbid_unknown_fields:
+                nearest = get_close_matches(key.lower(), fields, n=1)
+                meant.update(nearest)
+                lost.append((*keys, *(nearest or [key])))
+                problem = f"unknown key {key}. {choices_hint(key.lower(), fields)}"
+                mistakes.add(YamlFault(self.path, self.line((*keys, key)), problem))
+        for name in (name for name, field in fields.items() if field.required and name not in meant):
+            lost.append((*keys, name))
+            mistakes.add(YamlFault(self.path, self.line(keys), f"the key {name} is missing. Add it."))
+        try:
+            return shape(**kept)
+        except (TypeError, ValueError):  # it lacks a required key, or breaks a rule of its own
+            return None
 
     def _children(self, node: yaml.Node | None) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.CollectionNode):
@@ -96,31 +143,6 @@ class YamlFile:
                 else {str(place): (item, item) for place, item in enumerate(node.value)}
             )
         return self._indexes[node]
-
-    def _explain(self, shape: types.Type, value: Any, keys: Keys, error: str) -> tuple[Keys, str]:
-        problem, _, where = error.partition(" - at ")
-        for name, index in re.findall(r"\.([\w-]+)|\[(\d+|\.\.\.)\]", where):
-            shape = _present(shape)
-            if isinstance(shape, types.StructType):
-                key, shape = name, next(f.type for f in shape.fields if f.encode_name == name)
-            elif isinstance(shape, types.DictType):
-                # msgspec does not say which key it was.
-                shape = shape.value_type
-                key = next((k for k, item in value.items() if not _fits(item, shape)), next(iter(value)))
-            else:
-                key, shape = int(index), getattr(shape, "item_type", shape)
-            keys, value = (*keys, key), value[key]
-        shape = _present(shape)
-        if (unknown := re.search(r"unknown field `([^`]*)`", problem)) and isinstance(
-            shape, types.StructType
-        ):
-            hint = choices_hint(unknown[1].lower(), (field.encode_name for field in shape.fields))
-            return (*keys, unknown[1]), f"unknown key {unknown[1]}. {hint}"
-        if missing := re.search(r"missing required field `([^`]*)`", problem):
-            return keys, f"the key {missing[1]} is missing. Add it."
-        problem = re.sub(r"`(\w+)(?: \| [\w |]+)?`", lambda kind: _KINDS.get(kind[1], kind[1]), problem)
-        name = next((f"{key}: " for key in reversed(keys) if isinstance(key, str)), "")
-        return keys, f"{name}{problem[0].lower()}{problem[1:]}."
 
 
 def read_yaml(path: Path, shape: type[T]) -> T:
@@ -148,7 +170,7 @@ def without_unknown(value: Any, shape: type, keys: Keys = ()) -> tuple[Any, dict
     return kept(value, _type_info(shape), keys), left_out
 
 
-_type_info = cache(types.type_info)
+_type_info, _fields = cache(types.type_info), cache(msgspec.structs.fields)
 
 
 def parse_yaml(text: str) -> Any:
@@ -178,12 +200,17 @@ def _present(shape: types.Type) -> types.Type:
     return shape
 
 
-def _fits(value: Any, shape: types.Type) -> bool:
-    try:
-        msgspec.convert(value, getattr(_present(shape), "cls", Any), strict=False)
-    except msgspec.ValidationError:
-        return False
-    return True
+def _holding(shape: Any, value: Any) -> Any:
+    """Without its limits and, of a union, the member that would hold this list or mapping."""
+    if get_origin(shape) is Annotated:
+        return _holding(get_args(shape)[0], value)
+    members = get_args(shape) if get_origin(shape) in (Union, UnionType) else ()
+    bare = (_holding(member, value) for member in members)
+    return next((one for one in bare if (dict if _is_struct(one) else get_origin(one)) is type(value)), shape)
+
+
+def _is_struct(shape: Any) -> bool:
+    return hasattr(shape, "__struct_fields__")
 
 
 def _check_size(text: str) -> None:
@@ -235,7 +262,7 @@ def _keep_as_typed(name: str, value: yaml.Node) -> None:
         nodes = [item for _, item in value.value]
     elif name == "variants" and isinstance(value, yaml.MappingNode):
         nodes = [key for key, _ in value.value if key.value != "<<"]
-    elif name == "command-prefix" and isinstance(value, yaml.SequenceNode):
+    elif name in ("command-prefix", "extra-args") and isinstance(value, yaml.SequenceNode):
         nodes = value.value
     for node in nodes:
         if isinstance(node, yaml.ScalarNode) and node.tag != _NULL:

@@ -1,6 +1,7 @@
 """From points to the order in which they run, and the launches that serve them. Starts nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import chain, product
@@ -9,51 +10,94 @@ from typing import Any
 from msgspec import structs
 
 from agentbench.core.arguments import check_additions
-from agentbench.core.errors import Incomplete, Refusal
+from agentbench.core.errors import Incomplete, InputError, Refusal, choice
+from agentbench.core.files import model_folder
+from agentbench.core.mistakes import Mistakes, together
 from agentbench.core.model import read_shape
 from agentbench.core.point import VLLM, Point
 from agentbench.core.secrets import mask_arguments, mask_values, point_secrets
 from agentbench.core.service import Service, Site
 from agentbench.core.workers import slots
+from agentbench.dry.gpus import gpus
 from agentbench.engines.vllm.rules import check_model, needs_shape
 from agentbench.runner.sizing import Sizes, shadow_warning, size_point
 from agentbench.serving.deployment import check_deployment, services_for
 from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
+from agentbench.workload.corpus import HUB, trace_files
 
 # What a plan assumes unless the config knows better.
 _LOAD_S, _AGENTIC_WARMUP_S, _FIXED_WARMUP_S = 900.0, 600.0, 60.0
+_USUAL_TP = 8  # its divisors suit nearly every model, so no note says that they are unchecked
 
 Services = Callable[[Point, Site], list[Service]]
 
 
 def check_launches(
-    planned: list[Planned], more_args: Sequence[str], *, download: bool
+    planned: list[Planned], more_args: Sequence[str], outer: Mistakes | None = None, *, download: bool
 ) -> tuple[list[Planned], list[str]]:
     """The points as their engines would run them, and notes on what could not be checked."""
-    checked, unread = [], {}
-    for one in planned:
-        if not one.reason:
-            with located(one.locate):
+    checked, notes = [], list[str]()
+    with together(outer) as mistakes:
+        for one in planned:
+            with mistakes.noted(), located(one.locate):
                 try:
-                    for slot in slots(one.point):
-                        check_additions(slot.point.engine_args, more_args)
-                    point = structs.replace(one.point, engine_args=(*one.point.engine_args, *more_args))
-                    point = check_deployment(point)
-                    model = point.server.model_path or point.model
-                    for own in (slot.point for slot in slots(point) if point.engine == VLLM):
-                        shape = read_shape(model, download=download) if needs_shape(own) else None
-                        if not shape and needs_shape(own):
-                            unread[model] = True
-                        check_model(own, shape)
-                    one = replace(one, point=point)
+                    if not one.reason:
+                        one = replace(one, point=_as_launched(one, more_args, notes, download=download))
                 except Refusal as error:
                     if not (one.from_recipe or (isinstance(error, Incomplete) and not one.has_recipe)):
                         raise
                     one = replace(one, reason=f"{one.locate(error.keys)}{error}")
-        checked.append(one)
-    checker = "only the engine" if download else "`run`"
-    return checked, [f"{m}: config.json is not at hand, so {checker} checks DCP against it." for m in unread]
+            checked.append(one)
+    return checked, list(dict.fromkeys(notes))
+
+
+def _as_launched(one: Planned, more_args: Sequence[str], notes: list[str], *, download: bool) -> Point:
+    point = structs.replace(one.point, engine_args=(*one.point.engine_args, *more_args))
+    with together() as mistakes:
+        with mistakes.noted():
+            for slot in slots(one.point):
+                check_additions(slot.point.engine_args, more_args)
+        with mistakes.noted():
+            point = check_deployment(point)
+        given = one.stated.model_config
+        model = str(model_folder(given, point.model)) if given else point.server.model_path or point.model
+        for own in filter(needs_shape, (slot.point for slot in slots(point) if point.engine == VLLM)):
+            if shape := read_shape(model, download=download and not given):
+                with mistakes.noted():
+                    check_model(own, shape)
+            elif (own.dcp or 1) > 1 or _USUAL_TP % (own.tp or 1):
+                checker, size = "only the engine" if download else "`run`", "TP" if own.dcp == 1 else "DCP"
+                notes.append(f"{model}: config.json is not at hand, so {checker} checks {size} against it.")
+    return point
+
+
+def check_named(
+    planned: list[Planned], typed: Container[object], mistakes: Mistakes, *, launching: bool
+) -> None:
+    """What the points name must be there. What was `typed` as a flag has no place in a config."""
+    for one in planned:
+        named: dict[tuple[str, ...], str | None] = {("traces",): one.scenario.traces}
+        if launching and not one.reason:
+            stated = one.stated
+            server = {"gpu": stated.gpu, "profile": stated.profile, "model-config": stated.model_config}
+            named |= {("server", key): name for key, name in server.items() if name not in typed}
+        for keys, name in named.items():
+            if name:
+                with mistakes.noted(), nullcontext() if name in typed else located(one.locate, *keys):
+                    _look_up(keys[-1], name, one.point.model)
+
+
+@cache
+def _look_up(key: str, name: str, model: str) -> None:
+    if key == "traces" and not name.startswith(HUB):
+        trace_files(name)
+    elif key == "gpu":
+        choice(name, gpus(), "server", "gpu")
+    elif key == "profile":
+        _load_profile(name)
+    elif key == "model-config" and not read_shape(str(model_folder(name, model)), download=False):
+        raise InputError(f"{name}: cannot be read as a model's config.json. Check its path and its JSON.")
 
 
 def shadow_warnings(planned: list[Planned]) -> list[str]:

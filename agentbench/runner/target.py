@@ -1,12 +1,13 @@
 """A sweep: its points, and one of the three ways to get a server for them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.endpoint import headers_for
 from agentbench.core.errors import InputError, Refusal
+from agentbench.core.mistakes import together
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC
 from agentbench.core.service import Allocation, Site
@@ -20,7 +21,7 @@ from agentbench.runner.dry import (
     installed,
     make_dry,
 )
-from agentbench.runner.plan import Services, check_launches, shadow_warnings
+from agentbench.runner.plan import Services, check_launches, check_named, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
 from agentbench.serving.deployment import free_site, services_for
 from agentbench.serving.machine import Machine, check_versions, host_shortage, read_machine
@@ -30,7 +31,7 @@ from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
 from agentbench.sweep.config import Choices, expand_config
 from agentbench.sweep.grid import launched_points
-from agentbench.sweep.planned import Planned, located, replaying
+from agentbench.sweep.planned import Planned, Stated, located, replaying
 from agentbench.sweep.speculation import for_launch
 
 _SPREAD = "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
@@ -66,13 +67,37 @@ class Sweep:
     notes: tuple[str, ...] = ()
 
 
-def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Planned], list[str]]:
-    """The points of a config or, without one, of a model. Also notes on how they were chosen."""
-    if config:
-        return expand_config(config, choices)
-    scenario = choices.load_scenario(AGENTIC)
-    speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
-    return replaying(scenario, launched_points(choices.grid, model, speculation), choices.request), []
+def expand(
+    config: str | None,
+    model: str,
+    choices: Choices,
+    more_args: Sequence[str] = (),
+    stated: Stated | None = None,
+    *,
+    launching: bool = True,
+) -> tuple[list[Planned], list[str]]:
+    """The points of a config or, without one, of a model. Also notes on how they were chosen.
+
+    `stated` goes over the config's. A refusal also has what check_launches would say with `more_args`.
+    """
+    flags = {name: value for name, value in asdict(stated or Stated()).items() if value}
+    with together() as mistakes:
+        if config:
+            planned, notes = expand_config(config, choices, mistakes)
+        else:
+            scenario = choices.load_scenario(AGENTIC)
+            speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
+            planned, notes = (
+                replaying(scenario, launched_points(choices.grid, model, speculation), choices.request),
+                [],
+            )
+        planned = [replace(one, stated=replace(one.stated, **flags)) for one in planned]
+        if not choices.verified:  # which replays no traces
+            check_named(planned, (choices.traces, *flags.values()), mistakes, launching=launching)
+        if mistakes and launching:
+            whole = [one for one in planned if not (one.refusal and one.point.workers)]
+            check_launches(whole, more_args, mistakes, download=False)
+    return planned, notes
 
 
 def launch(
@@ -90,9 +115,10 @@ def launch(
     if reasons := [one.reason for one in planned if one.reason]:
         others = f" {len(reasons)} of {len(planned)} points cannot be launched: see `agentbench plan`."
         raise InputError(reasons[0] + (others if len(reasons) > 1 else ""))
-    for one in planned:
-        with located(one.locate, "server", "headers"):
-            headers_for(one.point.request, None)
+    with together() as mistakes:
+        for one in planned:
+            with mistakes.noted(), located(one.locate, "server", "headers"):
+                headers_for(one.point.request, None)
     if dry:
         planned = [make_dry(one, dry) for one in planned]
         target, said = dry_target(planned)

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentbench.core.arguments import json_or_text
 from agentbench.core.errors import Keys, Refusal
+from agentbench.core.mistakes import Mistakes
 from agentbench.sweep.templates import fill
 
 _SHORT = {"-cc": "compilation-config"}
@@ -15,12 +16,12 @@ _ONLY_ON = ("disable-log-stats",)
 
 
 def argument_words(
-    levels: Iterable[dict[str, Any]], variables: dict[str, Any], keys: Keys
+    levels: Iterable[dict[str, Any]], variables: dict[str, Any], keys: Keys, mistakes: Mistakes | None = None
 ) -> tuple[str, ...]:
     """Later levels go over earlier ones. vLLM keeps only the last of two equal flags, so each comes once."""
     merged: dict[str, Any] = {}
     for level in levels:
-        merged = merge(merged, _by_flag(fill(level, variables, keys), keys))
+        merged = merge(merged, _by_flag(fill(level, variables, keys, mistakes), keys))
     words: list[str] = []
     for name, value in _without_nulls(merged).items():
         flag = name if name.startswith("-") else f"--{name}"

@@ -10,9 +10,11 @@ from typing import Any
 
 from msgspec import structs
 
+from agentbench.core.arguments import check_additions
 from agentbench.core.errors import InputError, Placed, Refusal, choice
 from agentbench.core.files import find_settings, user_path
-from agentbench.core.point import VLLM, Point, RequestOptions, Speculation
+from agentbench.core.mistakes import Mistakes, together
+from agentbench.core.point import VLLM, Point, RequestOptions, Server, Speculation
 from agentbench.core.scenario import AGENTIC, FIXED, Scenario
 from agentbench.core.text import listed
 from agentbench.engines import LAUNCHERS, titles
@@ -52,15 +54,25 @@ class Choices:
     traces: str | None = None
     duration_s: float | None = None
     verified: bool = False  # for an accuracy run
-    reviewing: bool = False  # keep a refused point, so that all that is wrong is told at once
+    reviewing: bool = False  # keep a refused point, which gets a finding beside the verdicts on the rest
 
     def load_scenario(self, default: str) -> Scenario:
         """For points that come from no config."""
         return load_scenario(self.scenario, default, traces=self.traces, duration_s=self.duration_s)
 
 
-def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], list[str]]:
-    """The points of a config or of a checkout's master configs, and notes on how they were chosen."""
+def expand_config(
+    name_or_path: str, choices: Choices, mistakes: Mistakes | None = None
+) -> tuple[list[Planned], list[str]]:
+    """The points of a config or of a checkout's master configs, and notes on how they were chosen.
+
+    Once `mistakes` holds one, the points serve only to find more.
+    """
+    with together(mistakes) as found:
+        return _expand(name_or_path, choices, found)
+
+
+def _expand(name_or_path: str, choices: Choices, mistakes: Mistakes) -> tuple[list[Planned], list[str]]:
     root, runners = tree_root(user_path(name_or_path)), runners_for(name_or_path, choices)
     path = root or find_settings(name_or_path, "configs", "config")
     if "srt-slurm-recipes" in path.parts:
@@ -68,17 +80,22 @@ def expand_config(name_or_path: str, choices: Choices) -> tuple[list[Planned], l
             f"{path}: a recipe is launched with its row. Give the checkout, and the row's --key."
         )
     tree = Tree(root or root_above(path) or path.parent, runners)
-    rows, unknown = tree.masters if root else read_rows(path)
+    rows, unknown = tree.masters if root else read_rows(path, mistakes)
     if sum(len(row.concs) * max(1, len(row.row.variants)) for row in rows) > MAX_POINTS:
         raise InputError(f"{path}: has more than the limit of {MAX_POINTS:,} points. Split it.")
     picked = _pick_rows(rows, choices)
     concs, notes = _pick_concurrencies(picked, choices.grid.conc)
     twins = _number_twins(rows)
-    planned = [
-        one
-        for row in picked
-        for one in _row_points(row, concs.get(row.keys, []), twins.get(row.keys), tree, choices)
-    ]
+    planned = []
+    for row in picked:
+        for tried in (row, *row.plain()):
+            with mistakes.noted():
+                for one in _row_points(tried, concs.get(row.keys, []), twins.get(row.keys), tree, choices):
+                    mistakes.add(None if choices.reviewing else one.refusal)
+                    planned.append(one)
+                break
+    if mistakes:
+        return planned, []
     for name, count in Counter(one.point.name for one in planned).items():
         if count > 1 and not choices.reviewing:
             second = [one for one in planned if one.point.name == name][1]
@@ -235,15 +252,18 @@ def _stated_points(
     speculation: Speculation | None = None,
 ) -> Iterator[Planned]:
     """`speculation` is that of a recipe."""
-    with located(row.locate):
-        dram_gb = _budget_gb(row, runners, choices.grid.dram_gb)
-        label = choice(row.row.spec_decoding or "none", ("none", "mtp", "draft_model"), "spec-decoding")
-        if label == "none" and row.row.speculative:
-            raise Refusal(
-                "The row has a speculative block, but does not speculate. Add `spec-decoding: mtp`."
-            )
+    with located(row.locate), together() as mistakes:
+        with mistakes.noted():
+            dram_gb = _budget_gb(row, runners, choices.grid.dram_gb)
+        with mistakes.noted():
+            label = choice(row.row.spec_decoding or "none", ("none", "mtp", "draft_model"), "spec-decoding")
+            if label == "none" and row.row.speculative:
+                raise Refusal(
+                    "The row has a speculative block, but does not speculate. Add `spec-decoding: mtp`."
+                )
         if row.engine == VLLM and not row.workers:
-            choice(row.offload, offered(VLLM), "kv-offload-backend", "name")
+            with mistakes.noted():
+                choice(row.offload, offered(VLLM), "kv-offload-backend", "name")
     with located(row.locate, "scenario"):
         scenario = _scenario(row, choices)
     reason = _why_not(row, label != "none" and not speculation, choices.drafting)
@@ -253,7 +273,8 @@ def _stated_points(
         server = merge_servers(levels)
         stated = Stated(
             profile=_beside(row, server.profile),
-            model_config=_beside(row, server.model_config),
+            model_config=_beside(row, server.model_config, os.path.exists),
+            gpu=server.gpu and server.gpu.strip().lower(),
             gpu_tokens=server.gpu_kv_tokens,
             host_tokens=None if choices.grid.dram_gb else server.host_kv_tokens,  # of the config's budget
         )
@@ -274,13 +295,11 @@ def _stated_points(
             )
             refusal = None
             try:
-                with located(locate, "speculative"):
+                with located(locate, "speculative"), together() as mistakes:
                     if not reason:
-                        point = _with_settings(point, row, levels, choices)
+                        point = _with_settings(point, row, levels, choices, mistakes)
                         point = with_workers(point, row, overrides, runners) if row.workers else point
             except Placed as error:
-                if not choices.reviewing:
-                    raise
                 refusal = error
             yield Planned(
                 point=point,
@@ -295,9 +314,11 @@ def _stated_points(
             )
 
 
-def _beside(row: ConfigRow, name: str | None) -> str | None:
+def _beside(
+    row: ConfigRow, name: str | None, is_there: Callable[[Path], bool] = os.path.isfile
+) -> str | None:
     """A file beside the config, or else a name that is looked up elsewhere."""
-    return str(path) if name and os.path.isfile(path := row.file.path.parent / user_path(name)) else name
+    return str(path) if name and is_there(path := row.file.path.parent / user_path(name)) else name
 
 
 def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
@@ -316,40 +337,56 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
     return None
 
 
-def _with_settings(point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices) -> Point:
-    variables = variables_of(point)
-    del variables["draft_tokens"]
-    speculation = point.speculation
+def _with_settings(
+    point: Point, row: ConfigRow, levels: list[ServerKeys], choices: Choices, mistakes: Mistakes
+) -> Point:
+    """But for those that are wrong."""
+    keys = merge_servers(levels)
+    speculation, server = point.speculation, Server(kv_block_tokens=keys.kv_block_size)
     if point.spec_decoding != "none" and not speculation:
-        asked = drafting_for((row.entry.speculative, row.row.speculative), variables, choices.drafting)
-        if not asked.draft_tokens:
-            seen = (
-                f"The row has spec-decoding {point.spec_decoding}, but no draft tokens at conc {point.conc}."
-            )
-            raise Refusal(
-                f"{seen} Set draft-tokens, or give that conc a row of its own.", "speculative", "draft-tokens"
-            )
-        verified = bool(point.isl or choices.verified)
-        if verified:  # an entry's length is meant for its agentic rows
-            asked = replace(asked, acceptance_length=choices.drafting.acceptance_length)
-        speculation = for_launch(asked, point.model, verified=verified, prefix=point.model_prefix)
-        if speculation and point.spec_decoding == "draft_model" and speculation.label == "mtp":
-            raise Refusal(
-                f"The method {speculation.method} is labelled mtp. Change spec-decoding.", "spec-decoding"
-            )
-    variables["draft_tokens"] = speculation.draft_tokens if speculation else 0
-    server = server_for(merge_servers(levels), variables)
-    engine_args = argument_words((level.args for level in levels), variables, ("server", "args"))
-    point = structs.replace(point, speculation=speculation, server=server, engine_args=engine_args)
+        with mistakes.noted():
+            speculation = _speculation(point, row, choices)
+    # Where the drafts are wrong, 0 could make a sound expression fail.
+    variables = variables_of(point) | {
+        "draft_tokens": speculation.draft_tokens if speculation else int(bool(mistakes))
+    }
+    with mistakes.noted():
+        server = server_for(keys, variables)
+    point = structs.replace(point, speculation=speculation, server=server)
+    with mistakes.noted():
+        words = argument_words((level.args for level in levels), variables, ("server", "args"), mistakes)
+        check_additions(words, keys.extra_args or (), "in extra-args")
+        point = structs.replace(point, engine_args=(*words, *(keys.extra_args or ())))
     if backend := row.row.kv_offload_backend:
         here = ("kv-offload-backend",)
-        point = structs.replace(
-            point,
-            connector_extras=fill(backend.extra_config, variables, (*here, "extra-config")),
-            sidecar_args=argument_words([backend.args], variables, (*here, "args")),
-            store=fill(backend.store, variables, (*here, "store")),
-        )
+        with mistakes.noted():
+            point = structs.replace(
+                point,
+                connector_extras=fill(backend.extra_config, variables, (*here, "extra-config"), mistakes),
+                sidecar_args=argument_words([backend.args], variables, (*here, "args"), mistakes),
+                store=fill(backend.store, variables, (*here, "store"), mistakes),
+            )
     return point
+
+
+def _speculation(point: Point, row: ConfigRow, choices: Choices) -> Speculation | None:
+    variables = variables_of(point)
+    del variables["draft_tokens"]
+    asked = drafting_for((row.entry.speculative, row.row.speculative), variables, choices.drafting)
+    if not asked.draft_tokens:
+        seen = f"The row has spec-decoding {point.spec_decoding}, but no draft tokens at conc {point.conc}."
+        raise Refusal(
+            f"{seen} Set draft-tokens, or give that conc a row of its own.", "speculative", "draft-tokens"
+        )
+    verified = bool(point.isl or choices.verified)
+    if verified:  # an entry's length is meant for its agentic rows
+        asked = replace(asked, acceptance_length=choices.drafting.acceptance_length)
+    speculation = for_launch(asked, point.model, verified=verified, prefix=point.model_prefix)
+    if speculation and point.spec_decoding == "draft_model" and speculation.label == "mtp":
+        raise Refusal(
+            f"The method {speculation.method} is labelled mtp. Change spec-decoding.", "spec-decoding"
+        )
+    return speculation
 
 
 def _budget_gb(row: ConfigRow, runners: Runners, flag_gb: float | None) -> float | None:

@@ -20,6 +20,7 @@ class Stated:
 
     profile: str | None = None
     model_config: str | None = None
+    gpu: str | None = None
     gpu_tokens: int | None = None  # for each engine
     host_tokens: int | None = None
 
@@ -30,7 +31,9 @@ class Planned:
     scenario: Scenario
     locate: Locate = lambda _: ""
     reason: str | None = None  # why it can be listed but not launched
-    refusal: Placed | None = None  # only in a review: anywhere else it is raised
+    refusal: Placed | None = (
+        None  # the point has only the settings that were sound. Raised, except in a review
+    )
     has_recipe: bool = True  # False for an entry of InferenceX's, whose recipe is a script elsewhere
     from_recipe: bool = False  # of InferenceX's, so that what we cannot launch is no mistake of the user's
     notes: tuple[str, ...] = ()
@@ -52,4 +55,9 @@ def located(locate: Locate, *keys: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise Placed(locate(error.keys if isinstance(error, Refusal) else keys), error) from None
+        first, *others = (
+            Placed(locate(one.keys if isinstance(one, Refusal) else keys), one)
+            for one in (error, *error.others)
+        )
+        first.others, first.is_cut = tuple(others), error.is_cut
+        raise first from None

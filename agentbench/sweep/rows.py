@@ -2,11 +2,13 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from agentbench.core.errors import InputError, Keys, Refusal, choice, choices_hint
+from agentbench.core.mistakes import Mistakes, together
 from agentbench.core.point import engine_of
 from agentbench.core.scenario import AGENTIC, FIXED
 from agentbench.core.yaml_file import YamlFile
@@ -16,6 +18,19 @@ from agentbench.sweep.planned import located
 from agentbench.sweep.schema import Entry, FixedGroup, Geometry, Group, Row, WorkerKeys
 from agentbench.sweep.srt.master import is_inferencex_s, read_entry
 from agentbench.sweep.srt.unknown import UnknownKey
+
+# Where one of these cannot be read, a row would seem to break rules that it keeps.
+_ROWS_REST_ON = {
+    "dram-gb",
+    "dram-utilization",
+    "runner",
+    "model-prefix",
+    "speculative",
+    "kv-block-size",
+    "args",
+}
+_ALL_RESTS_ON = {"framework", "multinode"}
+_PLAIN_ROW = Row(tp=1, conc_list=[1])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +54,10 @@ class ConfigRow:
     def geometry(self) -> Geometry:
         """A multinode row is labelled by its prefill worker."""
         return self.row.prefill or self.row
+
+    @property
+    def geometries(self) -> Sequence[Geometry]:
+        return [*self.workers] if self.workers else [self.row]
 
     @property
     def offload(self) -> str:
@@ -91,6 +110,10 @@ class ConfigRow:
             concs.append(min(2 * concs[-1], end))
         return concs
 
+    def plain(self) -> list["ConfigRow"]:
+        """In place of a row that is wrong, one by which its entry and its group can still be checked."""
+        return [] if self.entry.multinode else [replace(self, row=_PLAIN_ROW)]
+
     def locate(self, keys: Keys, variant: str | None = None) -> str:
         """Where these keys are set for this row: in its variant, itself, its group or its entry."""
         tries = [(*base, *keys) for base in (self.keys, self.keys[:4], self.keys[:1])]
@@ -116,22 +139,27 @@ def with_keys(rows: list[ConfigRow], patterns: Sequence[str]) -> list[ConfigRow]
     return [row for row in rows if is_chosen(row.key, patterns)]
 
 
-def read_rows(path: Path) -> tuple[list[ConfigRow], list[UnknownKey]]:
-    """Only InferenceX's own entries may have unknown keys."""
+def read_rows(path: Path, mistakes: Mistakes | None = None) -> tuple[list[ConfigRow], list[UnknownKey]]:
+    """Only InferenceX's own entries may have unknown keys.
+
+    Once `mistakes` holds one, the rows serve only to find more.
+    """
     file = YamlFile(path)
     rows, unknown = list[ConfigRow](), list[UnknownKey]()
-    for key in file.data if isinstance(file.data, dict) else ():
-        # As in Docker Compose, a name that begins with x- only holds anchors.
-        if not str(key).startswith("x-"):
-            entry, passed_over = _entry(file, key)
-            rows += _entry_rows(file, key, entry, passed_over) if entry else ()
-            unknown += passed_over
-    if not (rows or any(one.is_scenario for one in unknown)):
-        raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
+    with together(mistakes) as found:
+        for key in file.data if isinstance(file.data, dict) else ():
+            # As in Docker Compose, a name that begins with x- only holds anchors.
+            if not str(key).startswith("x-"):
+                with found.noted():
+                    value, passed_over = _entry(file, key)
+                    rows += () if value is None else _entry_rows(file, key, value, passed_over, found)
+                    unknown += passed_over
+        if not (rows or any(one.is_scenario for one in unknown)):
+            raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
     return rows, unknown
 
 
-def _entry(file: YamlFile, key: str) -> tuple[Entry | None, list[UnknownKey]]:
+def _entry(file: YamlFile, key: str) -> tuple[Any, list[UnknownKey]]:
     place = file.find((key,))[0]
     if not isinstance(key, str) or not key or "*" in key:
         raise InputError(f"{place}: an entry's name must be text without `*`. Rename it.")
@@ -141,26 +169,47 @@ def _entry(file: YamlFile, key: str) -> tuple[Entry | None, list[UnknownKey]]:
         raise InputError(
             f"{place}: {key} is not an entry. Put model and scenarios under a name of your choice."
         )
-    return file.convert(Entry, (key,)), []
+    return file.data[key], []
 
 
-def _entry_rows(file: YamlFile, key: str, entry: Entry, unknown: list[UnknownKey]) -> Iterator[ConfigRow]:
+def _entry_rows(
+    file: YamlFile, key: str, value: Any, unknown: list[UnknownKey], mistakes: Mistakes
+) -> Iterator[ConfigRow]:
+    lost: list[Keys] = []
+    entry: Entry | None = file.salvage(Entry, (key,), value, mistakes, lost)
+    if not entry or any(_ALL_RESTS_ON.intersection(one[1:2]) for one in lost):
+        return
     kinds: dict[str, Sequence[Group]]
     kinds = {FIXED: entry.scenarios.fixed_seq_len, AGENTIC: entry.scenarios.agentic_coding}
-    if not (any(kinds.values()) or any(one.is_scenario for one in unknown)):
+    if not (lost or any(kinds.values()) or any(one.is_scenario for one in unknown)):
         place = file.find((key,))[0]
         raise InputError(f"{place}: {key} has no rows. Add {AGENTIC} or {FIXED} to its scenarios.")
     for kind, groups in kinds.items():
         for group_number, group in enumerate(groups):
-            for number, row in enumerate(group.search_space):
+            for number, row in enumerate(group.search_space if group else ()):
                 keys = (key, "scenarios", kind, group_number, "search-space", number)
                 near = tuple(one for one in unknown if one.is_near(keys))
                 found = ConfigRow(file=file, keys=keys, entry=entry, group=group, row=row, unknown=near)
-                with located(found.locate):
-                    _check_geometry(found)
-                    _check_concurrency(row)
-                    _check_offload(found)
-                yield found
+                is_whole = not any(one[:6] == keys for one in lost) and _check_row(found, mistakes)
+                above = (one[1:] for one in lost if one[1:2] != ("scenarios",) or one[:-1] == keys[:4])
+                yield from (
+                    [found] if is_whole and all(map(_ROWS_REST_ON.isdisjoint, above)) else found.plain()
+                )
+
+
+def _check_row(found: ConfigRow, mistakes: Mistakes) -> bool:
+    """Whether it has the geometry that points need."""
+    has_geometry = False
+    with mistakes.noted(), located(found.locate):
+        _check_geometry(found)
+        has_geometry = True
+        for geometry in found.geometries:
+            check_dcp(geometry.tp or 1, geometry.dcp_size)
+    with mistakes.noted(), located(found.locate):
+        _check_concurrency(found.row)
+    with mistakes.noted(), located(found.locate):
+        _check_offload(found)
+    return has_geometry
 
 
 def _check_geometry(found: ConfigRow) -> None:
@@ -169,10 +218,8 @@ def _check_geometry(found: ConfigRow) -> None:
         raise InputError("A multinode row has prefill and decode, and tp only within them. Move or add them.")
     if not found.entry.multinode and (row.prefill or row.decode):
         raise InputError("prefill and decode need `multinode: true` on the entry.")
-    for geometry in (row.prefill, row.decode) if row.prefill and row.decode else (row,):
-        if geometry.tp is None:
-            raise InputError("The key tp is missing. Add it.")
-        check_dcp(geometry.tp, geometry.dcp_size)
+    if any(geometry.tp is None for geometry in found.geometries):
+        raise InputError("The key tp is missing. Add it.")
 
 
 def _check_concurrency(row: Row) -> None:

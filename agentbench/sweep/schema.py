@@ -26,6 +26,7 @@ class ServerKeys(_Keys, kw_only=True):
     """None leaves a key as the level above has it."""
 
     args: dict[str, Any] = {}
+    extra_args: list[str] | None = None
     env: dict[str, str | None] = {}
     kv_block_size: _Count | None = None
     model_path: _Text | None = None
@@ -36,6 +37,7 @@ class ServerKeys(_Keys, kw_only=True):
     warmup_estimate: Seconds | None = None
     profile: _Text | None = None
     model_config: _Text | None = None
+    gpu: _Text | None = None
     gpu_kv_tokens: _Tokens | None = None
     host_kv_tokens: _Tokens | None = None
     headers: dict[str, str | None] = {}

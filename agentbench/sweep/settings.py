@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from agentbench.core.errors import Refusal, choice
+from agentbench.core.mistakes import together
 from agentbench.core.point import SAMPLE_METHODS, VERIFIERS, Point, Server
 from agentbench.sweep.args import as_text, merge
 from agentbench.sweep.golden import Drafting
@@ -80,17 +81,17 @@ def _speculative_keys(levels: Levels, variables: dict[str, Any]) -> tuple[Specul
     """Ours, and the engine's."""
     ours: dict[str, Any] = {}
     extras: dict[str, Any] = {}
-    for level in filter(None, levels):
-        for key, value in fill(level, variables, ("speculative",)).items():
+    with together() as mistakes:
+        filled = (fill(level, variables, ("speculative",), mistakes) for level in filter(None, levels))
+        for key, value in (pair for level in filled for pair in level.items()):
             name = key.replace("_", "-").lower()
             if name in _OUR_SPECULATIVE:
                 ours[name] = value
             elif "-" in key or name in _SLIPS or get_close_matches(name, _OUR_SPECULATIVE, cutoff=0.9):
                 # The engine's keys have underscores, and it would refuse a misspelt one only at launch.
                 nearest = get_close_matches(name, _OUR_SPECULATIVE, n=1) or [key.replace("-", "_")]
-                raise Refusal(
-                    f"unknown key {key}. Did you mean {_SLIPS.get(name, nearest[0])}?", "speculative", key
-                )
+                hint = f"Did you mean {_SLIPS.get(name, nearest[0])}?"
+                mistakes.add(Refusal(f"unknown key {key}. {hint}", "speculative", key))
             else:
                 extras[key] = value
     ours, extras = ({k: v for k, v in keys.items() if v is not None} for keys in (ours, extras))

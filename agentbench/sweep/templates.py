@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from agentbench.core.errors import Keys, Refusal
+from agentbench.core.mistakes import Mistakes, together
 
 MAX_EXPRESSION_CHARACTERS, MAX_RANGE = 300, 4096
 
@@ -15,10 +16,23 @@ _FOREIGN_TEMPLATES = ("chat-template", "chat_template")  # the engine's own Jinj
 _FILTERS = ("abs", "first", "int", "last", "list", "max", "min")
 
 
-def fill(value: Any, variables: dict[str, Any], keys: Keys) -> Any:
-    """A string that is one expression becomes its value, of whatever type."""
+def literal(text: str) -> str:
+    """What `fill` turns into this text."""
+    return re.sub(r"\{(?=[{%])", "{{ '{' }}", text)
+
+
+def fill(value: Any, variables: dict[str, Any], keys: Keys, mistakes: Mistakes | None = None) -> Any:
+    """A string that is one expression becomes its value, of whatever type.
+
+    With `mistakes`, a mapping's keys that fail are noted there and left out.
+    """
     if isinstance(value, dict):
-        return {key: fill(item, variables, (*keys, key)) for key, item in value.items()}
+        filled = {}
+        with together(mistakes) as found:
+            for key, item in value.items():
+                with found.noted():
+                    filled[key] = fill(item, variables, (*keys, key))
+        return filled
     if isinstance(value, list):
         return [fill(item, variables, keys) for item in value]
     if not isinstance(value, str | int | float | None):

@@ -26,7 +26,7 @@ def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
         recordings = fixed_calls(scenario.isl, scenario.osl, scenario.shortest_share, seed)
     elif scenario.traces is None:
         recordings = generate(seed)
-    elif not is_mooncake((files := _files(scenario.traces))[0]):
+    elif not is_mooncake((files := trace_files(scenario.traces))[0]):
         recordings = read_weka(files)
     elif len(files) == 1:
         return [read_mooncake(files[0], scenario)]
@@ -122,7 +122,7 @@ def _fingerprint(traces: list[Trace]) -> str:
     return digest.hexdigest()
 
 
-def _files(source: str) -> list[Path]:
+def trace_files(source: str) -> list[Path]:
     if source.startswith(HUB):
         return download(source)
     path = user_path(source)

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from agentbench.core.arguments import (
     SPECULATIVE,
+    argument_value,
     flags_in,
     json_or_text,
     refuse_owned,
@@ -16,13 +17,15 @@ from agentbench.core.arguments import (
     turns_caching_off,
 )
 from agentbench.core.errors import Incomplete, InputError, Refusal
+from agentbench.core.mistakes import Mistakes, together
 from agentbench.core.model import Shape
-from agentbench.core.point import VLLM, Point
+from agentbench.core.point import MAX_RANKS, VLLM, Point
 from agentbench.core.text import listed
 from agentbench.offload import BACKENDS, backend_of, check_offered, taking
 from agentbench.offload.backend import ROW_KEY, Setting
 
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+_MEMORY_SHARES = ("--gpu-memory-utilization", "--device-memory-utilization")
 _ADDRESS = "agentbench chooses the address, and speaks plain HTTP to it."
 _BACKEND = "Use --offload and --dram-gb, or a row's kv-offload-backend."
 _OWNED = {
@@ -58,21 +61,23 @@ _OWNED_SPECULATIVE = {
 def check_point(point: Point) -> Point:
     """Returns it with any --speculative-config among its arguments merged into its own."""
     check_offered(point, VLLM)
-    engine_args, extras = _check_arguments(point.engine_args)
-    if speculation := point.speculation:
-        speculation = structs.replace(speculation, extras=speculation.extras | extras)
-        _check_speculative_keys(speculation.extras, verified=speculation.acceptance_length is None)
-    elif extras:
-        message = "--speculative-config is given, but the point does not speculate. Give it draft-tokens."
-        raise Refusal(message, "server", "args", "speculative-config")
-    point = structs.replace(point, engine_args=engine_args, speculation=speculation)
-    _check_geometry(point)
-    _check_backend(point)
-    _check_settings(point)
+    with together() as mistakes:
+        engine_args, extras = _check_arguments(point.engine_args, mistakes)
+        if speculation := point.speculation:
+            speculation = structs.replace(speculation, extras=speculation.extras | extras)
+            with mistakes.noted():
+                _check_speculative_keys(speculation.extras, verified=speculation.acceptance_length is None)
+        elif extras:
+            message = "--speculative-config is given, but the point does not speculate. Give it draft-tokens."
+            mistakes.add(Refusal(message, "server", "args", "speculative-config"))
+        point = structs.replace(point, engine_args=engine_args, speculation=speculation)
+        for check in (_check_geometry, _check_backend, _check_settings, _check_memory_share):
+            with mistakes.noted():
+                check(point)
     return point
 
 
-def _check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[str, Any]]:
+def _check_arguments(arguments: Sequence[str], mistakes: Mistakes) -> tuple[tuple[str, ...], dict[str, Any]]:
     """The arguments to pass on, and the keys that they add to the point's speculative config.
 
     Those keys are taken out and merged, since vLLM would keep only the last of two such flags.
@@ -82,11 +87,12 @@ def _check_arguments(arguments: Sequence[str]) -> tuple[tuple[str, ...], dict[st
     rest = iter(arguments)
     for argument in rest:
         flag, key, value = split_argument(argument)
-        refuse_owned([argument], _OWNED)
-        if spells(flag, SPECULATIVE):
-            extras |= _speculative_keys(key, next(rest, "") if value is None else value)
-        else:
-            kept.append(argument)
+        with mistakes.noted():
+            refuse_owned([argument], _OWNED)
+            if spells(flag, SPECULATIVE):
+                extras |= _speculative_keys(key, next(rest, "") if value is None else value)
+            else:
+                kept.append(argument)
     return tuple(kept), extras
 
 
@@ -108,21 +114,55 @@ def _speculative_keys(key: str, value: str) -> dict[str, Any]:
 
 
 def needs_shape(point: Point) -> bool:
-    return (point.dcp or 1) > 1
+    """Under dp-attn each engine has all the heads. Two of vLLM's flags can give a model other ones."""
+    overrides, elsewhere = (
+        argument_value(point.engine_args, f"--hf-{name}") for name in ("overrides", "config-path")
+    )
+    changed = elsewhere or (overrides and "head" in " ".join(point.engine_args))
+    return (point.tp or 1) > point.engines and not changed
 
 
-def check_model(point: Point, shape: Shape | None) -> None:
-    tp, dcp = point.tp or 1, point.dcp or 1
-    if shape and shape.heads and shape.kv_heads and not shape.mla and dcp > 1 and point.pcp == 1:
+def check_model(point: Point, shape: Shape) -> None:
+    """As ModelConfig.verify_with_parallel_config, and the attention layers, of vLLM 0.33.0."""
+    tp, dcp, heads = point.tp or 1, point.dcp or 1, shape.heads
+    kv_heads = None if shape.mla else shape.kv_heads  # under MLA every rank has the one latent
+    if not heads:
+        return
+
+    def splits(ranks: int) -> bool:
+        """KV heads are shared out evenly, or else copied evenly."""
+        return not (heads % ranks or (kv_heads and kv_heads % ranks and ranks % kv_heads))
+
+    if not splits(tp):
+        seen = f"{heads} attention heads" if heads % tp else f"{kv_heads} KV heads"
+        sizes = ", ".join(map(str, filter(splits, range(1, min(heads, MAX_RANKS) + 1))))
+        raise Refusal(f"TP {tp} does not suit a model with {seen}. Choose a TP from {sizes}.", "tp")
+    if kv_heads and dcp > 1 and point.pcp == 1 and tp % dcp == 0:
         # DCP only shares out the copies that ranks hold once there are more of them than KV heads.
-        copies, queries = tp // shape.kv_heads, shape.heads // shape.kv_heads
+        copies, queries = tp // kv_heads, heads // kv_heads
         suited = [n for n in range(1, max(copies, 1) + 1) if tp % n == 0 and queries % n == 0]
         if dcp not in suited:
             raise Refusal(
-                f"DCP {dcp} does not suit a model with {shape.kv_heads} KV heads and {shape.heads} query "
+                f"DCP {dcp} does not suit a model with {kv_heads} KV heads and {heads} query "
                 f"heads at TP {tp}. Choose a DCP from {', '.join(map(str, suited))}.",
                 "dcp-size",
             )
+
+
+def _check_memory_share(point: Point) -> None:
+    for flag in _MEMORY_SHARES:
+        if (typed := argument_value(point.engine_args, flag)) is None:
+            continue
+        try:
+            share = float(typed)
+        except ValueError:
+            share = 0
+        if not 0 < share <= 1:
+            remedy = (
+                f"For {share:g}%, write {share / 100:g}." if 1 < share <= 100 else "Write one such as 0.9."
+            )
+            message = f"{flag[2:]} is {typed}, and vLLM takes a share above 0 and at most 1. {remedy}"
+            raise Refusal(message, "server", "args", flag)
 
 
 def _check_geometry(point: Point) -> None:

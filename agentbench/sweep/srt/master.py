@@ -18,8 +18,8 @@ def is_inferencex_s(file: YamlFile, key: Any) -> bool:
     return file.path.name.endswith("master.yaml") and not (isinstance(value, dict) and _OURS & value.keys())
 
 
-def read_entry(file: YamlFile, key: str) -> tuple[Entry | None, list[UnknownKey]]:
-    """None for a key that is no entry."""
+def read_entry(file: YamlFile, key: str) -> tuple[Any, list[UnknownKey]]:
+    """What is known of it, for an Entry. None for a key that is no entry."""
     value: Any = None
     left_out: dict[Keys, Any] = {(key,): file.data[key]}
     if isinstance(file.data[key], dict):
@@ -29,7 +29,7 @@ def read_entry(file: YamlFile, key: str) -> tuple[Entry | None, list[UnknownKey]
         for keys, item in left_out.items()
         if keys[-1] not in _WITHOUT_BEARING
     ]
-    return file.convert(Entry, (key,), value) if isinstance(file.data[key], dict) else None, unknown
+    return value, unknown
 
 
 def _with_roles(value: Any) -> Any:
