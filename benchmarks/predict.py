@@ -28,7 +28,8 @@ from agentbench.runner.dry import DryOptions
 from agentbench.runner.sizing import model_place
 from agentbench.runner.timing import GENERIC_PROFILE, step_times
 from agentbench.simulator.profile import load_profile
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 from agentbench.sweep.grid import Grid
 from agentbench.sweep.planned import Stated
 

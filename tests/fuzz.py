@@ -29,7 +29,8 @@ from agentbench.inferencex.points import review_row
 from agentbench.replay.scheduler import Scheduler
 from agentbench.replay.stream import Reply
 from agentbench.runner.plan import check_launches, describe_plan
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 from agentbench.sweep.golden import Drafting
 from agentbench.workload.corpus import as_replayed, load_traces, select_traces
 from agentbench.workload.prompts import Prompts

@@ -9,7 +9,8 @@ from support import check, cli, refusal, run
 from agentbench.accuracy.points import verifying
 from agentbench.core.errors import InputError
 from agentbench.core.records import ServerInfo
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 from agentbench.sweep.golden import Drafting, load_curves
 from agentbench.sweep.speculation import for_attached, for_launch
 

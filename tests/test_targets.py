@@ -202,3 +202,24 @@ def test_terms_come_from_a_config_its_runner_or_flags_and_change_without_a_new_r
     again = run(tmp_path, config, "--resume", "--slo", "ttft.p50<=0.001ms", "--gpu-hour-price", 5)
     assert (again.summary["slo"]["met"], again.summary["cost"]["per_agent_hour"]) == (False, 5)
     assert (again.summary["ttft_s"], read_summary(again.folder())) == (first.summary["ttft_s"], again.summary)
+
+
+def test_axes_and_terms_are_saved_in_a_config_and_a_search_is_estimated(tmp_path):
+    flags = (
+        "--model",
+        "deepseek-ai/DeepSeek-V4-Pro",
+        "--tp",
+        8,
+        "--offload",
+        "none,vllm-simple",
+        "--conc",
+        8,
+    )
+    flags += ("--dram-gb", "300,600", "--draft-tokens", "0,2,3", "--slo", SLO, "--write", tmp_path / "c.yaml")
+    names = {item["point"]["name"] for item in plan(*flags)}
+    searches = plan(tmp_path / "c.yaml", "--conc", "auto")
+    assert ({item["point"]["name"] for item in searches}, len(names)) == (names, 9)
+    # A load of 900 s, four warm-ups of 600 s and three windows of 3,630 s, or else eight of each, on 8 GPUs.
+    assert (searches[0]["gpu_hours"], searches[0]["search"]["most_gpu_hours"]) == pytest.approx(
+        (31.533, 77.2), abs=0.001
+    )

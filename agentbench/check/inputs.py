@@ -27,7 +27,8 @@ from agentbench.runner.plan import check_launches
 from agentbench.serving.info import read_server_info
 from agentbench.serving.scrape import scrape
 from agentbench.shell.logs import MAX_BYTES
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 from agentbench.sweep.golden import Drafting
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned

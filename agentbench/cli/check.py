@@ -15,7 +15,7 @@ from agentbench.core.text import DRY, json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.compliance.acceptance import Checked
-    from agentbench.sweep.config import Choices
+    from agentbench.sweep.choices import Choices
 
 _FORMATS = ("text", "json", "markdown", "github")
 _PATHS = "Configs, InferenceX checkouts or recipes, run folders or launch commands; - is standard input."

@@ -16,7 +16,7 @@ from agentbench.core.text import json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.runner.target import Sweep
-    from agentbench.sweep.config import Choices
+    from agentbench.sweep.choices import Choices
 
 _ATTACHED_CONC = 32
 _OWN = (

@@ -16,7 +16,7 @@ from agentbench.core.text import json_text, tell
 
 if TYPE_CHECKING:
     from agentbench.collect.method import Wishes
-    from agentbench.sweep.config import Choices
+    from agentbench.sweep.choices import Choices
 
 _USUAL_TOKENS = range(1, 9)
 _OWN = (

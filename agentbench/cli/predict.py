@@ -67,7 +67,8 @@ def predict(
     from agentbench.predict.dry import dry_trials
     from agentbench.predict.evidence import ask_server
     from agentbench.predict.forecast import forecast
-    from agentbench.predict.prepare import Asked, prepare_cases
+    from agentbench.predict.prepare import Asked, chosen, prepare_cases
+    from agentbench.runner.plan import check_launches
     from agentbench.sweep.planned import Stated
 
     if no_search and given["target_conc"]:
@@ -96,6 +97,7 @@ def predict(
         found = uvloop.run(dry_trials(planned, asked, dry_options, seeds))
         cases, trials = [case for case, _ in found], [figures for _, figures in found]
     else:
+        check_launches(chosen(planned, asked)[0], (), download=not stated.model_config)
         cases, notes = prepare_cases(planned, asked)
         tell(*notes)
     summaries = forecast(cases, seeds, given["target_conc"], search=not no_search, trials=trials)
@@ -131,7 +133,6 @@ def _show(summaries: "list[Prediction]", out: str | None, as_json: bool) -> None
 
 
 def _planned(given: Given, stated: "Stated") -> "list[Planned]":
-    from agentbench.predict.prepare import restated
     from agentbench.runner.plan import check_launches
     from agentbench.runner.target import expand
     from agentbench.runner.terms import with_terms
@@ -141,10 +142,9 @@ def _planned(given: Given, stated: "Stated") -> "list[Planned]":
         raise InputError("Give a CONFIG, or a --model and its --gpu.")
     unused = _ONLY_MODEL if config else ("key", "runners")
     values.refuse_strays(given, dict.fromkeys(unused, ()), "CONFIG" if config else "--model")
-    planned, notes = expand(config, given["model"], values.read_choices(given))
+    planned, notes = expand(config, given["model"], values.read_choices(given), more_args, stated)
     tell(*notes)
     planned = with_terms(planned, values.read_terms(given), searching=values.is_auto(given["conc"]))
-    planned = [restated(one, stated) for one in planned]
     if config and not more_args:  # its rows may lack what only a launch needs
         return planned
     return check_launches(planned, more_args, download=not (given["dry"] or stated.model_config))[0]

@@ -6,6 +6,7 @@ import uvloop
 
 from agentbench.cli import values
 from agentbench.cli.options import Given
+from agentbench.cli.plan import read_stated
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.errors import InputError
 from agentbench.core.text import tell
@@ -13,7 +14,8 @@ from agentbench.runner import target
 from agentbench.runner.attach import attach, with_usage_settled
 from agentbench.runner.terms import with_terms
 from agentbench.serving.dcgm import split_exporters
-from agentbench.sweep.config import Choices
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.planned import Planned
 
 
 def read_sweep(given: Given, choices: Choices) -> target.Sweep:
@@ -46,7 +48,12 @@ def _read_sweep(given: Given, choices: Choices) -> target.Sweep:
         values.refuse_strays(given, {"slurm": (), "host": ()}, "--dry")
     if not (config or url or model):
         return target.simulate(given["profile"], host, choices)
-    planned, notes = target.expand(config, model, choices) if config or not url else ([], [])
+    planned, notes = list[Planned](), list[str]()
+    if config or not url:
+        stated = read_stated(given)
+        planned, notes = target.expand(
+            config, model, choices, given["engine_args"], stated, launching=not url
+        )
     tell(*notes)
     if url:
         sweep = uvloop.run(

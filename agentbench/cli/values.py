@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from agentbench.core.terms import Terms
     from agentbench.runner.dry import DryOptions
     from agentbench.runner.prepare import CheckOptions
-    from agentbench.sweep.config import Choices
+    from agentbench.sweep.choices import Choices
 
 _MAX_PROOF_S, _MAX_REPEATS = 86_400, 100
 _BOTH = "CONFIG and --url"
@@ -47,7 +47,7 @@ T = TypeVar("T")
 
 def read_choices(given: Given) -> "Choices":
     """From a command's parameters, by name. One that the command lacks counts as not given."""
-    from agentbench.sweep.config import Choices
+    from agentbench.sweep.choices import Choices
     from agentbench.sweep.golden import Drafting
     from agentbench.sweep.grid import Grid
     from agentbench.sweep.request import from_flags
@@ -151,7 +151,7 @@ def refuse_strays(given: Given, only_with: dict[str, tuple[str, ...]], way: str)
     for name, ways in only_with.items():
         if given.get(name) and way not in ways:
             raise InputError(f"--{name.replace('_', '-')} does not go with {way}. Leave one of them out.")
-    if given["engine_args"] and way not in ("CONFIG", "--model", "--dry"):
+    if given["engine_args"] and way not in ("CONFIG", "--model", "--dry", "--conc auto"):
         raise InputError(
             "Arguments after `--` are for an engine that agentbench launches from a CONFIG or --model."
         )

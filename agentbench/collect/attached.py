@@ -21,7 +21,7 @@ from agentbench.runner.attach import attach
 from agentbench.runner.launch import Launch
 from agentbench.runner.sweep import watch_signals
 from agentbench.serving.info import combined
-from agentbench.sweep.config import Choices
+from agentbench.sweep.choices import Choices
 from agentbench.sweep.golden import Curve, Drafting, open_curves, why_undecided, with_prefix
 
 

@@ -23,7 +23,7 @@ from agentbench.runner.sweep import watch_signals
 from agentbench.runner.target import Sweep, expand
 from agentbench.serving.deployment import services_for
 from agentbench.serving.machine import inherited_variables
-from agentbench.sweep.config import Choices
+from agentbench.sweep.choices import Choices
 from agentbench.sweep.golden import Drafting, find_curve
 from agentbench.sweep.planned import Planned
 

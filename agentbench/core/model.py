@@ -51,7 +51,7 @@ def named_irregular(*names: str | None) -> bool:
 def quantizes_kv(model: str, *, download: bool) -> bool:
     """ModelOpt says so in a file of its own, which vLLM follows unless the dtype is given."""
     try:
-        text = _model_file(model, "hf_quant_config.json", download).read_text(encoding="utf-8-sig")
+        text = model_file(model, "hf_quant_config.json", download).read_text(encoding="utf-8-sig")
         return bool(json.loads(text)["quantization"]["kv_cache_quant_algo"])
     except Exception:  # most models have no such file
         return False
@@ -61,7 +61,7 @@ def quantizes_kv(model: str, *, download: bool) -> bool:
 def read_shape(model: str, *, download: bool) -> Shape | None:
     """Of a name, a folder or the file itself. None if it is not to be had, as inside a container."""
     try:
-        config = json.loads(_model_file(model, "config.json", download).read_text(encoding="utf-8-sig"))
+        config = json.loads(model_file(model, "config.json", download).read_text(encoding="utf-8-sig"))
         quantization = config.get("quantization_config") or {}
         config = config.get("text_config") or config
         layers = f"{config.get('layer_types')} {config.get('layers_block_type')}"
@@ -103,7 +103,7 @@ def _layer_elements(config: dict[str, Any]) -> int | None:
     return key and kv_heads and kv_heads * (key + (_count(config.get("v_head_dim")) or key))
 
 
-def _model_file(model: str, name: str, download: bool) -> Path:
+def model_file(model: str, name: str, download: bool) -> Path:
     if (path := user_path(model)).is_file():
         return path if name == "config.json" else path.with_name(name)
     if path.is_dir() or not download:

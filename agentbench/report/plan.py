@@ -25,6 +25,12 @@ def render(items: list[Item]) -> str:
     lines.append(f"{_total(launched)} in {max((item['launch'] for item in launched), default=0)} launches.")
     if listed := [item for item in items if not item["launch"]]:
         lines.append(f"Not launched: {_total(listed)} if each had a launch of its own.")
+    if searches := [item["search"] for item in launched if "search" in item]:
+        most = sum(search["most_gpu_hours"] for search in searches)
+        lines.append(
+            f"That is a search of {searches[0]['points']} points an arm, of which one is shown. Without a "
+            f"forecast it may take {searches[0]['most_points']}, and {most:,.1f} GPU-hours."
+        )
     lines.append("Loading and warm-up are estimates (server.load-estimate, server.warmup-estimate).")
     lines.append("A run picks free ports in place of those shown.")
     return printable("\n".join(lines))
@@ -45,6 +51,7 @@ def _total(items: list[Item]) -> str:
         part: sum(item["seconds"][part] for item in items) / 3600 for part in ("load", "warmup", "measure")
     }
     return (
-        f"{len(items)} points, {sum(item['gpu_hours'] for item in items):,.1f} GPU-hours, "
+        f"{sum(item.get('search', {}).get('points', 1) for item in items)} points, "
+        f"{sum(item['gpu_hours'] for item in items):,.1f} GPU-hours, "
         f"{sum(hours.values()):,.1f} h ({hours['load']:,.1f} loading, {hours['warmup']:,.1f} warm-up)"
     )

@@ -19,7 +19,7 @@ from agentbench.engines import MONITORS, engine_behind, titles
 from agentbench.runner.target import Sweep, Target
 from agentbench.serving.info import combined, find_model, read_server_info, takes_continuous_usage
 from agentbench.serving.scrape import scrape
-from agentbench.sweep.config import Choices
+from agentbench.sweep.choices import Choices
 from agentbench.sweep.grid import Grid, attached_points
 from agentbench.sweep.planned import Planned, located, replaying
 from agentbench.sweep.request import session_header_name

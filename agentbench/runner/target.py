@@ -1,7 +1,7 @@
 """A sweep: its points, and one of the three ways to get a server for them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from msgspec import structs
@@ -9,6 +9,7 @@ from msgspec import structs
 from agentbench.core.addresses import LOOPBACK
 from agentbench.core.endpoint import headers_for
 from agentbench.core.errors import InputError, Refusal
+from agentbench.core.mistakes import together
 from agentbench.core.point import SIMULATOR, Point
 from agentbench.core.scenario import AGENTIC
 from agentbench.core.service import Allocation, Site
@@ -22,7 +23,7 @@ from agentbench.runner.dry import (
     installed,
     make_timed,
 )
-from agentbench.runner.plan import Services, check_launches, shadow_warnings
+from agentbench.runner.plan import Services, check_launches, check_named, shadow_warnings
 from agentbench.serving.allocation import allocated_nodes
 from agentbench.serving.deployment import free_site, services_for
 from agentbench.serving.machine import Machine, check_versions, host_shortage, read_machine
@@ -31,9 +32,10 @@ from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
 from agentbench.simulator.server import setup_for
 from agentbench.sweep.axes import along_axes
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 from agentbench.sweep.grid import launched_points
-from agentbench.sweep.planned import Planned, located, replaying
+from agentbench.sweep.planned import Planned, Stated, located, replaying
 from agentbench.sweep.speculation import for_launch
 
 _SPREAD = "Workers on several nodes listen on their nodes' addresses, so that the router reaches them."
@@ -76,25 +78,42 @@ class Sweep:
         near = min(arm, key=lambda one: abs(one.point.conc - conc))
         if not (near.expand_at and self.finish):
             return replace(near, point=structs.replace(near.point, conc=conc))
-        one = self.finish(near.expand_at(conc))
-        return replace(one, point=structs.replace(one.point, swept=near.point.swept), terms=near.terms)
+        one = self.finish(replace(near.expand_at(conc), stated=near.stated))
+        return replace(near, point=structs.replace(one.point, swept=near.point.swept))
 
 
-def expand(config: str | None, model: str, choices: Choices) -> tuple[list[Planned], list[str]]:
-    """The points of a config or, without one, of a model. Also notes on how they were chosen."""
-    notes: list[str] = []
+def expand(
+    config: str | None,
+    model: str,
+    choices: Choices,
+    more_args: Sequence[str] = (),
+    stated: Stated | None = None,
+    *,
+    launching: bool = True,
+) -> tuple[list[Planned], list[str]]:
+    """The points of a config or, without one, of a model. Also notes on how they were chosen.
 
-    def of_config(chosen: Choices) -> list[Planned]:
-        planned, said = expand_config(config or "", chosen)
-        notes.extend(said)
-        return planned
+    `stated` goes over the config's. A refusal also has what check_launches would say with `more_args`.
+    """
+    flags = {name: value for name, value in asdict(stated or Stated()).items() if value}
+    with together() as mistakes:
+        if config:
+            planned, notes = expand_config(config, choices, mistakes)
+        else:
+            planned, notes = list(along_axes(choices, partial(_of_model, model))), []
+        planned = [replace(one, stated=replace(one.stated, **flags)) for one in planned]
+        if not choices.verified:  # which replays no traces
+            check_named(planned, (choices.traces, *flags.values()), mistakes, launching=launching)
+        if mistakes and launching:
+            whole = [one for one in planned if not (one.refusal and one.point.workers)]
+            check_launches(whole, more_args, mistakes, download=False)
+    return planned, notes
 
-    def of_model(chosen: Choices) -> list[Planned]:
-        scenario = chosen.load_scenario(AGENTIC)
-        speculation = for_launch(chosen.drafting, model, verified=bool(scenario.isl))
-        return replaying(scenario, launched_points(chosen.grid, model, speculation), chosen.request)
 
-    return along_axes(choices, of_config if config else of_model), list(dict.fromkeys(notes))
+def _of_model(model: str, choices: Choices) -> list[Planned]:
+    scenario = choices.load_scenario(AGENTIC)
+    speculation = for_launch(choices.drafting, model, verified=bool(scenario.isl))
+    return replaying(scenario, launched_points(choices.grid, model, speculation), choices.request)
 
 
 def launch(
@@ -121,9 +140,10 @@ def launch(
         return (make_timed(some, dry)[0] if dry else some)[0]
 
     planned, notes = launchable(planned)
-    for one in planned:
-        with located(one.locate, "server", "headers"):
-            headers_for(one.point.request, None)
+    with together() as mistakes:
+        for one in planned:
+            with mistakes.noted(), located(one.locate, "server", "headers"):
+                headers_for(one.point.request, None)
     if dry:
         planned, caveats = make_timed(planned, dry)
         target, said = dry_target(planned)
@@ -200,10 +220,11 @@ def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
     scenario = choices.load_scenario("demo")
     profile_name = profile_name or ("demo" if scenario.shrink_tokens > 1 else "node")
     profile = load_profile(profile_name)
-    planned = along_axes(
+    swept = along_axes(
         choices,
         lambda one: replaying(scenario, simulated_points(profile, None, one.grid, one.drafting), one.request),
     )
+    planned = list(swept)
     free_site(host)
     headers_for(choices.request, None)
     target = Target(

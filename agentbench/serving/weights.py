@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from agentbench.core.arguments import argument_value, flags_in, spells
-from agentbench.core.model import _model_file
+from agentbench.core.model import model_file
 from agentbench.core.point import Point
 from agentbench.dry.plugin.protocol import Gpu
 
@@ -59,7 +59,7 @@ def model_texts(model: str, *, download: bool) -> tuple[tuple[str, str], ...]:
     found = {}
     for name in (CONFIG, MODELOPT):
         try:
-            found[name] = _model_file(model, name, download).read_text(encoding="utf-8-sig")
+            found[name] = model_file(model, name, download).read_text(encoding="utf-8-sig")
         except Exception:  # the Hub's errors and its HTTP library's. Most models have only the first
             continue
     return tuple(found.items())

@@ -16,6 +16,8 @@ _Ranks = Annotated[int, Meta(ge=1, le=MAX_RANKS)]
 _Count = Annotated[int, Meta(ge=1, le=10**7)]
 _Tokens = Annotated[int, Meta(ge=1, le=10**12)]
 _Gigabytes = Annotated[float, Meta(ge=DRAM_RANGE_GB[0], le=DRAM_RANGE_GB[1])]
+_Drafts = Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)]
+_AXIS = Meta(min_length=1, max_length=16)
 _Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -27,6 +29,7 @@ class ServerKeys(_Keys, kw_only=True):
     """None leaves a key as the level above has it."""
 
     args: dict[str, Any] = {}
+    extra_args: list[str] | None = None
     env: dict[str, str | None] = {}
     kv_block_size: _Count | None = None
     model_path: _Text | None = None
@@ -37,6 +40,7 @@ class ServerKeys(_Keys, kw_only=True):
     warmup_estimate: Seconds | None = None
     profile: _Text | None = None
     model_config: _Text | None = None
+    gpu: _Text | None = None
     gpu_kv_tokens: _Tokens | None = None
     host_kv_tokens: _Tokens | None = None
     headers: dict[str, str | None] = {}
@@ -111,7 +115,7 @@ class Group(_Keys, kw_only=True):
     scenario: _Text | None = None
     duration: PositiveSeconds | None = None
     dram_utilization: Annotated[float, Meta(gt=0, le=1)] | None = None
-    dram_gb: _Gigabytes | None = None
+    dram_gb: _Gigabytes | Annotated[list[_Gigabytes], _AXIS] | None = None
 
 
 class AgenticGroup(Group, kw_only=True):
@@ -163,7 +167,7 @@ class SlurmKeys(_Keys, kw_only=True):
 class SpeculativeKeys(_Keys, kw_only=True):
     """The keys of `speculative` that are ours. Any other is the engine's."""
 
-    draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] = 0
+    draft_tokens: _Drafts | Annotated[list[_Drafts], _AXIS] = 0
     method: str | None = None
     model: str | None = None
     draft_sample_method: str | None = None

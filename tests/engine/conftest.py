@@ -10,7 +10,8 @@ from support import marked_processes
 
 from agentbench.core.service import Site
 from agentbench.engines.vllm.launch import environment
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 
 _LONGEST_FIRST = ("real_runs", "dry_launches", "dry_verdicts", "real_comparison", "real_eval", "real_faults")
 

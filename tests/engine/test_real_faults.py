@@ -11,7 +11,8 @@ import pytest
 from support import ROOT, check, cli, command, levels, marked_processes, read_lines, refusal, wait_for
 
 from agentbench.serving.deployment import free_site, services_for
-from agentbench.sweep.config import Choices, expand_config
+from agentbench.sweep.choices import Choices
+from agentbench.sweep.config import expand_config
 
 pytestmark = pytest.mark.engine
 START_S = 900
