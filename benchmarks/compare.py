@@ -51,11 +51,7 @@ def outcomes(comparison: Comparison) -> dict[str, bool]:
     """A slower arm has the same margin about a higher ratio, so it needs no runs of its own."""
     ratios = comparison.pairs[0].telling
     (ttft,) = (ratio for ratio in ratios if ratio.metric.name == "ttft_s.p50")
-    no_winner = [
-        "no detectable difference" in comparison.answer[0],
-        "not detectably pay" in comparison.answer[1],
-    ]
-    found = {"false winner": not all(no_winner)}
+    found = {"false winner": any(ratio.verdict != "undecided" for ratio in ratios)}
     found["all intervals hold"] = all(ratio.interval[0] <= 1 <= ratio.interval[1] for ratio in ratios)
     for factor in SLOWDOWNS:
         slower = replace(ttft, arm_value=ttft.arm_value * factor)
@@ -85,7 +81,7 @@ def rounds(folder: Path, sweeps: int) -> None:
             with tempfile.TemporaryDirectory(dir=folder) as top:
                 results = sweep_until_closed(top, {("none", 32): 1, ("lmcache", 32): factor}, seed, 0.05)
             taken.append(len(results) // 2)
-            winners += " wins" in carry_out(plan_comparison(find_arms(results), None)).answer[0]
+            winners += bool(carry_out(plan_comparison(find_arms(results), None)).answer.tables[0].chosen)
         print(
             f"{factor} times the TTFT: a median of {statistics.median(taken):g} rounds, "
             f"at most {max(taken)}; a winner in {winners} of {sweeps}",

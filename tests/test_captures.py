@@ -72,6 +72,6 @@ def test_a_prefix_cache_may_hold_more_than_vllm_s_figure(tmp_path, gpu_tokens, m
     )
     with Scripted(pages={"/metrics": f"vllm:cache_config_info{{{labels}}} 1.0\n".encode()}) as server:
         result = run(tmp_path, "--url", server.url, traces=[conversation("t", 6)])
-        said = cli("predict", "dsr1-b200-tp4", "--url", server.url, "--conc", 1, "--no-search").stderr
+        said = cli("predict", "dsr1-b200-tp4", "--url", server.url, "--conc", 1, "--no-search").stdout
     assert result.lines("events")[0]["account"]["most_prefix_tokens"] == most
     assert ("can hold far more" in said) == bool(most)

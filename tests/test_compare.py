@@ -72,12 +72,17 @@ def sweep(tmp_path_factory):
     return out
 
 
-def test_it_ends_with_who_wins_where_and_from_where_offload_pays(sweep):
-    ending = " ".join(cli("compare", sweep).stdout.rpartition("\n\n")[2].split())
-    assert ending.startswith("At concurrency 32, lmcache dcp8 wins, in TTFT")
-    assert "At concurrency 4 and 64, there is no detectable difference" in ending
-    assert ending.count("starts to pay between concurrency 4 and 32") == 1
-    assert ending.count("but not detectably at 64") == 1
+def test_it_opens_with_the_best_arm_at_each_concurrency_and_has_the_evidence(sweep):
+    said = cli("compare", sweep).stdout
+    title, _, *rows = (" ".join(line.split()) for line in said.partition("\n\n")[0].splitlines())
+    assert (title, rows[0], rows[2][3:]) == (
+        "The best arm at each concurrency",
+        "4 - - - no detectable difference",
+        rows[0][2:],
+    )
+    assert rows[1] == "32 lmcache dcp8 lmcache dcp8 over none dcp8: 0.30x TTFT p50 40% beats the rest; 1 run"
+    assert "Use lmcache dcp8: it leads at concurrency 32, and is beaten at no other." in said
+    assert "Concurrency 32: lmcache dcp8 against none dcp8" in said  # which is not the baseline
 
 
 @pytest.mark.parametrize(
@@ -109,18 +114,19 @@ def test_a_trade_is_no_win_and_a_gain_without_host_hits_is_not_offload_s(tmp_pat
         write_point(tmp_path, conc=conc, requests=quiet())
         write_point(tmp_path, "lmcache", conc, quiet(1, ttft=0.5, tpot=tpot), host_share=host_share)
     said = compare(tmp_path).said
-    assert "At concurrency 8, lmcache wins" in said
-    assert "At concurrency 32, no arm wins: lmcache is better in TTFT, and no offload in TPOT" in said
-    assert "Offload does not detectably pay at concurrency 8 and 32" in said
+    assert "8 - - - no host tier served a token" in said
+    assert "32 - - - a trade: lmcache is better in TTFT, and none in TPOT" in said
+    assert "No arm is detectably the best: a target would settle the trade." in said
 
 
-def test_a_rival_is_credited_only_with_its_own_gains(tmp_path):
-    write_point(tmp_path, requests=quiet(ttft=0.9, tpot=1.1, pace=1.9))
-    write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.8, tpot=1.1))
-    write_point(tmp_path, "vllm-simple", requests=quiet(2, ttft=0.9))
-    said = compare(tmp_path, *NO_SPREAD).said
-    assert "no offload is better in throughput, and lmcache in TTFT" in said
-    assert "no offload is better in throughput, and vllm-simple in TPOT" in said
+def test_no_arm_is_recommended_that_is_beaten_at_another_concurrency(tmp_path):
+    for conc, ttft in ((8, 2), (32, 0.5)):
+        write_point(tmp_path, conc=conc, requests=quiet())
+        write_point(tmp_path, "lmcache", conc, quiet(1, ttft=ttft))
+    assert (
+        "No arm is the best at every concurrency (none leads at 8; lmcache leads at 32)"
+        in compare(tmp_path).said
+    )
 
 
 def test_a_gain_from_dcp_is_not_credited_to_offload(tmp_path):
@@ -135,7 +141,7 @@ def test_arms_of_unequal_size_are_judged_by_throughput_a_gpu(tmp_path):
     found = compare(tmp_path)
     assert found.row("throughput.total_tps")["verdict"] == "better"
     assert found.row("throughput.total_tps_per_gpu")["ratio"] == pytest.approx(0.75, rel=0.05)
-    assert "TP4 wins" in found.said
+    assert "Use TP4: " in found.said
 
 
 def test_too_few_calls_give_no_interval_and_no_pass(tmp_path):
@@ -198,7 +204,7 @@ def test_an_invalid_point_never_wins(tmp_path):
     write_point(tmp_path, requests=quiet())
     write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.5), finished=False)
     found = compare(tmp_path, "--force", "--fail-on-regression", 5, status=3)
-    assert (found.row("ttft_s.p50")["valid"], "wins" in found.said) == (False, False)
+    assert (found.row("ttft_s.p50")["valid"], "Use " in found.said) == (False, False)
 
 
 def test_one_sweep_of_two_models_is_two_comparisons(tmp_path):
@@ -231,6 +237,18 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
     shutil.rmtree(next(after.glob("lmcache*_32_1")))
     lacking = compare(before, after, "--fail-on-regression", 10, status=3)
     assert "only lmcache before has concurrency 32" in lacking.said
+
+
+def test_the_gate_takes_a_limit_for_each_metric_and_adds_to_a_job_s_summary(releases, tmp_path):
+    (summary := tmp_path / "summary.md").write_text("An earlier step.\n")
+    for limits, status in (("5,ttft=21", 0), ("tpot=5", 0), ("50, TTFT=25%, ttft_s.p90=19", 1)):
+        compare(*releases, *NO_SPREAD, "--fail-on-regression", limits, "--markdown", summary, status=status)
+    text = summary.read_text()
+    assert (text.startswith("An earlier step.\n### Passed"), text.count("### Passed")) == (True, 2)
+    assert "its limit.\n\n- ttft\\_s.p90 of lmcache after at concurrency 32 is 20." in text
+    assert "| 32 | lmcache after | lmcache before | ttft\\_s.p50 |" in text
+    for limits, said in (("tft=5", "Did you mean ttft?"), ("2,5", "Write 2.5")):
+        assert said in refusal("compare", *releases, "--fail-on-regression", limits)
 
 
 def test_the_gate_does_not_pass_an_arm_that_lacks_a_concurrency_which_two_others_have(tmp_path):
@@ -275,7 +293,10 @@ def test_one_conversation_is_trusted_no_more_than_one_call(tmp_path):
 def test_offload_is_held_against_its_own_variant_without_it(tmp_path):
     for offload, variant, ttft in (("none", "eager", 2), ("none", "graphs", 1), ("lmcache", "graphs", 1)):
         write_point(tmp_path, offload, requests=quiet(ttft=ttft), variant=variant)
-    assert "does not detectably pay" in compare(tmp_path).said
+    assert (
+        "Use none graphs: it leads at concurrency 32, though nothing here rules out lmcache graphs"
+        in compare(tmp_path).said
+    )
 
 
 def test_a_point_that_was_run_again_stays_the_baseline(tmp_path):

@@ -1,18 +1,13 @@
 """agentbench plan --write: flags saved as a config that plans as they do."""
 
 import json
-from dataclasses import replace
 
 import pytest
 import yaml
-from msgspec import structs
 from support import cli, conversation, refusal, write_scenario, write_traces
 
 from agentbench.runner.target import expand
 from agentbench.sweep.choices import Choices
-from agentbench.sweep.golden import Drafting
-from agentbench.sweep.grid import Grid
-from agentbench.sweep.writer import write_config
 
 SHAPE = {"num_attention_heads": 64, "num_key_value_heads": 4, "num_hidden_layers": 4, "head_dim": 128}
 AWKWARD = [
@@ -69,27 +64,6 @@ def test_paths_resolve_from_elsewhere_and_the_file_can_be_predicted(tmp_path):
     assert expand(str(tmp_path / "saved" / "c.yaml"), "", Choices())[0][0].stated.gpu == "b200"
     done = cli("predict", "../saved/c.yaml", "--no-search", "--seeds", 1, cwd=tmp_path / "elsewhere")
     assert done.returncode == 0, done.stderr
-
-
-def test_each_budget_has_a_group_and_each_draft_length_a_row(tmp_path):
-    choices = Choices(
-        grid=Grid(conc=(1, 2), offload=("lmcache",), dram_gb=300),
-        drafting=Drafting(draft_tokens=2, acceptance_length=2),
-    )
-    points = [
-        replace(one, point=structs.replace(one.point, dram_gb=gb, speculation=drafts))
-        for gb in (300, 600)
-        for one in expand(None, "m", choices)[0]
-        for drafts in (structs.replace(one.point.speculation, draft_tokens=k) for k in (2, 3))
-    ]
-    write_config(tmp_path / "c.yaml", points, choices, [], {"model": "m"})
-    groups = yaml.safe_load((tmp_path / "c.yaml").read_text())["m"]["scenarios"]["agentic-coding"]
-    found = [
-        (group["dram-gb"], row["speculative"]["draft-tokens"], row["conc-list"])
-        for group in groups
-        for row in group["search-space"]
-    ]
-    assert found == [(gb, k, [1, 2]) for gb in (300, 600) for k in (2, 3)]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_the_report_draws_offline_and_marks_what_is_simulated_or_invalid(browser
             "answer frontier ratios concurrency slow sources reuse expected timelines acceptance findings "
             "points reproduce"
         )
-        assert "At concurrency 8 and 32, lmcache wins" in page.inner_text(".answer")
+        assert "Use lmcache: it leads at concurrency 8 and 32." in page.inner_text(".answer")
         texts = page.evaluate(f"{CHARTS}.map(chart => chart.textContent)")
         assert len(texts) == 1 + 6 + 2 + 5
         assert all("SIMULATED" in text for text in texts)

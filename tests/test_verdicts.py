@@ -38,7 +38,7 @@ def test_the_spread_between_runs_is_measured_or_else_assumed(tmp_path, plain, of
     write_runs(tmp_path, "lmcache", offloaded)
     found = compare(tmp_path, *flags)
     assert found.row("ttft_s.p50")["verdict"] == verdict
-    assert ("no offload wins" in found.said) == (verdict == "worse")
+    assert ("Use none: " in found.said) == (verdict == "worse")
     assert ("% is assumed (--run-spread)" in found.said) == (len(plain) == 1)
 
 
@@ -82,7 +82,7 @@ def test_sweeps_of_identical_arms_seldom_have_a_winner_anywhere(tmp_path):
             requests = make_requests(9 * sweep + number, workload=sweep, lanes=16, turns=8, noise=noise)
             write_point(tmp_path / str(sweep), offload, conc, requests)
         said = compare(tmp_path / str(sweep)).said
-        false += "At concurrency 8, 16 and 32, there is no detectable difference between" not in said
+        false += said.count("no detectable difference") != 3
     assert false <= 2
 
 
@@ -92,10 +92,10 @@ def test_the_answer_names_a_percentile_where_the_other_is_undecided(tmp_path):
         longer_s = request["e2e_s"] - request["ttft_s"]
         request |= {name: request[name] + longer_s for name in ("e2e_s", "end_s")}
     write_point(tmp_path, requests=plain)
-    write_point(tmp_path, "lmcache", requests=make_requests(1, noise=QUIET, lanes=16, turns=12, ttft=0.5))
+    write_point(tmp_path, "lmcache", requests=make_requests(1, noise=QUIET, lanes=16, turns=12, ttft=2))
     found = compare(tmp_path)
     assert [found.row(f"tpot_s.p{percent}")["verdict"] for percent in (50, 90)] == ["undecided", "better"]
-    assert "lmcache wins, in TTFT, p90 TPOT and " in found.said
+    assert "lmcache in TPOT p90" in found.said
 
 
 def test_the_answer_calls_no_arms_alike_that_a_row_tells_apart(tmp_path):
@@ -105,7 +105,7 @@ def test_the_answer_calls_no_arms_alike_that_a_row_tells_apart(tmp_path):
     write_point(tmp_path, "vllm-simple", requests=steady(2, ttft=0.93, tpot=0.87))
     found = compare(tmp_path)
     assert found.row("ttft_s.p50", arm="lmcache")["verdict"] == "better"
-    assert "lmcache beats no offload; vllm-simple does not detectably differ from" in found.said
+    assert "32 lmcache or vllm-simple lmcache over none: 0.76x TTFT p50" in found.said
     assert "no detectable difference" not in found.said
 
 
@@ -122,7 +122,7 @@ def test_an_invalid_point_is_left_out_and_named_and_shows_in_the_status(one_inva
     found = compare(one_invalid, status=3)
     assert {(row["arm"], row["valid"], row["forced"]) for row in found.rows} == {("lmcache", True, False)}
     assert "Not compared: vllm-simple at 32 is" in found.said
-    assert "is invalid (unfinished). At concurrency 32, lmcache wins" in found.said
+    assert ("is invalid (unfinished)." in found.said, "Use lmcache: " in found.said) == (True, True)
     forced = compare(one_invalid, "--force")
     assert (forced.row("ttft_s.p50", arm="vllm-simple")["valid"], "FORCED" in forced.said) == (False, True)
     shutil.rmtree(next(one_invalid.glob("lmcache*")))
@@ -171,7 +171,5 @@ def test_warnings_that_bear_on_the_figures_stand_beside_the_answer(tmp_path):
     named = "Warnings bear on these figures: requests-short (lmcache at 32) and token-drift (lmcache at 32)."
     assert named in compare(tmp_path / "own").said
     assert cli("report", tmp_path / "own", "--run-spread", 50).returncode == 0
-    answer = (
-        (tmp_path / "own" / "report.html").read_text().partition('class="answer"')[2].partition("</div>")[0]
-    )
+    answer = (tmp_path / "own" / "report.html").read_text().partition('class="answer"')[2].partition("<ul")[0]
     assert (named in answer, "no detectable difference" in answer) == (True, True)

@@ -39,7 +39,7 @@ def forecast(folder, *flags, talks=TALKS, args=(), **scenario):
     quick = *workload[:2], *workload[4:], "--seeds", 1, "--no-search", "--json"
     done = cli("predict", *flags, *quick, "--", *args, env=OFFLINE)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), done.stderr
+    return json.loads(done.stdout), " ".join(done.stderr.split())
 
 
 def test_flags_alone_give_every_arm_and_what_bends_it(tmp_path):

@@ -65,7 +65,7 @@ def run(
     if searching := values.is_auto(given["conc"]):
         values.refuse_strays(given | {"repeats": rounds != 1}, {"slurm": (), "repeats": ()}, "--conc auto")
     if budget_hours is not None and ((rounds and not searching) or not budget_hours > 0):
-        raise InputError("--max-gpu-hours is a number above 0, and goes only with --conc or --repeats auto.")
+        raise InputError("--max-gpu-hours is above 0, and goes only with --repeats auto or --conc auto.")
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
     sweep, folder = read_sweep(given, choices), values.out_folder(given["out"])
     if slurm:

@@ -13,7 +13,7 @@ from agentbench.compare.caveats import warnings_sentence
 from agentbench.compare.differences import Difference, find_differences
 from agentbench.compare.noise import RUN_SPREAD, Standard
 from agentbench.compare.objections import invalid_points, objections, unknown_budgets
-from agentbench.compare.payoff import Compare
+from agentbench.compare.payoff import Compare, differ_by_offload_alone
 from agentbench.compare.ratios import SMALLEST_WIN, TELLING_COUNT, Pair, compare_sides
 from agentbench.compare.serving import serving_table
 from agentbench.compare.winners import winners_table
@@ -127,7 +127,7 @@ def carry_out(plan: ComparisonPlan, run_spread: float = RUN_SPREAD) -> Compariso
     ]
     differences = find_differences(held or [Contest("", 0, sides, []) for sides in at_capacity])
     tables = list(_tables(plan, compare, run_spread))
-    answer = Answer(tables, list(_cautions(plan, pairs, differences)))
+    answer = Answer(tables, [*_cautions(plan, pairs, differences), *_unpaid(plan, tables)])
     notes = [*_scope(plan), *_pair_cautions(pairs, run_spread), *_arm_cautions(held, pairs)] if pairs else []
     return Comparison(plan=plan, pairs=pairs, differences=differences, notes=notes, answer=answer)
 
@@ -159,6 +159,18 @@ def _cautions(plan: ComparisonPlan, pairs: list[Pair], differences: list[Differe
     if warnings := warnings_sentence(pairs, plan.arms if plan.slo else []):
         yield warnings
     yield from dict.fromkeys(caveat for result in results for caveat in result.caveats)
+
+
+def _unpaid(plan: ComparisonPlan, tables: list[Table]) -> Iterator[str]:
+    """Its lead over an arm without offload may be that of its other labels."""
+    plain = [Side(arm, arm.results) for arm in plan.arms if arm.labels["offload"] == "none"]
+    for arm in (table.chosen for table in tables if plain and not plan.twins):
+        if (
+            arm
+            and arm.results[0].point.offloads
+            and not any(differ_by_offload_alone(Side(arm, arm.results), side) for side in plain)
+        ):
+            yield f"Whether offload pays is not shown: that needs the setup of {arm.name} without it."
 
 
 def _scope(plan: ComparisonPlan) -> Iterator[str]:

@@ -109,7 +109,7 @@ def _entry(planned: list[Planned], choices: Choices, words: Sequence[str], folde
         "traces": _path_from(folder, choices.traces),
     }
     points = [one.point for one in planned]
-    budget_gb = list(choices.budgets_gb) or next((point.dram_gb for point in points if point.dram_gb), None)
+    budget_gb = list(choices.budgets_gb) or (any(point.dram_gb for point in points) and choices.grid.dram_gb)
     group = _given({"dram-gb": budget_gb, **workload, "search-space": _rows(points)})
     scenarios = {FIXED if first.scenario.isl else AGENTIC: [group]}
     return _given({"server": _given(server), "speculative": _given(speculative), "scenarios": scenarios})

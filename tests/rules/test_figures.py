@@ -72,7 +72,7 @@ def test_a_summary_has_its_keys_and_counts_only_the_measured_requests(summary):
         "cache": {"gpu_share": 0.5, "host_share": 0.3, "computed_share": 0.2, "ideal_share": 0.48},
         "acceptance": {"golden": 2.3, "configured": 2.4, "measured": 2.5},
         "client": {"cpu_share": 0.1, "loop_lag_p99_s": 0.0001},
-        **{"expected_cache": None, "host_tier_proven": True, "energy": None},
+        **{"expected_cache": None, "host_tier_proven": True, "energy": None, "slo": None, "cost": None},
     }
 
 
