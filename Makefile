@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test test-slow lint test-cluster test-kernels engine test-engine test-dry test-install mutate benchmark
 
 demo: $(VENV)/installed
-	$(BIN)/agentbench run --conc 1,32,72
+	$(BIN)/agentbench run --offload none,vllm-simple --conc auto --slo 'ttft.p90<=300ms' --gpu-hour-price 3 --duration 5
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 4 --dist worksteal

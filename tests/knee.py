@@ -12,16 +12,17 @@ _P90 = 1.2816  # in standard deviations
 
 
 def knee_server(knee, seed=0, noise=0.1, power=6):
-    """Each request has its own noise. TTFT grows with that power of the lanes that are live."""
-    rng, live = random.Random(seed), set()
+    """TTFT grows with that power of the live lanes. Each request has that noise, and each point half."""
+    rng, live, of_point = random.Random(seed), set(), [0.0]
 
     def script(chat):
         live.add(chat.headers["X-Correlation-ID"])
         p90_s = LIMIT_S * min(max((len(live) / (knee + 0.5)) ** power, 0.4), 1.5)
-        ttft_s = p90_s * math.exp(noise * (rng.gauss() - _P90))
+        ttft_s = p90_s * math.exp(noise * (rng.gauss() - _P90 + of_point[0] / 2))
         return [ttft_s, delta(content="a"), 0.02, delta(content="b") * (chat.asked - 1), *chat.ending()]
 
     def models():
+        of_point[0] = rng.gauss()
         live.clear()  # each point begins by asking for them
         return {"data": [{"id": "scripted"}]}
 

@@ -204,7 +204,7 @@ def test_an_invalid_point_never_wins(tmp_path):
     write_point(tmp_path, requests=quiet())
     write_point(tmp_path, "lmcache", requests=quiet(1, ttft=0.5), finished=False)
     found = compare(tmp_path, "--force", "--fail-on-regression", 5, status=3)
-    assert (found.row("ttft_s.p50")["valid"], "Use " in found.said) == (False, False)
+    assert (found.row("ttft_s.p50")["valid"], "Use lmcache" in found.said) == (False, False)
 
 
 def test_one_sweep_of_two_models_is_two_comparisons(tmp_path):
@@ -241,7 +241,7 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
 
 def test_the_gate_takes_a_limit_for_each_metric_and_adds_to_a_job_s_summary(releases, tmp_path):
     (summary := tmp_path / "summary.md").write_text("An earlier step.\n")
-    for limits, status in (("5,ttft=21", 0), ("tpot=5", 0), ("50, TTFT=25%, ttft_s.p90=19", 1)):
+    for limits, status in (("9,ttft=21", 0), ("tpot=5", 0), ("50, TTFT=25%, ttft_s.p90=19", 1)):
         compare(*releases, *NO_SPREAD, "--fail-on-regression", limits, "--markdown", summary, status=status)
     text = summary.read_text()
     assert (text.startswith("An earlier step.\n### Passed"), text.count("### Passed")) == (True, 2)

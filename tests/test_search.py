@@ -7,7 +7,7 @@ import random
 import pytest
 from knee import SLO, knee_server, search, verdicts
 from scripted import Scripted, delta
-from support import cli, compare, offloading, refusal, run, write_config
+from support import cli, compare, refusal, run, write_config
 
 from agentbench.core.records import Request
 from agentbench.results.bracket import Guess, bracket, next_conc
@@ -74,8 +74,8 @@ def test_a_point_is_left_only_when_nothing_could_save_it(late, now_s, left):
 @pytest.mark.slow
 def test_it_finds_a_knee_and_goes_on_after_its_budget_without_measuring_twice(tmp_path):
     with knee_server(12, noise=0.02, power=30) as server:
-        stopped = search(tmp_path, server, "--max-gpu-hours", 0.003, "--tp", 1)
-        assert (stopped.status, "of --max-gpu-hours 0.003 are spent" in stopped.stderr) == (1, True)
+        stopped = search(tmp_path, server, "--max-gpu-hours", 0.0037, "--tp", 1)
+        assert (stopped.status, "of --max-gpu-hours 0.0037 are spent" in stopped.stderr) == (1, True)
         nonces = {path: path.read_text() for path in stopped.out.glob("*/requests.jsonl")}
         done = search(tmp_path, server, "--resume", "--tp", 1)
     assert (done.status, 0 < len(nonces) < len(done.summaries) <= 8) == (0, True)
@@ -93,16 +93,16 @@ def test_it_finds_a_knee_and_goes_on_after_its_budget_without_measuring_twice(tm
 
 @pytest.mark.slow
 def test_one_launch_serves_an_arm_and_a_config_s_expressions_follow_the_search(tmp_path):
-    rows = ({}, offloading("vllm-simple") | {"server": {"env": {"LANES": "{conc}"}}})
-    config = write_config(tmp_path, *rows, framework="simulator", slo="e2e.p50<=0.001ms")
-    done = run(tmp_path, config, "--conc", "auto", duration_s=0.3)
-    manifests = [json.loads((done.folder(n) / "point.json").read_text()) for n in range(len(done.summaries))]
-    plain, offloaded = (
-        [m for m in manifests if m["point"]["offload"] == name] for name in ("none", "vllm-simple")
-    )
-    assert (len(plain) > 1, sum(not manifest["reused_server"] for manifest in plain)) == (True, 1)
-    assert all(str(m["point"]["conc"]) == m["env"]["LANES"] for m in offloaded)
-    assert (done.status, "No arm meets the target" in done.stderr) == (0, True)
+    def manifests(folder, row):
+        folder.mkdir()
+        config = write_config(folder, row, framework="simulator", slo="e2e.p50<=0.001ms")
+        done = run(folder, config, "--conc", "auto", duration_s=0.3)
+        assert (done.status, "No arm meets the target" in done.stderr) == (0, True)
+        return [json.loads((done.folder(n) / "point.json").read_text()) for n in range(len(done.summaries))]
+
+    assert [one["reused_server"] for one in manifests(tmp_path / "a", {})] == [True, True, True, False]
+    following = manifests(tmp_path / "b", {"server": {"env": {"LANES": "{{ conc }}"}}})
+    assert [one["env"]["LANES"] for one in following] == ["1", "2", "8", "32"]
 
 
 def test_a_figure_that_is_never_observed_ends_the_search(tmp_path):

@@ -10,6 +10,7 @@ from agentbench.compare.capacity import Capacity, is_ahead, strain
 from agentbench.compare.noise import Standard
 from agentbench.compare.payoff import Compare, is_idle, without_offload
 from agentbench.compare.ratios import Pair
+from agentbench.core.groups import grouped
 from agentbench.core.text import ABSENT, listed
 from agentbench.inputs.result import Result
 from agentbench.results.bracket import meets_target
@@ -42,6 +43,8 @@ class _Field:
 def serving_table(
     group: str, slo: str, found: list[Capacity], objections: list[str], run_spread: float, compare: Compare
 ) -> Table:
+    families = grouped(found, lambda one: one.family).values()
+    found = [one for same in families for one in sorted(same, key=lambda one: one.budget_gb)]
     ranked = [] if objections else [one for one in found if one.sample.is_ranked]
     field = _Field(ranked, Standard(run_spread, intervals=max(1, comb(len(ranked), 2))))
     chosen = _choose(field)
@@ -214,7 +217,12 @@ def _step(slo: str, chosen: Capacity | None, peers: list[Capacity], field: _Fiel
     if not (chosen and chosen.at):
         return None
     point, is_repeated = result.point, len(chosen.at.results) > 1
-    if point.dram_gb and not point.swept and (is_repeated or not peers) and "--url" not in result.invocation:
+    if (
+        point.dram_gb
+        and not chosen.arm.labels["dram_gb"]
+        and (is_repeated or not peers)
+        and "--url" not in result.invocation
+    ):
         smaller = f"{point.dram_gb / 4:.6g},{point.dram_gb / 2:.6g}"
         return Step(result, search | {"--offload": point.offload or "", "--dram-gb": smaller})
     again: dict[str, str] = {"--conc": str(point.conc), "--repeats": "3", "--slo": slo}
