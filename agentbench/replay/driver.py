@@ -15,7 +15,7 @@ HOPELESS_AFTER_REQUESTS = 20
 # A silence of the whole server ends the point once it is above all three: a floor, a share of the window,
 # and so many times what the longest prompt that waits could take. A kernel may be compiled at any time.
 _HUNG_FLOOR_S, _HUNG_SHARE, _HUNG_PREFILLS = 30.0, 0.1, 4
-_WATCH_S = 1.0
+_WATCH_S, _FEWEST_WATCHES = 1.0, 20
 
 
 class Abort(Exception):
@@ -55,14 +55,22 @@ class Driver:
         if not self._scheduler.warm:
             raise Abort("warmup", f"No primer or warm-up request was answered for {stall_s:g} s.")
 
-    async def measure(self, window_end_s: float) -> None:
-        drain_end_s = window_end_s + self._scenario.grace_s
+    async def measure(
+        self, window_end_s: float, why_leave: Callable[[float], str | None] = lambda _: None
+    ) -> None:
+        """A point that is left early drains too: vLLM can die of a request that is cut while its KV moves."""
+        why, watch_s = None, min(_WATCH_S, self._scenario.duration_s / _FEWEST_WATCHES)
         while (now_s := self._clock()) < window_end_s:
             self._check_alive(now_s)
-            until_s = min(now_s + _WATCH_S, window_end_s)
+            if why := why_leave(now_s):
+                window_end_s = self._scheduler.window_end_s = now_s
+            until_s = min(now_s + watch_s, window_end_s)
             await self._run(lambda: False, lambda: until_s)  # noqa: B023
+        drain_end_s = window_end_s + self._scenario.grace_s
         await self._run(lambda: not self._scheduler.in_flight, lambda: drain_end_s)
         await self._cut()
+        if why:
+            raise Abort("target", why)
 
     def _check_alive(self, now_s: float) -> None:
         (slowest_s, its_tokens), scenario = self._slowest, self._scenario

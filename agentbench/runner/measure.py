@@ -39,7 +39,8 @@ async def measure(
     pool: TextPool,
     recorder: Recorder,
     progress: Progress,
-    miss: MissWatch | None,
+    *,
+    searching: bool,
 ) -> tuple[list[Sample], WindowEvent]:
     """Returns the pooled samples, with only their host hits, and the window."""
     scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
@@ -47,6 +48,7 @@ async def measure(
     sampled = {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER}
     engines = manifest.point.engines if launch.services else info.engines or 1
     host_hits: list[Sample] = []
+    miss = MissWatch(manifest.terms.slo, conc) if searching and manifest.terms.slo else None
 
     def record(request: Request) -> None:
         recorder.add(request)
@@ -105,7 +107,9 @@ async def measure(
                 progress.window_s = open_s, open_s + scenario.duration_s
                 recorder.add(window := WindowEvent(*progress.window_s))
                 scheduler.open(open_s)
-                await driver.measure(progress.window_s[1])
+                await driver.measure(
+                    window.end_s, lambda now_s: miss and miss.certain_miss(now_s, (open_s, window.end_s))
+                )
         await sampler.mark("drained")
     return host_hits, window
 

@@ -18,7 +18,6 @@ from agentbench.results.counters import whole_point
 from agentbench.results.folder import MANIFEST, Recorder, write_json
 from agentbench.runner.launch import Launch
 from agentbench.runner.measure import measure
-from agentbench.runner.miss import MissWatch
 from agentbench.runner.prepare import Job, manifest_for
 from agentbench.runner.progress import LiveView, Progress
 from agentbench.runner.sizing import size_point
@@ -42,8 +41,6 @@ class PointRun:
             job, planned, launch.services, launch.urls[launch.front], reused=launch.started
         )
         self._recorder = Recorder(folder, self._manifest)
-        slo = planned.terms.slo if job.searching else None
-        self._miss = MissWatch(slo, planned.point.conc) if slo else None
         self._log_bytes = {log: log.stat().st_size if launch.started else 0 for log in launch.logs.values()}
 
     async def run(self, interrupted: asyncio.Event, *, keep_server: bool) -> str | None:
@@ -85,9 +82,6 @@ class PointRun:
             raise Abort("error", "Its records could not be written.")
         if self._launch.started and self._launch.deaths():
             raise Abort("error", "A server died.")
-        window_s = self._progress.window_s
-        if self._miss and window_s and (why := self._miss.certain_miss(self._now_s(), window_s)):
-            raise Abort("target", why)
 
     async def _work(self) -> None:
         job, launch, scenario = self._job, self._launch, self._manifest.scenario
@@ -112,7 +106,15 @@ class PointRun:
             if launch.proof and launch.proof.served is False:
                 raise Abort("proof", "Its host tier failed the proof, so it was stopped before its window.")
             hits, window = await measure(
-                manifest, launch, endpoints, infos, traces, pool, self._recorder, self._progress, self._miss
+                manifest,
+                launch,
+                endpoints,
+                infos,
+                traces,
+                pool,
+                self._recorder,
+                self._progress,
+                searching=job.searching,
             )
             had_served = launch.proof and (
                 launch.proof.served or whole_point(hits).of(records.BY_SOURCE, records.HOST_HIT)

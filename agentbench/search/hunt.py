@@ -7,7 +7,7 @@ from pathlib import Path
 from agentbench.core.errors import InputError
 from agentbench.core.groups import grouped
 from agentbench.core.text import number, tell
-from agentbench.results.attempts import replacement
+from agentbench.results.attempts import replacement, set_aside
 from agentbench.results.bracket import Guess, Verdicts, bracket, meets_target, next_conc
 from agentbench.results.folder import MANIFEST, read_manifest
 from agentbench.results.summary import Summary
@@ -21,6 +21,7 @@ from agentbench.sweep.planned import Planned
 Arm = list[Planned]  # the points that were listed for it
 # Points that neither met nor missed. One may be past what the server survives; a second is a fault to mend.
 _MOST_UNDECIDED = 2
+_OF_A_DEATH = ("process-died", "warmup-failed")
 _HOPELESS = ("launch-failed", "stopped-early")
 
 
@@ -159,11 +160,17 @@ class _Hunt:
             rest = ", and later arms need the rest" * budget.allows(due)
             tell(f"{one.point.name} is not run: it takes about {number(due)} GPU-hours, {spent}{rest}.")
             return None
+        is_reused = bool(self.session.is_up_for(one.point) and not target.url)
         if not (summary := await self.session.measure(one, count, keep=not self.limits.fresh_server)):
             return None
-        self.points.append(one)
         folder = self.job.out / one.point.name
-        budget.pay(attempt if (attempt := replacement(folder)).exists() else folder)
+        budget.pay(attempt := replacement(folder) if replacement(folder).exists() else folder)
+        has_died = any(map(summary.has_finding, _OF_A_DEATH)) and not self.session.interrupted.is_set()
+        if has_died and is_reused and not self.session.is_up_for(one.point):
+            tell("  Its server failed, which an earlier point may have caused. It gets a new launch.")
+            set_aside(folder, attempt)
+            return await self._measure(arm, conc, count, later, tried)
+        self.points.append(one)
         tell(_verdict_line(summary))
         return summary
 

@@ -27,7 +27,7 @@ def capacity_charts(arms: list[Arm], looks: dict[Arm, Look]) -> list[Figure]:
 def _against_bound(
     found: list[Capacity], looks: dict[Arm, Look], stamped: list[str], place: int, bound: Condition
 ) -> Figure:
-    """A miss that has no figure is a triangle on the bound."""
+    """A miss that has no figure is a star on the bound."""
     unit, data, values = "s" if "<" in bound.condition else "tok/s", [], [bound.limit]
     for one in found:
         each = {
@@ -41,9 +41,12 @@ def _against_bound(
         values += typical.values()
         if missed := [conc for conc in each if conc not in typical and one.misses(conc, place)]:
             said = [plot.text(name, f"concurrency {conc}", "a miss without a figure") for conc in missed]
-            marker = {"symbol": "triangle-up", "size": 12, "color": looks[one.arm].colour}
+            marker = {"symbol": "star", "size": 12, "color": looks[one.arm].colour}
             spots = {"x": missed, "y": [bound.limit] * len(missed), "hovertext": said}
-            data.append(line | spots | {"mode": "markers", "marker": marker, "showlegend": False})
+            data.append(line | spots | {"mode": "markers", "marker": marker, "showlegend": not typical})
+            if last := max((conc for conc in typical if conc < missed[0]), default=None):
+                link = {"x": [last, missed[0]], "y": [typical[last], bound.limit], "hoverinfo": "skip"}
+                data.append(line | link | {"mode": "lines", "showlegend": False})
     limit = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": bound.limit, "y1": bound.limit}
     return plot.figure(
         f"Against {bound.condition}",
