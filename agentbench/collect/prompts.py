@@ -13,7 +13,7 @@ import msgspec
 
 from agentbench.core.errors import InputError
 from agentbench.core.files import read_limited, user_path
-from agentbench.workload.corpus import download
+from agentbench.workload.source import download
 
 MAX_BYTES, MAX_PROMPTS = 64 * 2**20, 10_000
 # The revision that InferenceX pins, and its digest of the 80 prompts that its curves were measured on.

@@ -16,6 +16,13 @@ def count_blocks(runs: Runs) -> int:
     return sum(count for _, count in runs)
 
 
+def block_ids(runs: Runs) -> list[int]:
+    ids: list[int] = []
+    for first, count in runs:
+        ids += range(first, first + count)
+    return ids
+
+
 def shared_blocks(a: Runs, b: Runs) -> int:
     """The length of the common prefix."""
     shared = 0

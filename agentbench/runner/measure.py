@@ -108,7 +108,8 @@ async def measure(
                 recorder.add(window := WindowEvent(*progress.window_s))
                 scheduler.open(open_s)
                 await driver.measure(
-                    window.end_s, lambda now_s: miss and miss.certain_miss(now_s, (open_s, window.end_s))
+                    window.end_s,
+                    lambda now_s: miss.certain_miss(now_s, (open_s, window.end_s)) if miss else None,
                 )
         await sampler.mark("drained")
     return host_hits, window

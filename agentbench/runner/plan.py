@@ -24,7 +24,7 @@ from agentbench.runner.sizing import Sizes, shadow_warning, size_point
 from agentbench.serving.deployment import check_deployment, services_for
 from agentbench.simulator.profile import load_profile
 from agentbench.sweep.planned import Planned, located
-from agentbench.workload.corpus import HUB, trace_files
+from agentbench.workload.source import HUB, trace_files
 
 # What a plan assumes unless the config knows better.
 _LOAD_S, _AGENTIC_WARMUP_S, _FIXED_WARMUP_S = 900.0, 600.0, 60.0

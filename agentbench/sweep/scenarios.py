@@ -8,7 +8,7 @@ from agentbench.core.errors import InputError
 from agentbench.core.files import find_settings, user_path
 from agentbench.core.scenario import MAX_SECONDS, Scenario
 from agentbench.core.yaml_file import read_yaml
-from agentbench.workload.corpus import HUB
+from agentbench.workload.source import HUB
 
 
 def load_scenario(

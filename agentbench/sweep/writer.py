@@ -21,7 +21,7 @@ from agentbench.sweep.choices import Choices
 from agentbench.sweep.config import expand_config
 from agentbench.sweep.planned import Planned
 from agentbench.sweep.templates import literal
-from agentbench.workload.corpus import HUB
+from agentbench.workload.source import HUB
 
 # Flags whose value is saved as it is, in an entry's key of the same name. Each with its comment.
 ENTRY_KEYS = {

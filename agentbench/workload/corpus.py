@@ -1,23 +1,24 @@
 """Finds and loads a scenario's traces, and picks those that fit a server."""
 
 import hashlib
-import os
-from pathlib import Path
+from collections.abc import Callable
 
 import msgspec
 
 from agentbench.core.errors import InputError
-from agentbench.core.files import user_path
 from agentbench.core.records import TraceSet
 from agentbench.core.scenario import Scenario
+from agentbench.core.text import counting, tell
 from agentbench.workload.assemble import assemble
 from agentbench.workload.fixed import fixed_calls
+from agentbench.workload.formats import mooncake
+from agentbench.workload.formats.mooncake import open_loop_trace
 from agentbench.workload.generator import generate
-from agentbench.workload.mooncake import is_mooncake, open_loop_trace, read_mooncake
+from agentbench.workload.recording import Recording
+from agentbench.workload.source import Source, find_source
+from agentbench.workload.tally import Tally
 from agentbench.workload.trace import Trace
-from agentbench.workload.weka import read_weka
 
-HUB = "hf://"
 _LAST_REQUEST_S = 1.0
 
 
@@ -26,17 +27,35 @@ def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
         recordings = fixed_calls(scenario.isl, scenario.osl, scenario.shortest_share, seed)
     elif scenario.traces is None:
         recordings = generate(seed)
-    elif not is_mooncake((files := trace_files(scenario.traces))[0]):
-        recordings = read_weka(files)
-    elif len(files) == 1:
-        return [read_mooncake(files[0], scenario)]
     else:
-        raise InputError(
-            f"{files[0]} is a Mooncake trace, which has a clock of its own. Give that file alone."
-        )
-    traces = [assemble(recording, scenario) for recording in recordings]
+        traces = read_source(find_source(scenario.traces, None, tally := Tally()), scenario, tally)
+        tell(*tally.notes())
+        return traces
+    return [assemble(recording, scenario) for recording in recordings]
+
+
+def read_source(
+    source: Source, scenario: Scenario, tally: Tally, keep: Callable[[Recording], None] | None = None
+) -> list[Trace]:
+    """`keep` is given each recording, before the scenario shapes it."""
+    traces = []
+    sizes_mb, read_bytes = round(sum(file.stat().st_size for file in source.files) / 1e6), 0
+    with counting("MB of traces read", sizes_mb) as step:
+
+        def count(more_bytes: int) -> None:
+            nonlocal read_bytes
+            step(round((read_bytes + more_bytes) / 1e6) - round(read_bytes / 1e6))
+            read_bytes += more_bytes
+
+        tally.on_bytes = count
+        if source.format is mooncake.FORMAT and not keep:
+            return [mooncake.read_mooncake(source.files[0], scenario)]
+        for recording in source.format.read(source.files, scenario, tally):
+            if keep:
+                keep(recording)
+            traces.append(assemble(recording, scenario))
     if not traces:
-        raise InputError(f"{scenario.traces}: holds no trace.")
+        raise InputError(" ".join((f"{source.name}: holds no trace.", *tally.notes())))
     return traces
 
 
@@ -120,41 +139,3 @@ def _fingerprint(traces: list[Trace]) -> str:
         ]
         digest.update(msgspec.msgpack.encode((trace.id, trace.block_tokens, streams)))
     return digest.hexdigest()
-
-
-def trace_files(source: str) -> list[Path]:
-    if source.startswith(HUB):
-        return download(source)
-    path = user_path(source)
-    if not path.exists():
-        raise InputError(f"{source}: no such file or folder. Give a folder, a JSONL file or hf://OWNER/NAME.")
-    if not path.is_dir():
-        return [path]
-    files = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() in (".json", ".jsonl"))
-    if not files:
-        raise InputError(f"{source}: no .json or .jsonl file lies directly in this folder.")
-    return files
-
-
-def download(source: str) -> list[Path]:
-    """hf://OWNER/NAME[@REVISION][/FILE], through the Hub's own cache."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
-
-    owner, _, rest = source.removeprefix(HUB).removeprefix("datasets/").partition("/")
-    name, _, file = rest.partition("/")
-    name, _, revision = name.partition("@")
-    pattern = file or "*.jsonl"
-    try:
-        folder = snapshot_download(
-            f"{owner}/{name}", repo_type="dataset", revision=revision or None, allow_patterns=pattern
-        )
-    except Exception as error:  # the Hub raises its own errors and those of its HTTP library
-        raise InputError(
-            f"{source}: cannot be fetched: {' '.join(str(error).split())[:400]} "
-            "Check the name and HF_TOKEN, or download the file and give its path."
-        ) from None
-    files = sorted(Path(folder).glob(file) if file else Path(folder).rglob(pattern))
-    if not files:
-        raise InputError(f"{source}: the data set has no {pattern} file.")
-    return files

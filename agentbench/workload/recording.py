@@ -6,6 +6,7 @@ from agentbench.core.blocks import Runs
 
 # Recorded times are rounded, so "has ended by" allows this much.
 EPSILON_S = 1e-6
+MAX_CALL_TOKENS = 20_000_000
 
 
 class RecordedCall(msgspec.Struct, frozen=True, order=True, gc=False):

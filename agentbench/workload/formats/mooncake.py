@@ -10,8 +10,9 @@ from agentbench.core.blocks import BlockIndex, Runs, count_blocks, first_blocks,
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
 from agentbench.workload.documents import documents
+from agentbench.workload.formats.format import Format
+from agentbench.workload.recording import MAX_CALL_TOKENS
 from agentbench.workload.trace import Call, Stream, Trace
-from agentbench.workload.weka import MAX_CALL_TOKENS
 
 MAX_REQUESTS = 2_000_000
 
@@ -23,19 +24,13 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     hash_ids: list[int] = []
 
 
-def is_mooncake(file: Path) -> bool:
-    """A WEKA trace may have `input_length` too, but only within its `requests`."""
-    first = next((text for _, text in documents(file, by_line=True)), "")
-    return '"requests"' not in first and ('"timestamp"' in first or '"input_length"' in first)
-
-
 def read_mooncake(file: Path, scenario: Scenario) -> Trace:
     """One trace, with a stream for each request."""
     recorded_tokens, index = scenario.mooncake_block_tokens, BlockIndex()
     # Its blocks are so large that merging them would lose most reuse, so each is made smaller instead.
     block_tokens = max(1, recorded_tokens // scenario.shrink_tokens)
     lines: list[tuple[float, int, int, Runs]] = []
-    for place, text in documents(file, by_line=True):
+    for place, text in documents(file):
         if len(lines) == MAX_REQUESTS:
             raise InputError(f"{place}: a Mooncake file may have {MAX_REQUESTS:,} requests at most.")
         line = _decode(place, text, recorded_tokens)
@@ -89,3 +84,12 @@ def _decode(place: str, text: str, block_tokens: int) -> _Line:
             "file has another block size, give it as mooncake-block-tokens in a --scenario."
         )
     return line
+
+
+FORMAT = Format(
+    name="mooncake",
+    title="Mooncake traces",
+    recognises=lambda first: "input_length" in first or "hash_ids" in first,
+    read=lambda *_: iter(()),
+    is_log=False,
+)

@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from statistics import median
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
 
 from agentbench.core.blocks import BlockIndex, count_blocks
 from agentbench.core.errors import InputError
-from agentbench.workload.documents import documents
-from agentbench.workload.recording import EPSILON_S, RecordedCall, Recording, Subagent
+from agentbench.core.scenario import Scenario
+from agentbench.workload.documents import decoded
+from agentbench.workload.formats.format import Format
+from agentbench.workload.recording import EPSILON_S, MAX_CALL_TOKENS, RecordedCall, Recording, Subagent
+from agentbench.workload.tally import Tally
 
-MAX_CALL_TOKENS = 20_000_000
 MAX_BLOCK_TOKENS = 16_384
+_TELLING_CALLS, _LONGEST_USUAL_S = 3, 1800
 
 _Tokens = Annotated[int, Meta(ge=0, le=MAX_CALL_TOKENS)]
 _Time = Annotated[float, Meta(ge=0, le=1e13)]
 
 
-# Unknown keys are refused: a misspelt hash_ids would otherwise replay with no reuse at all.
 class _Call(msgspec.Struct, forbid_unknown_fields=True, tag="n"):
     t: _Time
     model: str = ""
@@ -57,29 +60,25 @@ class _Subagent(msgspec.Struct, forbid_unknown_fields=True, tag="subagent"):
 class _WekaSession(msgspec.Struct, forbid_unknown_fields=True):
     id: str
     block_size: Annotated[int, Meta(ge=1, le=MAX_BLOCK_TOKENS)]
-    hash_id_scope: str
     requests: list[_Call | _StreamedCall | _Subagent]
+    hash_id_scope: str | None = None
     tool_tokens: _Tokens = 0
     system_tokens: _Tokens = 0
     models: Raw = Raw()
     totals: Raw = Raw()
 
 
+_Fields = dict[str, Raw]
 _decode = msgspec.json.Decoder(_WekaSession).decode
 
 
-def read_weka(files: list[Path]) -> Iterator[Recording]:
+def _read(files: list[Path], _: Scenario, tally: Tally) -> Iterator[Recording]:
     """One session at a time, so that only the compact form of the others is in memory."""
     places: dict[str, str] = {}
     for file in files:
-        for place, text in documents(file, by_line=file.suffix.lower() != ".json"):
-            try:
-                recording = _recording(_decode(text))
-            except (ValueError, RecursionError) as error:
-                raise InputError(
-                    f"{place}: not a usable WEKA trace: {error}. Mend or remove it; "
-                    "docs/workload.md has the format."
-                ) from None
+        for place, recording in decoded(
+            file, lambda text: _recording(_session(text, tally), tally), "WEKA trace", tally
+        ):
             if recording.id in places:
                 raise InputError(
                     f"{place}: the id {recording.id!r} is also used by {places[recording.id]}. "
@@ -89,9 +88,32 @@ def read_weka(files: list[Path]) -> Iterator[Recording]:
             yield recording
 
 
-def _recording(session: _WekaSession) -> Recording:
-    if session.hash_id_scope.lower() != "local":
-        raise ValueError(f"hash_id_scope is {session.hash_id_scope!r}, and only 'local' can be replayed")
+def _session(text: str, tally: Tally) -> _WekaSession:
+    try:
+        return _decode(text)
+    except msgspec.ValidationError as error:
+        if "unknown field" not in str(error):
+            raise
+    return _decode(msgspec.json.encode(_known(msgspec.json.decode(text, type=_Fields), _WekaSession, tally)))
+
+
+def _known(fields: _Fields, shape: type[msgspec.Struct], tally: Tally) -> dict[str, Any]:
+    tally.see_keys(
+        fields, names := (*shape.__struct_encode_fields__, *["type"] * (shape is not _WekaSession))
+    )
+    kept: dict[str, Any] = {name: value for name, value in fields.items() if name in names}
+    if "requests" in kept:
+        entries = msgspec.json.decode(kept["requests"], type=list[_Fields])
+        kept["requests"] = [_known(one, _Subagent if "requests" in one else _Call, tally) for one in entries]
+    return kept
+
+
+def _recording(session: _WekaSession, tally: Tally) -> Recording:
+    if (scope := (session.hash_id_scope or "local").strip().lower()) not in ("local", "global"):
+        raise ValueError(f"hash_id_scope is {session.hash_id_scope!r}, and not 'local' or 'global'")
+    tally.skipped["traces' sharing with other traces, since each play of a trace has its own text"] += (
+        scope == "global"
+    )
     index = BlockIndex()
 
     def call(raw: _Call, position: int, offset_s: float = 0.0) -> RecordedCall:
@@ -128,6 +150,7 @@ def _recording(session: _WekaSession) -> Recording:
             )
     if not calls:
         raise ValueError("it has no top-level call")
+    _check_unit(calls)
     preamble_tokens = session.tool_tokens + session.system_tokens
     if preamble_tokens > max(count_blocks(c.blocks) for c in calls) * session.block_size:
         raise ValueError(f"no call has enough hash_ids for the {preamble_tokens} tool and system tokens")
@@ -138,3 +161,22 @@ def _recording(session: _WekaSession) -> Recording:
         calls=tuple(sorted(calls)),
         subagents=tuple(subagents.values()),
     )
+
+
+def _check_unit(calls: list[RecordedCall]) -> None:
+    if (
+        len(calls) >= _TELLING_CALLS
+        and (usual_s := median(call.duration_s for call in calls)) > _LONGEST_USUAL_S
+    ):
+        raise ValueError(
+            f"its median api_time is {usual_s:,.0f}, so its times are not in seconds. Divide them"
+        )
+
+
+FORMAT = Format(
+    name="weka",
+    title="WEKA traces",
+    recognises=lambda first: "requests" in first and ("block_size" in first or "id" in first),
+    read=_read,
+    is_log=False,
+)
