@@ -1,9 +1,12 @@
 """agentbench traces, and the files that it reads."""
 
+import gzip
 import json
 
 import pytest
 from support import call, cli, conversation, refusal, subagent, trace, write_scenario, write_traces
+
+from agentbench.workload.public import PUBLIC
 
 TRACES = [
     conversation("a", 3),
@@ -39,6 +42,9 @@ def test_the_public_traces_give_their_known_values(real):
     assert (real["input_tokens"], real["output_tokens"]) == (3_250_129_412, 11_593_508)
     assert (real["reused_blocks"], real["blocks"]) == (48_902_496, 50_770_150)
     assert real["request_input_tokens"]["max"] == 880_502
+    for key, shown in PUBLIC.items():
+        found = {name: real[key][name] for name in shown} if isinstance(shown, dict) else real[key]
+        assert found == pytest.approx(shown, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -63,6 +69,43 @@ def test_a_file_saved_on_windows_and_a_folder_read_alike(tmp_path, clean):
     for one in TRACES:
         (folder / f"{one['id']}.json").write_text(json.dumps(one, indent=2))
     assert describe(windows) == describe(folder) == clean
+
+
+def test_a_gzipped_file_with_further_keys_and_no_scope_reads_alike_with_one_note(tmp_path, clean):
+    more = json.loads(json.dumps(TRACES).replace('"api_time"', '"region": 1, "api_time"'))
+    del more[0]["hash_id_scope"]
+    more[1] |= {"hash_id_scope": "global", "team": "x"}
+    (path := tmp_path / "t.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, more)).encode()))
+    done = cli("traces", path, "--json")
+    assert json.loads(done.stdout)["fingerprint"] == clean["fingerprint"]
+    assert done.stderr.count("Unknown keys were passed over: region, team.") == 1
+    assert "Skipped: 1 traces' sharing with other traces" in done.stderr
+    path.write_bytes(path.read_bytes()[:-20])
+    assert "t.jsonl.gz: cannot be read" in refusal("traces", path)
+
+
+def test_a_conversion_keeps_the_workload_and_no_name_and_writes_over_nothing(tmp_path, clean):
+    named = json.dumps(TRACES).replace('"m"', '"MARK"').replace('"x"', '"MARK"').replace('"b"', '"MARK"')
+    path, out = write_traces(tmp_path / "t.jsonl", json.loads(named)), tmp_path / "out"
+    describe(path, "--out", out)
+    assert describe(out) == clean | {"fingerprint": describe(out)["fingerprint"]}
+    assert ([file.name for file in out.iterdir()], "MARK" in (out / "traces.jsonl").read_text()) == (
+        ["traces.jsonl"],
+        False,
+    )
+    assert "nothing is written over" in refusal("traces", path, "--out", out)
+    path.write_text(path.read_text() + "{\n")
+    assert "t.jsonl:3" in refusal("traces", path, "--out", tmp_path / "other")
+    assert not any((tmp_path / "other").iterdir())
+
+
+def test_it_tells_the_cache_that_so_many_agents_need_and_what_few_sessions_mean(tmp_path):
+    """Each agent comes back to its 6,400 tokens after all the others have been served."""
+    path = write_traces(tmp_path / "t.jsonl", [trace("a", [call(10 * n, range(100)) for n in range(2000)])])
+    done = cli("traces", path, "--conc", 50, "--json")
+    assert json.loads(done.stdout)["needed_tokens"] == [pytest.approx(50 * 6400, rel=0.06)]
+    assert "50 agents replay only 1 session." in done.stderr
+    assert "public p50" in cli("traces", path, "--conc", 400).stdout
 
 
 def test_a_hub_data_set_is_read_from_the_hub_s_cache(tmp_path, clean):
@@ -95,9 +138,10 @@ def test_a_scenario_selects_and_cuts(tmp_path, settings, expected):
     [
         ('{"id": "b", "requests": [', "not a usable WEKA trace"),
         (json.dumps(TRACES[0]), "also used by"),
-        (json.dumps(trace("b", [call(0, [1], hashes=[2])])), "unknown field `hashes`"),
+        (json.dumps(trace("b", [call(0, [1], hashIds=[2])])), "unknown field `hashIds`"),
         (json.dumps(trace("b", [call(0, [1], out=-1)])), "requests[0].out"),
-        (json.dumps(trace("b", [call(0, [1])], hash_id_scope="global")), "only 'local'"),
+        (json.dumps(trace("b", [call(0, [1])], hash_id_scope="mine")), "not 'local' or 'global'"),
+        (json.dumps(trace("b", [call(n, [1], api_time=6000) for n in range(3)])), "not in seconds"),
         (json.dumps(trace("b", [])), "no top-level call"),
     ],
 )

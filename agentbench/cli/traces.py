@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -13,62 +13,74 @@ from agentbench.core.files import user_path
 from agentbench.core.point import MAX_CONC
 from agentbench.core.text import json_text, tell
 
+if TYPE_CHECKING:
+    from agentbench.core.scenario import Scenario
+    from agentbench.workload.tally import Tally
+    from agentbench.workload.trace import Trace
+
+_USUAL_AGENTS = (8, 32, 128)
+_SOURCE = "Logs or traces: a file, a folder or hf://REPO. Default: generated traces."
+_FORMAT = "claude-code, codex, requests, otel, mooncake or weka. Default: told from the content."
+
 
 @takes(options.SCENARIO)
 def traces(
     given: Given,
-    path: Annotated[
-        str | None,
-        Argument(metavar="[PATH]", help="A folder, a JSONL file or hf://REPO. Default: generated traces."),
-    ] = None,
-    capacity_tokens: Annotated[str, Option(metavar="N,...", help="Cache sizes to try.")] = "250k,1M,4M,16M",
-    conc: Annotated[int, Option(min=1, max=MAX_CONC, metavar="N", help="Traces that share that cache.")] = 1,
+    path: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE)] = None,
     out: Annotated[
         str | None, Option(metavar="DIR", help="Convert it to WEKA traces, in a new folder.")
     ] = None,
-    form: Annotated[
-        str | None, Option("--format", metavar="NAME", help="Default: told from the content.")
-    ] = None,
+    form: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMAT)] = None,
+    capacity_tokens: Annotated[str, Option(metavar="N,...", help="Cache sizes to try.")] = "250k,1M,4M,16M",
+    conc: Annotated[int, Option(min=1, max=MAX_CONC, metavar="N", help="Agents that share that cache.")] = 1,
     seed: options.Seed = options.DEFAULT_SEED,
     as_json: options.Json = False,
 ) -> None:
-    """Describe a workload: as recorded or, with --scenario, as that would replay it."""
+    """Describe a workload, as recorded or as --scenario would replay it, and convert logs to traces.
+
+    Converted traces hold sizes, times and block numbers: no text, name or path, and no hash of any.
+    """
     from agentbench.core.scenario import AGENTIC
     from agentbench.report.workload import render
-    from agentbench.simulator.reuse import hit_rates
+    from agentbench.simulator.reuse import hit_rates, needed_tokens
     from agentbench.sweep.scenarios import load_scenario
     from agentbench.validity.measurement import check_hashes
-    from agentbench.workload.convert import converting
-    from agentbench.workload.corpus import as_replayed, load_traces, read_source, select_traces
-    from agentbench.workload.describe import describe
-    from agentbench.workload.source import find_source
+    from agentbench.workload.corpus import as_replayed, few_traces, select_traces
+    from agentbench.workload.describe import describe, describe_reading
     from agentbench.workload.tally import Tally
 
-    chosen = load_scenario(given["scenario"], AGENTIC, traces=path)
+    chosen, tally = load_scenario(given["scenario"], AGENTIC, traces=path), Tally()
     capacities = values.token_counts("--capacity-tokens", capacity_tokens)
-    tally, source = Tally(), None
-    if chosen.traces:
-        source = find_source(chosen.traces, form, tally)
-        with converting(user_path(out), is_anonymous=source.format.is_log) if out else nullcontext() as keep:
-            loaded = read_source(source, chosen, tally, keep)
-    elif out or form:
-        raise InputError("--out and --format are for a SOURCE. Give one.")
-    else:
-        loaded = load_traces(chosen, seed)
+    loaded, found_format = _load(chosen, seed, form, out, tally)
     replayed, selection = select_traces(loaded, chosen)
     as_replayed(chosen, replayed, conc)
     ideal, *rates = hit_rates(replayed, (math.inf, *capacities), conc)
-    facts = describe(replayed, selection, ideal) | {
-        "conc": conc,
-        "capacity_tokens": capacities,
-        "hit_rates": rates,
-        "format": source.format.name if source else None,
-        "inferred": +tally.inferred,
-        "skipped": +tally.skipped,
-        "unknown_keys": sorted(tally.unknown_keys),
-        "provider_cached_share": tally.provider_cached_tokens / tally.provider_input_tokens
-        if tally.provider_input_tokens
-        else None,
-    }
+    agents = () if replayed[0].open_loop else (conc,) if conc > 1 else _USUAL_AGENTS
+    facts = describe(replayed, selection, ideal) | describe_reading(found_format, tally)
+    facts |= {"conc": conc, "capacity_tokens": capacities, "hit_rates": rates, "agents": agents}
+    facts["needed_tokens"] = [needed_tokens(replayed, n, chosen.tree_idle_cap_s or math.inf) for n in agents]
     print(json_text(facts) if as_json else render(facts), flush=True)
-    tell(*tally.notes(), *map(str, check_hashes(selection)))
+    tell(
+        *tally.notes(),
+        *few_traces(replayed, chosen, max(agents, default=1)),
+        *map(str, check_hashes(selection)),
+    )
+    if out:
+        tell(f"The traces are in {out}. Give that as --traces to `agentbench predict` or `agentbench run`.")
+
+
+def _load(
+    scenario: "Scenario", seed: int, form: str | None, out: str | None, tally: "Tally"
+) -> "tuple[list[Trace], str | None]":
+    """And the name of their format."""
+    from agentbench.workload.convert import converting
+    from agentbench.workload.corpus import load_traces, read_source
+    from agentbench.workload.source import find_source
+
+    if not scenario.traces:
+        if out or form:
+            raise InputError("--out and --format are for a SOURCE. Give one.")
+        return load_traces(scenario, seed), None
+    source = find_source(scenario.traces, form, tally)
+    with converting(user_path(out), is_anonymous=source.format.is_log) if out else nullcontext() as keep:
+        return read_source(source, scenario, tally, keep), source.format.name

@@ -7,11 +7,10 @@ from statistics import fmean
 from msgspec import structs
 
 from agentbench.predict.virtual import Trial, replay
+from agentbench.simulator.reuse import ENOUGH_SHARE
 
 # A host tier matters where it serves at least this share of the prompt tokens.
 BAND_SHARE = 0.15
-# It is large enough once the two tiers serve this much of what an unlimited one would let them.
-ENOUGH_SHARE = 0.95
 MOST_CONC = 2048
 _LADDER = (1, 2, 3, *(step * 2**power for power in range(9) for step in (4, 5, 6, 7)), MOST_CONC)
 _COARSE = 2  # every second rung, until the edges are known

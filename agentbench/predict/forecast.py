@@ -37,6 +37,7 @@ from agentbench.results.slo import typical
 from agentbench.results.summary import CacheShares, Figures, Summary
 from agentbench.runner.sizing import host_gb, shadow_warning
 from agentbench.validity.measurement import check_hashes
+from agentbench.workload.corpus import few_traces
 
 _SPREAD = (*(f"cache.{name}" for name in SHARES), *(m.name for m in (*map(TTFT.at, PERCENTS), OUTPUT, TOTAL)))
 _CUT_SHARE = 0.15
@@ -100,9 +101,13 @@ def forecast(
                 searches["band", name] = partial(find_band, top.trial)
     found = _shared("Searches", searches)
     sizes = {name: found.get(("sizes", name), ([], None)) for name in arms}
+    tried = [*zip(cases, trials, strict=True), *chain(*(more for more, _ in sizes.values()))]
+    few = few_traces(
+        cases[0].trial.traces, cases[0].trial.scenario, max(case.point.conc for case, _ in tried)
+    )
     return [
-        _prediction(case, figures, found.get(("band", case.point.arm)), sizes[case.point.arm][1])
-        for case, figures in (*zip(cases, trials, strict=True), *chain(*(more for more, _ in sizes.values())))
+        _prediction(case, figures, found.get(("band", case.point.arm)), sizes[case.point.arm][1], few)
+        for case, figures in tried
     ]
 
 
@@ -187,7 +192,9 @@ def trial_figures(case: Case, more: int, engines: Engines | None = None) -> Figu
     return structs.replace(found, preemptions=outcome.preemptions)
 
 
-def _prediction(case: Case, seeds: list[Figures], band: Band | None, dram: NeededDram | None) -> Prediction:
+def _prediction(
+    case: Case, seeds: list[Figures], band: Band | None, dram: NeededDram | None, few: list[str]
+) -> Prediction:
     tiers, sizes, selection = case.trial.setup.tiers, case.sizes, case.selection
     findings = []
     if warning := shadow_warning(case.point, tiers.gpu_tokens, tiers.host_tokens):
@@ -229,7 +236,7 @@ def _prediction(case: Case, seeds: list[Figures], band: Band | None, dram: Neede
         ),
         band=band,
         dram=dram,
-        caveats=case.caveats,
+        caveats=(*case.caveats, *few),
     )
 
 

@@ -2,11 +2,12 @@
 
 from agentbench.core.groups import grouped
 from agentbench.core.text import DRY, columns, listed, number, one_line, percent, tokens_text, wrapped
-from agentbench.predict.band import BAND_SHARE, ENOUGH_SHARE, Band
+from agentbench.predict.band import BAND_SHARE, Band
 from agentbench.predict.forecast import PredictedCapacity, Prediction
 from agentbench.report.table import arm_finding_lines, heads
 from agentbench.results.counters import SHARES
 from agentbench.results.metrics import OUTPUT, TOTAL, TPOT, TTFT
+from agentbench.simulator.reuse import ENOUGH_SHARE
 
 PREDICTED = "PREDICTED by the simulator's model: nothing here was measured, and times are rough."
 _PREDICTED_DRY = (

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from agentbench.core.text import columns, number, percent, printable
+from agentbench.core.text import ABSENT, columns, number, percent, printable, tokens_text
+from agentbench.simulator.reuse import ENOUGH_SHARE
+from agentbench.workload.public import PUBLIC
 
 _COUNTS = {
     "traces": "traces",
@@ -28,12 +30,25 @@ _SPREADS = {
 
 def render(facts: dict[str, Any]) -> str:
     counts = [[name, f"{facts[key]:,}"] for key, name in _COUNTS.items() if facts[key] or name[0] != " "]
-    counts.append(["ideal hit rate", percent(facts["ideal_hit_rate"], digits=2)])
-    spreads = [["", *facts["pause_s"]]]
-    spreads += ([name, *map(number, facts[key].values())] for key, name in _SPREADS.items())
-    title = f"{facts['source']} (fingerprint {facts['fingerprint'][:12]})"
+    spreads = [["", *facts["pause_s"], "public p50", "public p90"]]
+    for key, name in _SPREADS.items():
+        spreads.append([name, *map(number, (*facts[key].values(), *PUBLIC[key].values()))])
+    both = (facts, PUBLIC)
+    shares = [
+        ["", "this", "public"],
+        ["ideal hit rate", *(percent(one["ideal_hit_rate"], 2) for one in both)],
+    ]
+    shares.append(
+        ["traces with subagents", *(percent(one["traces_with_subagents"] / one["traces"], 0) for one in both)]
+    )
+    if (cached := facts["provider_cached_share"]) is not None:
+        shares.append(["cached by the provider, whose cache expires", percent(cached, 2), ABSENT])
+    title = f"{facts['source']} ({facts['format'] or 'generated'}, fingerprint {facts['fingerprint'][:12]})"
     order = "in the order of arrival" if facts["open_loop"] else f"{facts['conc']} at a time (--conc)"
     curve = [["tokens of LRU cache", *(f"{tokens:,}" for tokens in facts["capacity_tokens"])]]
     curve.append([f"hit rate, {order}", *(percent(rate, digits=2) for rate in facts["hit_rates"])])
-    tables = (line for rows in (counts, spreads, curve) for line in ("", *columns(rows, left=1)))
-    return printable("\n".join((title, *tables)))
+    needs = [["agents at once (--conc)", *(f"{agents:,}" for agents in facts["agents"])]]
+    sizes = (tokens_text(float(f"{tokens:.2g}")) for tokens in facts["needed_tokens"])
+    needs.append([f"tokens of cache for {ENOUGH_SHARE:.0%} of their reuse", *sizes])
+    shown = (counts, spreads, shares, curve, *[needs] * bool(facts["agents"]))
+    return printable("\n".join((title, *(line for rows in shown for line in ("", *columns(rows, left=1))))))

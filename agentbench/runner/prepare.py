@@ -33,7 +33,7 @@ from agentbench.runner.target import Sweep, Target
 from agentbench.serving.machine import backend_package, inherited_variables
 from agentbench.sweep.golden import shipped_edition
 from agentbench.sweep.planned import Planned, located
-from agentbench.workload.corpus import as_replayed, load_traces, select_traces
+from agentbench.workload.corpus import as_replayed, few_traces, load_traces, select_traces
 from agentbench.workload.trace import Trace
 
 _DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
@@ -81,6 +81,8 @@ def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocatio
             with located(one.locate, "server", "args", "max-model-len"):
                 select_traces(loaded, scenario, limit)
             fitted.add((scenario, limit))
+    top = max(planned, key=lambda one: one.point.conc)
+    tell(*few_traces(traces[top.scenario], top.scenario, top.point.conc))
     return Job(
         planned=planned,
         target=sweep.target,

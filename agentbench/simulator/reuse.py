@@ -1,12 +1,22 @@
 """How much of a workload a cache of some size would serve, counted in the traces' own blocks."""
 
+import itertools
+import math
+import random
 from collections.abc import Iterator, Sequence
 from heapq import heapreplace
 
-from agentbench.core.blocks import Runs
+from agentbench.core.blocks import Runs, count_blocks
 from agentbench.core.cores import shared_out
 from agentbench.simulator.cache import Lru
 from agentbench.workload.trace import Trace
+
+# A cache is large enough once it serves this much of what an unlimited one would.
+ENOUGH_SHARE = 0.95
+_PRECISION = 1.05
+# Few agents are followed for longer, so that they too go through many traces.
+_LEAST_SPAN_S, _AGENT_SECONDS, _MOST_CALLS = 3600.0, 200 * 3600.0, 50_000
+_LEAST_GAP_S, _MOST_PLAYS = 0.001, 2**20
 
 
 def hit_rates(traces: list[Trace], capacities_tokens: Sequence[float], conc: int) -> list[float | None]:
@@ -47,3 +57,34 @@ def _hits(calls: list[tuple[Runs, int]], capacity_tokens: float) -> int:
         if held.blocks > capacity_tokens:
             held.shrink_to(int(capacity_tokens) // block_tokens * block_tokens)
     return hits
+
+
+def needed_tokens(traces: list[Trace], agents: int, pause_cap_s: float) -> int:
+    """The LRU cache with which so many agents at once get ENOUGH_SHARE of what an unlimited one gives."""
+    calls = [call[2:] for call in sorted(_steady(traces, agents, pause_cap_s), key=lambda call: call[:2])]
+    enough = ENOUGH_SHARE * _hits(calls, math.inf)
+    low, high = 1.0, float(sum(count_blocks(runs) * block_tokens for runs, block_tokens in calls))
+    while enough and high > _PRECISION * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if _hits(calls, middle) >= enough else (middle, high)
+    return round(high) if enough else 0
+
+
+def _steady(traces: list[Trace], agents: int, pause_cap_s: float) -> Iterator[tuple[float, int, Runs, int]]:
+    """Each agent begins within a trace, and takes the next when it ends. No two plays share a block."""
+    rng, plays = random.Random(0), itertools.count()
+    order = itertools.cycle(rng.sample(traces, len(traces)))
+    span_s = max(_LEAST_SPAN_S, _AGENT_SECONDS / agents)
+    for _ in range(agents):
+        time_s, left = 0.0, _MOST_CALLS // agents + 2
+        while time_s < span_s and left > 0:
+            trace, play = next(order), next(plays)
+            calls = trace.calls()
+            calls = calls[0 if time_s else rng.randrange(len(calls)) :][:left]
+            left -= len(calls)
+            for call, after in zip(calls, [*calls[1:], calls[-1]], strict=True):
+                if time_s < span_s:
+                    runs = tuple((first * _MOST_PLAYS + play, blocks) for first, blocks in call.blocks)
+                    yield time_s, play, runs, trace.block_tokens
+                gap_s = call.duration_s if after is call else after.start_s - call.start_s
+                time_s += min(max(gap_s, _LEAST_GAP_S), call.duration_s + pause_cap_s)

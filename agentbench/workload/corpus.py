@@ -109,6 +109,17 @@ def _unhashed_share(traces: list[Trace]) -> float:
     return unhashed / tokens
 
 
+def few_traces(traces: list[Trace], scenario: Scenario, conc: int) -> list[str]:
+    """What it does to a result that there are more lanes."""
+    if not scenario.traces or traces[0].open_loop or len(traces) >= conc:
+        return []
+    return [
+        f"{conc:,} agents replay only {len(traces):,} session{'s' * (len(traces) > 1)}. Each play has its "
+        "own text, so the caches bear so many agents, but all with these sizes and pauses: other sessions "
+        "could give another result, and no interval shows that."
+    ]
+
+
 def as_replayed(scenario: Scenario, traces: list[Trace], conc: int) -> Scenario:
     """An open-loop trace sets every time itself, and ends the window soon after its last request."""
     if not traces[0].open_loop:

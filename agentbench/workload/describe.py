@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from agentbench.core.records import TraceSet
+from agentbench.workload.tally import Tally
 from agentbench.workload.trace import Trace
 
 
@@ -37,6 +38,17 @@ def describe(traces: list[Trace], selection: TraceSet, ideal_hit_rate: float | N
         "request_output_tokens": _spread(outputs),
         "pause_s": _spread([s.pause_s(turn) for s in streams for turn in range(1, len(s.calls))]),
         "trace_requests": _spread([len(trace.order) for trace in traces]),
+    }
+
+
+def describe_reading(format_name: str | None, tally: Tally) -> dict[str, Any]:
+    told_tokens = tally.provider_input_tokens
+    return {
+        "format": format_name,
+        "inferred": +tally.inferred,
+        "skipped": +tally.skipped,
+        "unknown_keys": sorted(tally.unknown_keys),
+        "provider_cached_share": tally.provider_cached_tokens / told_tokens if told_tokens else None,
     }
 
 

@@ -52,9 +52,8 @@ def choose(
         raise InputError(f"{source} holds {kinds}. Choose one with `agentbench traces --format`.")
     chosen = named or next(iter(known), None)
     if not chosen or chosen not in found:
-        raise InputError(
-            f"{source}: no file here is of {listed([chosen.title] if chosen else (one.title for one in FORMATS.values()), 'or')}."
-        )
+        titles = [one.title for one in ([chosen] if chosen else FORMATS.values())]
+        raise InputError(f"{source}: no file here is of {listed(titles, 'or')}.")
     if not chosen.is_log:
         if not direct:
             raise InputError(f"{source}: no .json or .jsonl file lies directly in this folder.")
