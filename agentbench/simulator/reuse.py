@@ -16,6 +16,7 @@ ENOUGH_SHARE = 0.95
 _PRECISION = 1.05
 # Few agents are followed for longer, so that they too go through many traces.
 _LEAST_SPAN_S, _AGENT_SECONDS, _MOST_CALLS = 3600.0, 200 * 3600.0, 50_000
+_FEWEST_CALLS_EACH = 12
 _LEAST_GAP_S, _MOST_PLAYS = 0.001, 2**20
 
 
@@ -75,8 +76,10 @@ def _steady(traces: list[Trace], agents: int, pause_cap_s: float) -> Iterator[tu
     rng, plays = random.Random(0), itertools.count()
     order = itertools.cycle(rng.sample(traces, len(traces)))
     span_s = max(_LEAST_SPAN_S, _AGENT_SECONDS / agents)
+    # More would only go through the same calls again.
+    each = max(_FEWEST_CALLS_EACH, min(_MOST_CALLS, 2 * sum(len(trace.order) for trace in traces)) // agents)
     for _ in range(agents):
-        time_s, left = 0.0, _MOST_CALLS // agents + 2
+        time_s, left = 0.0, each
         while time_s < span_s and left > 0:
             trace, play = next(order), next(plays)
             calls = trace.calls()
