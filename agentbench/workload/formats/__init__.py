@@ -9,13 +9,14 @@ from agentbench.core.errors import InputError, choice
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
 from agentbench.workload.documents import documents
-from agentbench.workload.formats import mooncake, weka
+from agentbench.workload.formats import claude_code, codex, mooncake, weka
 from agentbench.workload.formats.format import Format
 
 # The more particular ones come first.
 _MODULES = (
     weka,
-    # Agents' own logs.
+    claude_code,
+    codex,
     # Logs of requests.
     mooncake,
 )
@@ -52,9 +53,8 @@ def choose(
         raise InputError(f"{source} holds {kinds}. Choose one with `agentbench traces --format`.")
     chosen = named or next(iter(known), None)
     if not chosen or chosen not in found:
-        raise InputError(
-            f"{source}: no file here is of {listed([chosen.title] if chosen else (one.title for one in FORMATS.values()), 'or')}."
-        )
+        titles = [chosen.title] if chosen else [one.title for one in FORMATS.values()]
+        raise InputError(f"{source}: no file here is of {listed(titles, 'or')}.")
     if not chosen.is_log:
         if not direct:
             raise InputError(f"{source}: no .json or .jsonl file lies directly in this folder.")
