@@ -52,12 +52,22 @@ def recordings(sessions: Iterable[Session], tally: Tally) -> Iterator[Recording]
         agents = [_replayable(agent, tally) for agent in (session.main, *session.subagents)]
         main, *subagents = agents
         subagents = sorted((agent for agent in subagents if agent.calls), key=lambda agent: agent.calls[0])
-        # One that no call of the main agent precedes could not be replayed as its subagent.
-        alone = [one for one in subagents if not main.calls or one.calls[0].start_s < main.calls[0].start_s]
-        tally.inferred["subagents without a parent's call, which count as sessions"] += len(alone)
-        trees = [(main, subagents[len(alone) :])] * bool(main.calls) + [(one, []) for one in alone]
+        if main.calls:
+            trees = [(main, [_not_before(one, main.calls[0].start_s, tally) for one in subagents])]
+        else:
+            trees = [(one, []) for one in subagents]
+            tally.inferred["subagents without a parent's call, which count as sessions"] += len(trees)
         for root, children in trees:
             yield _recording(f"session-{(number := number + 1):05}", root, children, session.block_tokens)
+
+
+def _not_before(subagent: Agent, first_s: float, tally: Tally) -> Agent:
+    """Only a call of the main agent can start it in a replay."""
+    if (early_s := first_s - subagent.calls[0].start_s) <= 0:
+        return subagent
+    tally.inferred["subagents that began before their parent's first call, and now begin with it"] += 1
+    calls = [replace(call, start_s=max(first_s, call.start_s + early_s)) for call in subagent.calls]
+    return Agent(calls, subagent.preamble_tokens)
 
 
 def _replayable(agent: Agent, tally: Tally) -> Agent:

@@ -9,13 +9,14 @@ from agentbench.core.errors import InputError, choice
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
 from agentbench.workload.documents import documents
-from agentbench.workload.formats import mooncake, weka
+from agentbench.workload.formats import claude_code, codex, mooncake, weka
 from agentbench.workload.formats.format import Format
 
 # The more particular ones come first.
 _MODULES = (
     weka,
-    # Agents' own logs.
+    claude_code,
+    codex,
     # Logs of requests.
     mooncake,
 )
