@@ -49,7 +49,7 @@ def read_source(
 
         tally.on_bytes = count
         if source.format is mooncake.FORMAT and not keep:
-            return [mooncake.read_mooncake(source.files[0], scenario)]
+            return mooncake.read_traces(source.files, scenario, tally)
         for recording in source.format.read(source.files, scenario, tally):
             if keep:
                 keep(recording)
@@ -116,7 +116,8 @@ def as_replayed(scenario: Scenario, traces: list[Trace], conc: int) -> Scenario:
     if conc > 1:
         raise InputError(
             f"{scenario.traces} is a Mooncake trace, whose timestamps set the load, so conc {conc} "
-            "would be a false label. Use --conc 1, and shrink-pauses in a scenario for a higher rate."
+            "would be a false label. Use --conc 1, and shrink-pauses in a scenario for a higher rate; or "
+            "make conversations of it with `agentbench traces --out`."
         )
     return msgspec.structs.replace(
         scenario,
