@@ -35,7 +35,7 @@ _LABELS: dict[str, Label] = {
     "draft_tokens": lambda r: r.point.speculation and f"k{r.point.speculation.draft_tokens}",
     "variant": lambda r: r.point.variant,
     "origin": lambda r: r.origin if r.simulated else None,
-    "records": lambda r: "published" if r.published else "predicted" if r.predicted else None,
+    "records": lambda r: r.tool or ("published" if r.published else "predicted" if r.predicted else None),
 }
 # These may change with the concurrency within one arm, so they name it only where two would else be one.
 _DETAILS: tuple[Label, ...] = (

@@ -190,7 +190,7 @@ def _pair_cautions(pairs: list[Pair], run_spread: float) -> Iterator[str]:
         return "; ".join(f"{name} at {listed(pair.conc for pair in same)}" for name, same in arms.items())
 
     measured = [pair for pair in pairs if pair.measured]
-    if any(result.published for pair in pairs for result in pair.results):
+    if any(result.published and not result.tool for pair in pairs for result in pair.results):
         yield (
             "Published results have no requests, so their ratios have no interval and no verdict, and their "
             "workload and launch are unchecked. Beside them, our throughput follows InferenceX's formula."

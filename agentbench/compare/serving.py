@@ -131,6 +131,8 @@ def _sureness(one: Capacity, standard: Standard) -> str:
         parts.append(f"runs disagree at {listed(split)}")
     if missed := one.sides.get(found.missed or 0):
         parts += ["by lost requests alone"] * all(map(_misses_by_losses, missed.results))
+    if first.tool:
+        return "; ".join((*parts, "unproven, unpaired"))
     if not first.records:
         return "; ".join((*parts, "predicted" if first.predicted else "published"))
     if one.at and strain(one.at) * (1 + standard.run_spread) > 1:
@@ -197,7 +199,7 @@ def _why_none(ranked: list[Capacity], objections: list[str]) -> str:
     if objections:
         return f"No arm can be recommended, since {objections[0]}."
     if not ranked:
-        return "No arm can be recommended from published results."
+        return "No arm can be recommended from published results, or those of other tools."
     nearest = min((side for one in ranked for side in one.sides.values()), key=strain)
     result = nearest.results[0]
     assert result.figures.slo

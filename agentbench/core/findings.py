@@ -84,6 +84,7 @@ REMEDIES = {
     "changelog-missing": "Add an entry at the end of perf-changelog.yaml.",
     "changelog-append-only": "Remove append-only, or only add points.",
     "published": "",
+    "unproven": "",
     "summary-differs": "Trust the records: it was edited, or written by another release.",
     "acceptance-unknown": "Measured acceptance needs vllm:spec_decode_* in /metrics.",
 }

@@ -16,6 +16,7 @@ from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
 from agentbench.core.terms import NO_TERMS, Terms, check_prices
 from agentbench.core.text import listed, one_line, tell
+from agentbench.inputs.aiperf import exports_in, is_export, read_aiperf
 from agentbench.inputs.detail import read_detail
 from agentbench.inputs.findings import check_outdated, with_findings
 from agentbench.inputs.published import read_published
@@ -59,7 +60,7 @@ T = TypeVar("T")
 class Input:
     source: str
     path: Path
-    published: bool  # a file of aggregate JSON, not a point's folder
+    published: bool  # a file of aggregate JSON or AIPerf's export, not a point's folder
     evaluations: tuple[Evaluation, ...] = ()  # those that bear on it if they are of its arm
 
 
@@ -120,14 +121,14 @@ def _short_names(paths: list[Path]) -> list[str]:
 def _inputs_in(path: Path, source: str, shared: tuple[Evaluation, ...]) -> list[Input]:
     if not path.exists():
         raise InputError(
-            f"{path}: no such file or folder. Give a run's --out, or InferenceX's aggregate JSON."
+            f"{path}: no such file or folder. Give a run's --out, InferenceX's aggregate JSON "
+            "or AIPerf's export."
         )
-    if not path.is_dir():
-        return [Input(source, path, True)]
     if folders := point_folders(path):
         evaluations = (*shared, *_evaluations_in(path))
         return [Input(source, folder, False, evaluations) for folder in folders if is_measured(folder)]
-    if files := sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() == ".json"):
+    files = sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() == ".json")
+    if files := exports_in(path) or (files if path.is_dir() else [path]):
         return [Input(source, file, True) for file in files]
     raise InputError(f"{path}: holds no {MANIFEST} and no aggregate JSON. Give a run's --out.")
 
@@ -137,9 +138,7 @@ def load(inputs: list[Input], *, detail: bool = False, terms: Terms = NO_TERMS) 
     folders = [one for one in inputs if not one.published]
     terms = _shared_terms(folders, terms)
     results = each_run(folders, lambda one, run, summary: _result(one, run, summary, detail), terms)
-    results += (
-        _judged(r, terms) for one in inputs if one.published for r in read_published(one.path, one.source)
-    )
+    results += (result for one in inputs if one.published for result in _of_others(one, terms))
     sources = list(dict.fromkeys(one.source for one in inputs))
 
     manifests = {result: result.records.manifest for result in results if result.records}
@@ -155,6 +154,12 @@ def load(inputs: list[Input], *, detail: bool = False, terms: Terms = NO_TERMS) 
         return *run, manifest.position, manifest.started_at, result.point.offloads
 
     return sorted(results, key=order)
+
+
+def _of_others(one: Input, terms: Terms) -> list[Result]:
+    if is_export(one.path):
+        return read_aiperf(one.path, one.source, terms)
+    return [_judged(result, terms) for result in read_published(one.path, one.source)]
 
 
 def _shared_terms(folders: list[Input], flags: Terms) -> Terms:

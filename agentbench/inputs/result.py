@@ -33,11 +33,13 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
     dram_gb: float | None
     settings: Settings
     records: Records | None  # None for a published or a predicted result
-    caveats: tuple[str, ...] = ()  # of a forecast: what bends it
+    caveats: tuple[str, ...] = ()  # of a forecast or another tool's result: what bends it
     invocation: tuple[str, ...] = ()  # the arguments of the `run` that measured it, or that would
+    tool: str | None = None  # that measured it, if we read another's requests
 
     @property
     def published(self) -> bool:
+        """Or otherwise measured by somebody else."""
         return not (self.records or self.predicted)
 
     @property
@@ -49,7 +51,9 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
     def marks(self) -> list[str]:
         """What must be said wherever its figures stand."""
         marks = {"INVALID": not (self.valid or self.left_early), "LEFT EARLY": self.left_early}
-        marks |= {name: getattr(self, name) for name in ("simulated", "dry", "predicted", "published")}
+        marks |= {name: getattr(self, name) for name in ("simulated", "dry", "predicted")}
+        foreign = (self.tool, "unproven", "unpaired") if self.tool else ("published",)
+        marks |= dict.fromkeys(foreign, self.published)
         return [mark for mark, applies in marks.items() if applies]
 
     def figures_beside(self, published: bool) -> Figures:

@@ -55,6 +55,7 @@ def _row(result: Result, beside_published: bool) -> dict[str, Any]:
         },
         **{f"cost.{name}": getattr(result.figures.cost, name, None) for name in Cost.__struct_fields__},
         **{f"energy.{name}": getattr(result.figures.energy, name, None) for name in _OF_ENERGY},
+        "tool": result.tool,
     }
 
 

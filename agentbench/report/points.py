@@ -11,7 +11,7 @@ from agentbench.inputs.result import Result, any_published
 from agentbench.report.findings import Shared, shared
 from agentbench.results.metrics import INTERACTIVITY, RATES, STALL, TIMES, Metric, Rate
 
-PUBLISHED = "Beside published results, this throughput follows InferenceX's formula, which has the drain."
+PUBLISHED = "Beside others' results, this throughput follows InferenceX's formula, which has the drain."
 STALLS = (STALL.at(50), STALL.at(99))
 _METRICS = (*TIMES, *STALLS, INTERACTIVITY.at(90), *RATES)
 

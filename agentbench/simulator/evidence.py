@@ -11,6 +11,7 @@ from agentbench.engines.vllm.config import launched_connector
 from agentbench.engines.vllm.launch import with_transfer
 from agentbench.offload import backend_of
 from agentbench.simulator.engine import EngineModel, Setup
+from agentbench.simulator.points import SIMULATED_HELP
 
 
 def acceptance_rates(setup: Setup) -> list[float]:
@@ -80,7 +81,7 @@ class EngineCollector(Collector):
 def _family(
     kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, series: list[tuple[dict[str, str], float]]
 ) -> Metric:
-    family = kind(f"vllm:{name}", "Simulated.", labels=list(series[0][0]))
+    family = kind(f"vllm:{name}", SIMULATED_HELP, labels=list(series[0][0]))
     for labels, value in series:
         family.add_metric(list(labels.values()), value)
     return family

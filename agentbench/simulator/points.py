@@ -10,6 +10,7 @@ from agentbench.sweep.grid import Grid, launched_points
 from agentbench.sweep.speculation import for_simulator
 
 SIMULATED_MODEL = "simulated"
+SIMULATED_HELP = "Simulated."  # of each series in its /metrics
 
 
 def simulated_points(profile: Profile, model: str | None, grid: Grid, asked: Drafting) -> list[Point]:
