@@ -25,7 +25,7 @@ def test_no_offload_is_compared_with_lmcache(tmp_path, engine, weka):
     out = tmp_path / "out"
     done = cli("run", config, "--traces", weka, "--out", out, env=engine, timeout_s=1500)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "At concurrency 10" in done.stdout
+    assert "The best arm at each concurrency" in done.stdout
     assert "SIMULATED:" not in (out / "report.html").read_text()
 
     found = compare(out)
