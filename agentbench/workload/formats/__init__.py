@@ -1,22 +1,22 @@
 """A module for each format of traces or logs, and the choice among them."""
 
+import json
 from itertools import islice
 from pathlib import Path
-
-import msgspec
 
 from agentbench.core.errors import InputError, choice
 from agentbench.core.groups import grouped
 from agentbench.core.text import listed
 from agentbench.workload.documents import documents
-from agentbench.workload.formats import mooncake, weka
+from agentbench.workload.formats import mooncake, otel, request_log, weka
 from agentbench.workload.formats.format import Format
 
 # The more particular ones come first.
 _MODULES = (
     weka,
     # Agents' own logs.
-    # Logs of requests.
+    otel,
+    request_log,
     mooncake,
 )
 FORMATS: dict[str, Format] = {module.FORMAT.name: module.FORMAT for module in _MODULES}
@@ -26,7 +26,7 @@ _FIRST_DOCUMENTS = 200  # a log may open with many lines of other kinds
 def format_of(file: Path) -> Format | None:
     for _, text in islice(documents(file), _FIRST_DOCUMENTS):
         try:
-            first = msgspec.json.decode(text)
+            first = json.loads(text)  # msgspec refuses half a surrogate pair, which a cut string can end in
         except (ValueError, RecursionError):
             continue
         first = first[0] if isinstance(first, list) and first else first
@@ -52,9 +52,8 @@ def choose(
         raise InputError(f"{source} holds {kinds}. Choose one with `agentbench traces --format`.")
     chosen = named or next(iter(known), None)
     if not chosen or chosen not in found:
-        raise InputError(
-            f"{source}: no file here is of {listed([chosen.title] if chosen else (one.title for one in FORMATS.values()), 'or')}."
-        )
+        titles = [chosen.title] if chosen else [one.title for one in FORMATS.values()]
+        raise InputError(f"{source}: no file here is of {listed(titles, 'or')}.")
     if not chosen.is_log:
         if not direct:
             raise InputError(f"{source}: no .json or .jsonl file lies directly in this folder.")
