@@ -128,7 +128,7 @@ def test_a_session_id_joins_and_divides_whatever_the_messages(read):
 def test_a_cache_mark_moves_freely_and_other_tools_break_the_prefix(read):
     def marked(turns, tool):
         *earlier, last = history("a", turns)
-        part = {"type": "text", "text": last["content"], "cache_control": {"type": "ephemeral"}}
+        part = {"type": "text", "text": last["content"], "cache_control": {"type": "ephemeral", "ttl": "1h"}}
         return record(turns, [*earlier, last | {"content": [part]}], tools=[{"name": tool}], session_id="s")
 
     assert shape(read([marked(1, "ls"), marked(2, "ls"), marked(3, "cat")])) == (1, 3, 7680, 1280)
@@ -340,6 +340,7 @@ def test_the_way_a_log_is_saved_changes_nothing(tmp_path, log_of):
     assert [counted(one["skipped"], "not yet whole") for one in found] == [0, 1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log_of", "line", "cause"),
     [
