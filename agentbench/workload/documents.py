@@ -48,7 +48,7 @@ def decoded(
 
 def unusable(place: str, what: str, cause: object) -> InputError:
     return InputError(
-        f"{place}: not a usable {what}: {cause}. Mend or remove it; docs/workload.md has the format."
+        f"{place}: not a usable {what}: {cause}. Mend or remove it; docs/workload.md has the formats."
     )
 
 
