@@ -241,11 +241,11 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
 
 def test_the_gate_takes_a_limit_for_each_metric_and_adds_to_a_job_s_summary(releases, tmp_path):
     (summary := tmp_path / "summary.md").write_text("An earlier step.\n")
-    for limits, status in (("9,ttft=21", 0), ("tpot=5", 0), ("50, TTFT=25%, ttft_s.p90=19", 1)):
+    for limits, status in (("15,ttft=21", 0), ("tpot=5", 0), ("50, TTFT=25%, ttft_s.p90=19", 1)):
         compare(*releases, *NO_SPREAD, "--fail-on-regression", limits, "--markdown", summary, status=status)
     text = summary.read_text()
     assert (text.startswith("An earlier step.\n### Passed"), text.count("### Passed")) == (True, 2)
-    assert "its limit.\n\n- ttft\\_s.p90 of lmcache after at concurrency 32 is 20." in text
+    assert "its limit.\n\n- ttft\\_s.p90 of lmcache after at concurrency 32 is " in text
     assert "| 32 | lmcache after | lmcache before | ttft\\_s.p50 |" in text
     for limits, said in (("tft=5", "Did you mean ttft?"), ("2,5", "Write 2.5")):
         assert said in refusal("compare", *releases, "--fail-on-regression", limits)

@@ -87,6 +87,10 @@ def test_it_finds_a_knee_and_goes_on_after_its_budget_without_measuring_twice(tm
     assert {summary["window_s"] for summary in done.summaries if summary["slo"]["met"]} == {1.5}
     # A point that was left is no fault, and says nothing of a looser target.
     assert "misses at 13" in compare(done.out).said
+    assert (
+        "also at" not in (stricter := compare(done.out, "--slo", "ttft.p95<=190ms").said)
+        and "misses at 13" in stricter
+    )
     assert "no miss yet" in compare(done.out, "--slo", "ttft.p90<=5s").said
     assert "_c32_" not in cli("export", done.out, "--format", "inferencex").stdout
 

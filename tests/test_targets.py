@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import cli, compare, plan, refusal, run, write_config
+from support import cli, compare, conversation, offloading, plan, refusal, run, run_flags, write_config
 from synthetic import OPEN_S, QUIET, make_requests, write_point
 
 from agentbench import read_summary
@@ -204,6 +204,15 @@ def test_terms_come_from_a_config_its_runner_or_flags_and_change_without_a_new_r
     assert (again.summary["ttft_s"], read_summary(again.folder())) == (first.summary["ttft_s"], again.summary)
 
 
+@pytest.mark.slow
+def test_a_budget_that_was_measured_is_not_measured_again_as_part_of_an_axis(tmp_path):
+    first = run(tmp_path, "--dram-gb", 300)
+    both = run(tmp_path, "--dram-gb", "300,600", "--resume")
+    assert (both.summaries[0], "_600gb_" in both.summaries[1]["point"]["name"]) == (first.summary, True)
+    assert run(tmp_path, "--dram-gb", 600, "--resume").summary == both.summaries[1]
+    assert {(row["baseline"], row["arm"]) for row in compare(both.out).rows} == {("300GB", "600GB")}
+
+
 def test_axes_and_terms_are_saved_in_a_config_and_a_search_is_estimated(tmp_path):
     flags = (
         "--model",
@@ -223,3 +232,44 @@ def test_axes_and_terms_are_saved_in_a_config_and_a_search_is_estimated(tmp_path
     assert (searches[0]["gpu_hours"], searches[0]["search"]["most_gpu_hours"]) == pytest.approx(
         (31.533, 77.2), abs=0.001
     )
+
+
+def test_an_idle_tier_is_not_the_least_budget(tmp_path):
+    write_arm(tmp_path, "none", 100, (100, 103))
+    for dram_gb, served, share in ((300, 105, 0), (1200, 110, 0.4)):
+        write_arm(
+            tmp_path, "lmcache", served, (served, 113), dram_gb=dram_gb, swept=["dram_gb"], host_share=share
+        )
+    said = answer(tmp_path)
+    assert ("Use lmcache 1200GB" in said, "--dram-gb 1200 " in said) == (True, True)
+
+
+def test_two_nights_are_not_ranked_against_each_other(tmp_path):
+    for night, served in (("n1", 50), ("n2", 30)):
+        write_arm(tmp_path / night, "none", 20, (20, 22))
+        write_arm(tmp_path / night, "lmcache", served, (served, served + 3))
+    said = answer(tmp_path / "n1", tmp_path / "n2")
+    assert said.index("Use lmcache n2: it serves 30") < said.index("Use lmcache n1")
+    assert "lmcache n2 serves FEWER agents than lmcache n1: 30 against 50." in said
+    assert f"--out {tmp_path / 'n2'}" in said
+
+
+@pytest.mark.slow
+def test_a_forecast_ends_in_the_answer_follows_its_config_and_can_be_priced_again(tmp_path):
+    def forecast(listed):
+        server = {"args": {"max-num-seqs": "{{ conc }}"}, "profile": "node", "gpu-kv-tokens": 40_000}
+        server |= {"host-kv-tokens": 400_000}
+        config = write_config(tmp_path, offloading("vllm-simple") | {"conc-list": [listed]}, server=server)
+        flags = run_flags(tmp_path, [conversation("t", 40, first_blocks=60, pause_s=1)], duration_s=10)
+        terms = "--slo", "ttft.p50<=500ms", "--gpu-hour-price", 3, "--dram-gb-hour-price", 2
+        done = cli(
+            "predict", config, *flags[:2], *flags[4:], *terms, "--seeds", 1, "--out", tmp_path / "f.json"
+        )
+        assert done.returncode == 0, done.stderr
+        return int(done.stdout.partition("vllm-simple serves ")[2].split()[0]), " ".join(done.stdout.split())
+
+    (few, _), (served, said) = forecast(2), forecast(900)
+    assert (few > 10, few) == (True, pytest.approx(served, rel=0.1))
+    assert "Concurrency 900 misses the target with any amount of DRAM" in said
+    assert f" {7 / served:.3g} misses at" in compare(tmp_path / "f.json", "--gpu-hour-price", 5).said
+    assert cli("report", tmp_path / "f.json", "--out", tmp_path / "f.html").returncode == 0

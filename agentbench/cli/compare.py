@@ -45,7 +45,7 @@ def compare(
     from agentbench.compare.gate import gate, read_limits
     from agentbench.inputs.load import find_inputs, load
     from agentbench.report import comparison as shown
-    from agentbench.report.output import append_output, output_path, sole_folder
+    from agentbench.report.output import append_output, output_path
 
     limits = None if fail_on_regression is None else read_limits(fail_on_regression)
     spread_share, inputs = read_run_spread(run_spread), find_inputs(runs)
@@ -54,7 +54,7 @@ def compare(
     plan = plan_comparison(arms, baseline, gating=bool(limits), force=force)
     _refuse(plan, force=force, needs_pairs=bool(limits) or not plan.slo)
     comparison = carry_out(plan, spread_share)
-    opening, remarks = shown.opening(comparison, sole_folder(inputs)), shown.remarks(comparison)
+    opening, remarks = shown.opening(comparison), shown.remarks(comparison)
     if as_json:
         print(json_text(shown.as_json(comparison)), flush=True)
         tell(*opening, *remarks)

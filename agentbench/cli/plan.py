@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _OWN = (
     flag("--gpu", "KIND", "Such as b200 or mi355x, for sizes and for --write."),
     flag("--model-config", "PATH", "The model's config.json or folder: for sizes, and to check TP and DCP."),
+    flag("--max-gpu-hours", "HOURS", "As for `run`, which begins no point or round past it.", float),
     flag("--write", "FILE", "Save --model and its flags as a new config."),
 )
 # What --write takes besides the writer's ENTRY_KEYS. It refuses any other flag.
@@ -64,6 +65,8 @@ def plan(
         notes.append(f"Wrote {path}. Give it to `agentbench predict` or `agentbench run`.")
     print(json_text(items) if as_json else render(items), flush=True)
     tell(*notes, *unchecked, *shadow_warnings(planned))
+    if (most := given["max_gpu_hours"]) is not None:
+        tell(f"With --max-gpu-hours, --conc auto or --repeats auto stops at {most:g} GPU-hours.")
     if not rounds:
         tell(f"This is the first round of --repeats auto. Open pairs may get {MOST_ROUNDS - 1} more.")
 

@@ -56,6 +56,7 @@ def run(
     from agentbench.results.lock import claim
     from agentbench.runner.plan import in_order
     from agentbench.runner.prepare import prepare
+    from agentbench.runner.resume import as_stored
     from agentbench.slurm import jobs
     from agentbench.sweep.config import runners_for
 
@@ -71,7 +72,9 @@ def run(
     if slurm:
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
-    sweep = replace(sweep, planned=in_order(sweep.planned, rounds or 1, sweep.target.services))
+    sweep = replace(
+        sweep, planned=in_order(as_stored(sweep.planned, folder), rounds or 1, sweep.target.services)
+    )
     job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]))
     if searching:
         from agentbench.cli.search import search_capacities
@@ -81,6 +84,11 @@ def run(
             _live_jobs(job.out, following=False)
             found = search_capacities(sweep, job, partial(_clear_way, resuming=resume), limits)
         said = f"The capacity of {found.open_arms} arm{'s' * (found.open_arms > 1)} is open: {{}} goes on."
+        said = (
+            said.replace("{}", "the same command with --resume and a higher --max-gpu-hours")
+            if found.is_over_budget
+            else said
+        )
         _finish(found.job, found.outcome, said * bool(found.open_arms), as_json)
     runners = runners_for(config, choices) if slurm and config else None
     measure = partial(
@@ -173,7 +181,8 @@ def _finish(job: "Job", outcome: "SweepResult", left: str, as_json: bool) -> NoR
     if as_json or measured:
         print(json_text(list(map(as_dict, summaries))) if as_json else render(summaries), flush=True)
     if summaries:
-        _report(job.out, tell if as_json else lambda *lines: print(*lines, sep="\n", flush=True))
+        say = tell if as_json else partial(print, sep="\n", flush=True)
+        _report(job, say, is_done=not left)
         command = shlex.join(("agentbench", "run", "--resume", "--out", str(job.out)))
         # A bare --resume cannot put a secret back.
         how = "the same command with --resume" if "***" in str(masked_invocation(job)) else f"`{command}`"
@@ -184,8 +193,9 @@ def _finish(job: "Job", outcome: "SweepResult", left: str, as_json: bool) -> NoR
     raise typer.Exit(130 if outcome.interrupted else 1 if left else 0)
 
 
-def _report(out: Path, say: Callable[..., None]) -> None:
+def _report(job: "Job", say: Callable[..., None], *, is_done: bool) -> None:
     """Of all the points in the folder. The records are safe by now, so a failure here is only a warning."""
+    from agentbench.core.terms import Terms
     from agentbench.core.text import wrapped
     from agentbench.inputs.load import find_inputs, load
     from agentbench.report.answer import as_lines
@@ -193,8 +203,12 @@ def _report(out: Path, say: Callable[..., None]) -> None:
     from agentbench.report.page.page import build_page
     from agentbench.results.folder import REPORT
 
+    # The folder's other points are held against this command's target too.
+    out, (slo, *others) = job.out, {one.terms.slo for one in job.planned}
     try:
-        page = build_page(load(find_inputs([str(out)]), detail=True))
+        page = build_page(
+            load(find_inputs([str(out)]), detail=True, terms=Terms(slo=None if others else slo))
+        )
         write_output(out / REPORT, page.html)
     except (InputError, OSError, MemoryError) as error:
         tell(f"warning: no report was written: {str(error) or 'memory ran out.'}")
@@ -202,7 +216,7 @@ def _report(out: Path, say: Callable[..., None]) -> None:
     if answered := bool(page.answer.tables):
         say(
             *(line for said in page.left_out for line in ("", *wrapped(said))),
-            *as_lines(page.answer, str(out)),
+            *as_lines(page.answer, with_next=is_done),
         )
     more = f", and `agentbench compare {out}` has the intervals" if answered and not page.left_out else ""
     tell(f"\nThe report is {out / REPORT}{more}.")

@@ -10,14 +10,14 @@ from agentbench.core.text import number, tell
 from agentbench.results.summary import Summary
 from agentbench.runner.prepare import Job
 from agentbench.runner.target import Sweep
-from agentbench.search.hunt import Limits, Searched, arms_of, search, stored_points
+from agentbench.search.hunt import Limits, Searched, arms_of, found_points, search
 
 
 def search_capacities(
     sweep: Sweep, job: Job, clear_way: Callable[[Job, Job], dict[str, Summary]], limits: dict[str, Any]
 ) -> Searched:
     job = replace(job, searching=True)
-    stored = stored_points(sweep, arms_of(job), job.out)
+    stored = found_points(sweep, arms_of(job), job.out)
     known = replace(job, planned=[replace(one, position=0) for one in stored or job.planned[:1]])
     found = uvloop.run(search(sweep, job, stored, clear_way(known, known), Limits(**limits)))
     if points := found.job.planned:

@@ -52,7 +52,7 @@ def _read_sweep(given: Given, choices: Choices) -> target.Sweep:
     if config or not url:
         stated = read_stated(given)
         planned, notes = target.expand(
-            config, model, choices, given["engine_args"], stated, launching=not url
+            config, model, choices, given["engine_args"], stated, launching=not url, sizing=bool(dry)
         )
     tell(*notes)
     if url:

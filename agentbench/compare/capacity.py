@@ -1,5 +1,6 @@
 """How many agents each arm serves within a target, and which arm serves clearly more than another."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high
@@ -9,7 +10,7 @@ from agentbench.compare.noise import Noise, Standard, Variance, margin
 from agentbench.compare.objections import objections
 from agentbench.core.groups import grouped
 from agentbench.inputs.result import Result
-from agentbench.results.bracket import Bracket, bracket, meets_target
+from agentbench.results.bracket import Bracket, Verdicts, bracket, meets_target
 from agentbench.results.slo import same_slo
 
 
@@ -18,9 +19,13 @@ class Capacity:
     arm: Arm
     sides: dict[int, Side]  # by concurrency: the runs that met or missed the target
 
+    @property
+    def verdicts(self) -> Verdicts:
+        return {conc: strain(side) <= 1 for conc, side in self.sides.items()}
+
     @cached_property
     def bracket(self) -> Bracket:
-        return bracket({conc: strain(side) <= 1 for conc, side in self.sides.items()})
+        return bracket(self.verdicts)
 
     @property
     def at(self) -> Side | None:
@@ -87,6 +92,19 @@ def unlike(found: list[Capacity]) -> list[str]:
     """Arms that were searched apart may share no concurrency, at which a difference would show."""
     sides = [side for one in found for side in one.sides.values()]
     return objections(Contest("", 0, sides, [])) if len(found) > 1 else []
+
+
+def changes(found: list[Capacity], run_spread: float) -> Iterator[str]:
+    """Of each arm from its twin in the first RUN."""
+    standard = Standard(run_spread, intervals=len(found))
+    for first, *later in grouped(found, lambda one: (*one.arm.labels.values(), one.arm.details)).values():
+        for one in later:
+            is_better = is_ahead(one, first, standard)
+            if is_better or is_ahead(first, one, standard):
+                seen = (
+                    f"{one.arm.name} serves {'more' if is_better else 'FEWER'} agents than {first.arm.name}"
+                )
+                yield f"{seen}: {one.served} against {first.served}."
 
 
 def size_ratio(one: Capacity, other: Capacity) -> float:

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from agentbench.compare.answer import Answer, Table
 from agentbench.compare.arms import Arm, Contest, Side, by_subject, find_contests, group_title, with_results
-from agentbench.compare.capacity import capacities, target_of, unlike
+from agentbench.compare.capacity import capacities, changes, target_of, unlike
 from agentbench.compare.caveats import warnings_sentence
 from agentbench.compare.differences import Difference, find_differences
 from agentbench.compare.noise import RUN_SPREAD, Standard
@@ -16,9 +16,10 @@ from agentbench.compare.objections import invalid_points, objections, unknown_bu
 from agentbench.compare.payoff import Compare, differ_by_offload_alone
 from agentbench.compare.ratios import SMALLEST_WIN, TELLING_COUNT, Pair, compare_sides
 from agentbench.compare.serving import serving_table
+from agentbench.compare.steps import search_step
 from agentbench.compare.winners import winners_table
 from agentbench.core.groups import grouped
-from agentbench.core.text import listed
+from agentbench.core.text import listed, one_line
 from agentbench.results.expected import MOST_REQUESTS
 
 _NAMED_IN_ANSWER = 3
@@ -127,7 +128,8 @@ def carry_out(plan: ComparisonPlan, run_spread: float = RUN_SPREAD) -> Compariso
     ]
     differences = find_differences(held or [Contest("", 0, sides, []) for sides in at_capacity])
     tables = list(_tables(plan, compare, run_spread))
-    answer = Answer(tables, [*_cautions(plan, pairs, differences), *_unpaid(plan, tables)])
+    changed = changes(capacities(plan.arms), run_spread) if plan.twins and plan.slo else ()
+    answer = Answer(tables, [*changed, *_cautions(plan, pairs, differences), *_unpaid(plan, tables)])
     notes = [*_scope(plan), *_pair_cautions(pairs, run_spread), *_arm_cautions(held, pairs)] if pairs else []
     return Comparison(plan=plan, pairs=pairs, differences=differences, notes=notes, answer=answer)
 
@@ -138,9 +140,15 @@ def _tables(plan: ComparisonPlan, compare: Compare, run_spread: float) -> Iterat
         yield from filter(None, (winners_table(group, same, compare) for group, same in groups.items()))
         return
     for key, arms in (subjects := by_subject(plan.arms)).items():
-        if found := capacities(arms):
-            refused = [] if plan.objections else unlike(found)
-            yield serving_table(group_title(key, subjects), plan.slo, found, refused, run_spread, compare)
+        refused = [] if plan.objections else unlike(capacities(arms))
+        # Nobody chooses between two nights, so each has its own table, the last first.
+        runs = grouped(arms, lambda arm: arm.results[0].source if plan.twins else "")
+        for run, same in reversed(runs.items()):
+            if found := capacities(same):
+                title = one_line(f"{group_title(key, subjects)} {run}".strip())
+                table = serving_table(title, plan.slo, found, refused, run_spread, compare)
+                blind = (arm.results[0] for arm in same if arm.results[0].records and not capacities([arm]))
+                yield replace(table, step=next((search_step(r, plan.slo, None) for r in blind), table.step))
 
 
 def _cautions(plan: ComparisonPlan, pairs: list[Pair], differences: list[Difference]) -> Iterator[str]:

@@ -5,11 +5,12 @@ from math import comb, inf
 
 from msgspec.structs import replace
 
-from agentbench.compare.answer import Row, Step, Table, host_and_cost, times, titled, without_empty_costs
+from agentbench.compare.answer import Row, Table, host_and_cost, times, titled, without_empty_costs
 from agentbench.compare.capacity import Capacity, is_ahead, strain
 from agentbench.compare.noise import Standard
 from agentbench.compare.payoff import Compare, is_idle, without_offload
 from agentbench.compare.ratios import Pair
+from agentbench.compare.steps import next_step
 from agentbench.core.groups import grouped
 from agentbench.core.text import ABSENT, listed
 from agentbench.inputs.result import Result
@@ -55,7 +56,7 @@ def serving_table(
         rows=without_empty_costs([_row(one, field) for one in found]),
         recommendation=_sentence(chosen, peers, field) if chosen else _why_none(ranked, objections),
         chosen=chosen.arm if chosen else None,
-        step=_step(slo, chosen, peers, field),
+        step=next_step(slo, ranked, chosen, peers),
         evidence=[pair for one in named if chosen and (pair := _pair(one, chosen, compare))],
     )
 
@@ -71,7 +72,7 @@ def _choose(field: _Field) -> Capacity | None:
         able,
         key=lambda one: (one.served / ((sized and one.gpus) or 1), -one.budget_gb, -strain(one.sample)),
     )
-    kept = (o for o in field.arms if o.family == top.family and o.served >= KEPT_SHARE * top.served)
+    kept = (o for o in able if o.family == top.family and o.served >= KEPT_SHARE * top.served)
     return min(kept, key=lambda one: one.budget_gb)
 
 
@@ -164,7 +165,10 @@ def _sentence(chosen: Capacity, peers: list[Capacity], field: _Field) -> str:
         clauses[0] += ", the most for each GPU"
     if plain and (gain := _gain(chosen, plain, field)).endswith("x"):
         clauses[0] += f", {gain} as many as without offload"
-    if any(field.plain(one) is chosen for one in field.arms):
+    twins = [one for one in field.arms if field.plain(one) is chosen]
+    if odd := [one.arm.name for one in twins if is_ahead(one, chosen, field.standard)]:
+        clauses.append(f"{listed(odd)} served more with an idle host tier, so look for another cause")
+    elif twins:
         clauses.append("offload does not detectably add to that")
     return "; ".join((*clauses, *_budget_clause(chosen, field), *_rival_clauses(chosen, peers, field))) + "."
 
@@ -189,7 +193,7 @@ def _rival_clauses(chosen: Capacity, peers: list[Capacity], field: _Field) -> li
 
     names, verb = (one.arm.name for one in peers), "is" if len(peers) == 1 else "are"
     clauses = [f"{listed(names)} {verb} not detectably behind"] if peers else []
-    cheapest = min(field.arms, key=price)
+    cheapest = min((chosen, *filter(field.earns_its_dram, field.arms)), key=price)
     return clauses + [f"{cheapest.arm.name} costs less an agent"] * (
         price(cheapest) < _CHEAPER_SHARE * price(chosen) < inf
     )
@@ -207,27 +211,3 @@ def _why_none(ranked: list[Capacity], objections: list[str]) -> str:
     by = f"by {times(worst.strain)}" if worst.value else "by requests that were not completed"
     where = f"{nearest.arm.name} at {result.point.conc} comes nearest, and misses {worst.condition} {by}"
     return f"No arm meets the target at any concurrency tried: {where}."
-
-
-def _step(slo: str, chosen: Capacity | None, peers: list[Capacity], field: _Field) -> Step | None:
-    if not field.arms:
-        return None
-    result = (chosen or field.arms[0]).sample.results[0]
-    search: dict[str, str] = {"--conc": "auto", "--slo": slo}
-    if result.predicted or not all(one.bracket.is_tight for one in field.arms):
-        return Step(result, search)
-    if not (chosen and chosen.at):
-        return None
-    point, is_repeated = result.point, len(chosen.at.results) > 1
-    if (
-        point.dram_gb
-        and not chosen.arm.labels["dram_gb"]
-        and (is_repeated or not peers)
-        and "--url" not in result.invocation
-    ):
-        smaller = f"{point.dram_gb / 4:.6g},{point.dram_gb / 2:.6g}"
-        return Step(result, search | {"--offload": point.offload or "", "--dram-gb": smaller})
-    again: dict[str, str] = {"--conc": str(point.conc), "--repeats": "3", "--slo": slo}
-    backends = dict.fromkeys(one.sample.results[0].point.offload or "none" for one in (chosen, *peers))
-    narrowed = {"--offload": ",".join(backends)} if point.dram_gb and "--url" not in result.invocation else {}
-    return None if is_repeated else Step(result, again | narrowed)

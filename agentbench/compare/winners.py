@@ -7,6 +7,7 @@ from agentbench.compare.answer import Row, Step, Table, host_and_cost, times, ti
 from agentbench.compare.arms import Arm, Contest, Side
 from agentbench.compare.payoff import Compare, differ_by_offload_alone, is_idle, promise, without_offload
 from agentbench.compare.ratios import Pair, Verdict
+from agentbench.compare.steps import search_step
 from agentbench.core.groups import grouped
 from agentbench.core.text import ABSENT, listed
 from agentbench.results.metrics import PER_GPU, TOTAL, TTFT, Metric, Rate
@@ -168,4 +169,4 @@ def _next_flags(standings: list[_Standing], chosen: Arm | None) -> dict[str, str
     is_level = any(not _decided(pair, "worse") for one in standings for pair in one.rivals)
     if not chosen and is_level and all(side.measured and len(side.results) == 1 for side in sides):
         return {"--repeats": "auto"}
-    return {"--conc": "auto", "--slo": _EXAMPLE_SLO}
+    return search_step(standings[-1].sides[0].results[0], _EXAMPLE_SLO, 2 * standings[-1].conc).flags

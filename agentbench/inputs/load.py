@@ -165,7 +165,7 @@ def _of_others(one: Input, terms: Terms) -> list[Result]:
 def _shared_terms(folders: list[Input], flags: Terms) -> Terms:
     """Where the runs name one target between them, it is also that of those that name none."""
     stored = [read_manifest(one.path).terms for one in folders]
-    for terms in stored or [NO_TERMS]:
+    for terms in stored:
         check_prices(terms.under(flags))
     targets = [terms.slo for terms in stored if terms.slo]
     is_one = targets and all(same_slo(target, targets[0]) for target in targets)
@@ -174,11 +174,12 @@ def _shared_terms(folders: list[Input], flags: Terms) -> Terms:
 
 def _judged(result: Result, terms: Terms) -> Result:
     """One without requests, which a forecast's own verdict is better than."""
-    figures, point = result.figures, result.point
+    figures, point, terms = result.figures, result.point, result.terms.under(terms)
+    check_prices(terms)
     if terms.slo and not (figures.slo and same_slo(figures.slo.text, terms.slo)):
         figures = replace(figures, slo=judge_percentiles(terms.slo, figures))
     cost = cost_of(terms, point, result.dram_gb, figures.throughput, agents=point.conc)
-    return replace(result, figures=replace(figures, cost=cost or figures.cost))
+    return replace(result, figures=replace(figures, cost=cost))
 
 
 def each_run(

@@ -8,6 +8,7 @@ import msgspec
 from agentbench.core.findings import Finding
 from agentbench.core.point import Point, Speculation
 from agentbench.core.records import TraceSet
+from agentbench.core.terms import NO_TERMS, Terms
 from agentbench.inputs.result import Result
 from agentbench.inputs.settings import labels_of
 from agentbench.results.summary import Figures
@@ -19,6 +20,7 @@ class _Rest(msgspec.Struct):
     findings: list[Finding]
     traces: TraceSet
     caveats: tuple[str, ...] = ()
+    terms: Terms = NO_TERMS
 
 
 class _Drafts(msgspec.Struct):
@@ -53,4 +55,5 @@ def predicted_result(row: dict[str, Any], path: Path, source: str, place: str) -
         settings={"label": labels_of(point), "workload": {"traces": rest.traces.fingerprint[:16]}},
         records=None,
         caveats=rest.caveats,
+        terms=rest.terms,
     )

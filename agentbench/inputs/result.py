@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from agentbench.core.records import Manifest
+from agentbench.core.terms import NO_TERMS, Terms
 from agentbench.inputs.detail import Detail
 from agentbench.results.calls import Arrivals, Calls
 from agentbench.results.summary import Figures, Summary, Throughput
@@ -34,6 +35,7 @@ class Result(Summary, frozen=True, kw_only=True, eq=False):
     settings: Settings
     records: Records | None  # None for a published or a predicted result
     caveats: tuple[str, ...] = ()  # of a forecast or another tool's result: what bends it
+    terms: Terms = NO_TERMS  # of a forecast
     invocation: tuple[str, ...] = ()  # the arguments of the `run` that measured it, or that would
     tool: str | None = None  # that measured it, if we read another's requests
 

@@ -1,7 +1,6 @@
 """The capacity that the fast model forecasts for a target."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from agentbench.predict.band import MOST_CONC
 from agentbench.predict.virtual import Trial, replay
@@ -17,10 +16,10 @@ def settled(meets: Callable[[int], bool], known: Verdicts, guess: Guess | None) 
     return verdicts
 
 
-def capacity(trial: Trial, slo: str) -> int:
-    """By the trial's one seed. 0 if no concurrency meets the target."""
+def capacity(trial_at: Callable[[int], Trial], slo: str) -> int:
+    """By one seed. 0 if no concurrency meets the target."""
 
     def meets(conc: int) -> bool:
-        return bool(judge_requests(slo, columns_of(replay(replace(trial, conc=conc)).requests), None).met)
+        return bool(judge_requests(slo, columns_of(replay(trial_at(conc)).requests), None).met)
 
     return bracket(settled(meets, {}, None)).met or 0

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from operator import attrgetter
 from statistics import fmean, median_high
 from typing import Any
@@ -15,6 +14,7 @@ from agentbench.core.cores import shared_out
 from agentbench.core.findings import finding
 from agentbench.core.groups import grouped
 from agentbench.core.records import FORMAT, ClientEvent, Event, Manifest, WindowEvent
+from agentbench.core.terms import Terms
 from agentbench.core.text import counting
 from agentbench.predict.band import (
     UNLIMITED_TOKENS,
@@ -68,6 +68,7 @@ class Prediction(Summary, frozen=True, kw_only=True):
     band: Band | None
     dram: NeededDram | None
     caveats: tuple[str, ...]
+    terms: Terms
 
 
 Tried = tuple[Case, list[Figures]]  # for each seed
@@ -96,12 +97,13 @@ def forecast(
         # The arguments of its highest concurrency, whose limit on sequences is the least in the way.
         top = max((case for case, _ in listed), key=lambda case: case.point.conc)
         if search and top.searchable and not top.trial.traces[0].open_loop:
-            searches["sizes", name] = partial(_sizes, top, listed, target_conc)
+            searches["sizes", name] = partial(_sizes, listed, target_conc)
             if top.point.dram_gb and not top.point.isl:
                 searches["band", name] = partial(find_band, top.trial)
     found = _shared("Searches", searches)
-    sizes = {name: found.get(("sizes", name), ([], None)) for name in arms}
-    tried = [*zip(cases, trials, strict=True), *chain(*(more for more, _ in sizes.values()))]
+    sizes = {name: found.get(("sizes", name), ({}, None)) for name in arms}
+    further = ((_at(arms[name], conc), one) for name in arms for conc, one in sizes[name][0].items())
+    tried = [*zip(cases, trials, strict=True), *further]
     few = few_traces(
         cases[0].trial.traces, cases[0].trial.scenario, max(case.point.conc for case, _ in tried)
     )
@@ -118,31 +120,28 @@ def _shared(what: str, work: Mapping[Any, Callable[[], Any]]) -> dict[Any, Any]:
     return dict(zip(work, done, strict=True))
 
 
-def _sizes(top: Case, listed: list[Tried], target_conc: int | None) -> tuple[list[Tried], NeededDram | None]:
-    """The further points that settle its capacity, and the DRAM that it needs."""
-    tried, seeds, conc = (
-        {case.point.conc: figures for case, figures in listed},
-        len(listed[0][1]),
-        top.point.conc,
-    )
-    more: list[Tried] = []
+def _sizes(
+    listed: list[Tried], target_conc: int | None
+) -> tuple[dict[int, list[Figures]], NeededDram | None]:
+    """The further points that settle an arm's capacity, and the DRAM that it needs."""
+    (first, trials), more = listed[0], dict[int, list[Figures]]()
+    conc = max(case.point.conc for case, _ in listed)
+
+    def meets(conc: int) -> bool:
+        more[conc] = [trial_figures(_at(listed, conc), seed) for seed in range(len(trials))]
+        return _meets(more[conc])
+
     # A dry trial is of another model, so a bracket must not mix it with these.
-    if top.terms.slo and not top.point.dry:
-
-        def meets(conc: int) -> bool:
-            more.append((case := _at(top, conc), [trial_figures(case, seed) for seed in range(seeds)]))
-            return _meets(more[-1][1])
-
-        known = {conc: _meets(figures) for conc, figures in tried.items()}
-        verdicts = settled(meets, known, Guess(capacity(top.trial, top.terms.slo), True))
+    if (slo := first.terms.slo) and not first.point.dry:
+        guess = Guess(capacity(lambda conc: _at(listed, conc).trial, slo), True)
+        verdicts = settled(meets, {case.point.conc: _meets(figures) for case, figures in listed}, guess)
         conc = conc if conc > 1 else bracket(verdicts).met or 1
-    dram = _dram(_at(top, target_conc or conc), seeds) if top.point.dram_gb and not top.point.isl else None
-    # Its traces need not travel back from a worker process.
-    return [(replace(case, trial=replace(case.trial, traces=[])), figures) for case, figures in more], dram
+    has_tier = first.point.dram_gb and not first.point.isl
+    return more, _dram(_at(listed, target_conc or conc), len(trials)) if has_tier else None
 
 
-def _at(case: Case, conc: int) -> Case:
-    return replace(case, point=structs.replace(case.point, conc=conc), trial=replace(case.trial, conc=conc))
+def _at(listed: list[Tried], conc: int) -> Case:
+    return min((case for case, _ in listed), key=lambda case: abs(case.point.conc - conc)).at(conc)
 
 
 def _meets(seeds: list[Figures]) -> bool:
@@ -236,6 +235,7 @@ def _prediction(
         ),
         band=band,
         dram=dram,
+        terms=case.terms,
         caveats=(*case.caveats, *few),
     )
 

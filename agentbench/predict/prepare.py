@@ -1,6 +1,7 @@
 """From a config's points to trials that the virtual clock can run."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 
@@ -55,8 +56,15 @@ class Case:
     selection: TraceSet
     trial: Trial
     terms: Terms
+    setup_at: Callable[
+        [int], tuple[Point, Setup]
+    ]  # another concurrency, which a config's arguments may follow
     searchable: bool = True  # by the fast model
     caveats: tuple[str, ...] = ()  # what bends its answer
+
+    def at(self, conc: int) -> "Case":
+        point, setup = self.setup_at(conc)
+        return replace(self, point=point, trial=replace(self.trial, conc=conc, setup=setup))
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,9 +138,27 @@ def _case(sized: _Sized, asked: Asked, dry: DrySizes | None) -> Case:
         seen = f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size"
         who = "the fast model cannot tell: no band or DRAM is sought" if dry else "only --dry can tell"
         said += (f"{seen}, by an amount that {who}.",)
+
+    def setup_at(conc: int) -> tuple[Point, Setup]:
+        other = _at_conc(one, conc)
+        return other, _setup(other, sizes, setup.tiers, setup.profile, sized.servers)
+
     trial = Trial(traces, scenario, point.conc, asked.seed, setup, point.engines)
     said = (*caveats(point, sizes, selection, trial), *said)
-    return Case(point, sizes, selection, trial, one.terms, searchable=not (dry and uneven), caveats=said)
+    return Case(
+        point, sizes, selection, trial, one.terms, setup_at, searchable=not (dry and uneven), caveats=said
+    )
+
+
+def _at_conc(one: Planned, conc: int) -> Point:
+    """As its row has it, with the command line's arguments. If the row refuses, it keeps its own."""
+    point = structs.replace(one.point, conc=conc)
+    with contextlib.suppress(InputError):
+        if one.expand_at:
+            own, other = one.expand_at(one.point.conc).point, one.expand_at(conc).point
+            arguments = other.engine_args + point.engine_args[len(own.engine_args) :]
+            return structs.replace(point, engine_args=arguments, speculation=other.speculation)
+    return point
 
 
 @cache

@@ -1,13 +1,15 @@
 """The answer, for a terminal and for Markdown."""
 
+import contextlib
 import shlex
+from pathlib import Path
 
 from agentbench.compare.answer import Answer, Table
 from agentbench.core.text import columns, markdown, one_line, wrapped
-from agentbench.report.words import with_flags, without_flags
+from agentbench.report.words import typed_flags, with_flags, without_flags
 
 _WORDS = ("arm", "best arm", "margin", "how sure")  # the columns that align left
-_NOT_IN_A_SEARCH = ("--repeats", "--slurm")
+_BUDGET = "--max-gpu-hours"
 
 
 def cells(table: Table) -> list[list[str]]:
@@ -22,22 +24,23 @@ def is_words(head: str) -> bool:
     return head in _WORDS
 
 
-def next_command(answer: Answer, out: str | None = None) -> str | None:
-    """It goes on in `out`, or else in a folder of the run's name, so that no point is measured twice."""
+def next_command(answer: Answer, *, shared: bool = False) -> str | None:
+    """It goes on in the run's folder, to measure no point twice. A `shared` text gets only its name."""
     step = next((table.step for table in answer.tables if table.step), None)
     if not step or step.after.invocation[:1] != ("run",):
         return None
-    is_search = step.flags.get("--conc") == "auto"
-    gone = (*step.flags, "--max-gpu-hours", *(_NOT_IN_A_SEARCH if is_search else ()))
-    flags = step.flags | (
-        {"--resume": "", "--out": out or step.after.sweep.name} if step.after.records else {}
-    )
-    return one_line(
-        shlex.join(("agentbench", *with_flags(without_flags(step.after.invocation, gone), flags)))
-    )
+    words, flags, folder = step.after.invocation, dict(step.flags), step.after.sweep
+    if "auto" in flags.values() and (hours := typed_flags(words).get(_BUDGET)):
+        with contextlib.suppress(ValueError):
+            flags[_BUDGET] = f"{2 * float(hours):g}"  # what has been spent counts
+    gone = (*flags, _BUDGET, *["--repeats"] * (flags.get("--conc") == "auto"))
+    if step.after.records:
+        near = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+        flags |= {"--resume": "", "--out": folder.name if shared else str(near)}
+    return one_line(shlex.join(("agentbench", *with_flags(without_flags(words, gone), flags))))
 
 
-def as_lines(answer: Answer, out: str | None = None) -> list[str]:
+def as_lines(answer: Answer, *, with_next: bool = True) -> list[str]:
     lines: list[str] = []
     for table in answer.tables:
         rows = cells(table)
@@ -45,7 +48,7 @@ def as_lines(answer: Answer, out: str | None = None) -> list[str]:
         lines += ("", one_line(table.title), *(f"  {row}" for row in columns(rows, left=left)))
         lines += ("", *wrapped(table.recommendation))
     lines += (line for caution in answer.cautions for line in wrapped(caution, "- ", "  "))
-    return lines + ([f"Next: {command}"] if (command := next_command(answer, out)) else [])
+    return lines + ([f"Next: {command}"] if with_next and (command := next_command(answer)) else [])
 
 
 def as_markdown(answer: Answer) -> list[str]:

@@ -105,9 +105,9 @@ def _banners(comparison: Comparison) -> list[str]:
     return banners(result for arm in comparison.plan.arms for result in arm.results)
 
 
-def opening(comparison: Comparison, out: str | None) -> list[str]:
+def opening(comparison: Comparison) -> list[str]:
     said = [line for sentence in left_out(comparison) for line in wrapped(sentence)]
-    lines = [*_banners(comparison), *said, *answer.as_lines(comparison.answer, out)]
+    lines = [*_banners(comparison), *said, *answer.as_lines(comparison.answer)]
     return lines[lines[:1] == [""] :]
 
 

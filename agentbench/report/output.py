@@ -42,9 +42,3 @@ def append_output(path: Path, text: str) -> None:
             file.write(text.encode(errors="backslashreplace"))
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}. Choose another file.") from None
-
-
-def sole_folder(inputs: list[Input]) -> str | None:
-    """The --out of these points, if they have one."""
-    first, *others = {one.path.parent for one in inputs}
-    return None if others else str(first)

@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-_SWITCHES = ("--dry", "--lazy-offload", "--no-search", "--slurm")  # of the flags that are ever dropped
+_SWITCHES = ("--dry", "--lazy-offload", "--no-search")  # of the flags that are ever dropped
+
+
+def typed_flags(words: Sequence[str]) -> dict[str, str]:
+    pairs = zip(words[: _end(words)], [*words[1:], ""], strict=False)
+    parts = ((word.partition("="), after) for word, after in pairs)
+    return {flag: value if joined else after for (flag, joined, value), after in parts}
 
 
 def without_flags(words: Sequence[str], flags: Sequence[str]) -> list[str]:

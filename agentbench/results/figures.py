@@ -16,7 +16,7 @@ from agentbench.results.energy import energy
 from agentbench.results.folder import Run
 from agentbench.results.metrics import DURATIONS, INTERACTIVITY
 from agentbench.results.pool import AT_DECODE
-from agentbench.results.slo import judge_requests, same_slo
+from agentbench.results.slo import is_as_strict, judge_requests
 from agentbench.results.summary import Figures, Spread, Throughput
 
 _PERCENTILES = (50, 75, 90, 95, 99)
@@ -63,14 +63,14 @@ def figures(run: Run) -> Figures:
 
 
 def _slo(run: Run, window: tuple[float, float] | None) -> summary.Slo | None:
-    """A point that was left early says only that it missed the target for which it was left."""
+    """A point that was left early says only that it missed its target, and so any stricter one."""
     if not (typed := run.manifest.terms.slo):
         return None
     if not (left := run.left_early):
         return judge_requests(typed, run.measured_columns, window and window[1] - window[0])
     ended = run.measured_columns.where(~run.measured_columns.having("cut"))  # we cut the others
     conditions = judge_requests(typed, ended, None).conditions
-    return summary.Slo(False if same_slo(typed, left.slo) else None, conditions, None, None)
+    return summary.Slo(False if left.slo and is_as_strict(typed, left.slo) else None, conditions, None, None)
 
 
 def transfer_of(growth: Growth) -> summary.DecodeTokens:

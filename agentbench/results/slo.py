@@ -71,6 +71,17 @@ def same_slo(one: str | None, other: str | None) -> bool:
     return meaning(one) == meaning(other)
 
 
+def is_as_strict(typed: str, other: str) -> bool:
+    """Whatever misses the other then misses it."""
+    return all(
+        any(
+            b.latency == of.latency and b.percent >= of.percent and b.limit_s <= of.limit_s
+            for b in read_slo(typed)
+        )
+        for of in read_slo(other)
+    )
+
+
 def _bound(typed: str) -> Bound:
     plain = "".join(typed.split()).lower().replace("≤", "<=").replace("≥", ">=")
     seen = f"The target's condition `{typed.strip()[:100]}`"

@@ -1,6 +1,7 @@
 """Which of the points already in a run's folder still stand."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import shlex
@@ -13,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentbench.core.errors import InputError, NewerFormat
-from agentbench.core.point import Server
+from agentbench.core.point import Point, Server
 from agentbench.core.records import Manifest, TraceSet
 from agentbench.core.secrets import mask
 from agentbench.core.service import Site
@@ -44,6 +45,32 @@ class Survey:
     repeats: dict[str, list[str]] = field(
         default_factory=dict
     )  # further ones that are not planned, and changes
+
+
+def as_stored(planned: list[Planned], out: Path) -> list[Planned]:
+    """A budget is in a name only as an axis. One that the folder has already keeps the names that it has."""
+
+    def unnamed(point: Point) -> tuple[object, ...]:
+        return replace(point, swept=()).arm, point.dram_gb
+
+    is_named = {
+        unnamed(point): "dram_gb" in point.swept for point in stored_points(out).values() if point.dram_gb
+    }
+
+    def renamed(point: Point) -> Point:
+        others = tuple(axis for axis in point.swept if axis != "dram_gb")
+        named = is_named.get(unnamed(point), "dram_gb" in point.swept)
+        return replace(point, swept=("dram_gb", *others) if named else others)
+
+    return [dataclasses.replace(one, point=renamed(one.point)) for one in planned]
+
+
+def stored_points(out: Path, folders: str = "*") -> dict[Path, Point]:
+    found = {}
+    for file in out.glob(f"{folders}/{MANIFEST}"):
+        with contextlib.suppress(InputError):
+            found[file.parent] = read_manifest(file.parent).point
+    return found
 
 
 def stands(job: Job, summary: Summary) -> bool:
@@ -96,6 +123,12 @@ def _judge_in_place(job: Job, planned: Planned, folder: Path, found: Survey) -> 
     except InputError:
         found.unusable[folder.name] = "its records cannot be read"
         return
+    if (
+        job.searching
+        and summary.left_early
+        and not (stands(job, summary) or _changes(job, planned, run.manifest))
+    ):
+        return  # it still bounds the capacity for its own target, until this search measures it again
     if not stands(job, summary):
         found.unusable[folder.name] = "it is not valid"
     elif changes := _changes(job, planned, run.manifest):
@@ -226,7 +259,7 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
     point = manifest.point
     server = replace(point.server, ready_timeout_s=Server().ready_timeout_s)
     return {
-        "point": replace(point, server=server),
+        "point": replace(point, server=server, swept=()),
         "scenario": replace(manifest.scenario, traces=None),
         "seed": manifest.seed,
         "simulation": (manifest.simulated, with_defaults(manifest.profile)),

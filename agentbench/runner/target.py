@@ -90,10 +90,12 @@ def expand(
     stated: Stated | None = None,
     *,
     launching: bool = True,
+    sizing: bool = True,
 ) -> tuple[list[Planned], list[str]]:
     """The points of a config or, without one, of a model. Also notes on how they were chosen.
 
     `stated` goes over the config's. A refusal also has what check_launches would say with `more_args`.
+    Without `sizing`, the files that only forecasts and dry runs read need not be on this machine.
     """
     flags = {name: value for name, value in asdict(stated or Stated()).items() if value}
     with together() as mistakes:
@@ -103,7 +105,7 @@ def expand(
             planned, notes = list(along_axes(choices, partial(_of_model, model))), []
         planned = [replace(one, stated=replace(one.stated, **flags)) for one in planned]
         if not choices.verified:  # which replays no traces
-            check_named(planned, (choices.traces, *flags.values()), mistakes, launching=launching)
+            check_named(planned, (choices.traces, *flags.values()), mistakes, launching=launching and sizing)
         if mistakes and launching:
             whole = [one for one in planned if not (one.refusal and one.point.workers)]
             check_launches(whole, more_args, mistakes, download=False)

@@ -1,6 +1,7 @@
 """Searches the arms one after another, each on its launch."""
 
 import contextlib
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from agentbench.core.groups import grouped
 from agentbench.core.text import number, tell
 from agentbench.results.attempts import replacement, set_aside
 from agentbench.results.bracket import Guess, Verdicts, bracket, meets_target, next_conc
-from agentbench.results.folder import MANIFEST, read_manifest
+from agentbench.results.folder import ATTEMPTS
 from agentbench.results.summary import Summary
 from agentbench.runner.prepare import Job, allow_connections
+from agentbench.runner.resume import stored_points
 from agentbench.runner.sweep import Session, SweepResult
 from agentbench.runner.target import Sweep
 from agentbench.search.budget import POINTS_KEPT, Budget
@@ -38,6 +40,7 @@ class Searched:
     outcome: SweepResult
     open_arms: int
     gpu_hours: float
+    is_over_budget: bool
 
 
 def arms_of(job: Job) -> list[Arm]:
@@ -46,12 +49,9 @@ def arms_of(job: Job) -> list[Arm]:
     return list(grouped(job.planned, lambda one: one.point.arm).values())
 
 
-def stored_points(sweep: Sweep, arms: list[Arm], out: Path) -> list[Planned]:
+def found_points(sweep: Sweep, arms: list[Arm], out: Path) -> list[Planned]:
     """Those of these arms that have a folder, whichever command chose their concurrencies."""
-    concs, points = set(), []
-    for file in out.glob(f"*/{MANIFEST}"):
-        with contextlib.suppress(InputError):
-            concs.add(read_manifest(file.parent).point.conc)
+    concs, points = {point.conc for point in stored_points(out).values()}, []
     for arm, conc in ((arm, conc) for arm in arms for conc in sorted(concs)):
         with contextlib.suppress(InputError):
             points.append(sweep.at_conc(arm, conc))
@@ -63,21 +63,28 @@ async def search(
 ) -> Searched:
     """`done` has the summaries of those of `stored` that stand."""
     arms, found = arms_of(job), 0
+    order = [arm[0].point.arm for arm in arms]
     async with Session(job, done) as session:
         hunt = _Hunt(
             sweep, job, session, limits, Budget(limits.gpu_hours), [p for p in stored if p.point.name in done]
         )
-        for one in hunt.points:
-            hunt.budget.pay(job.out / one.point.name)
+        # What was interrupted or set aside has cost its hours too.
+        for folder, point in (stored_points(job.out) | stored_points(job.out, f"{ATTEMPTS}/*")).items():
+            with contextlib.suppress(InputError):
+                if point.arm in order:
+                    hunt.budget.pay(folder)
         for place, arm in enumerate(arms):
             later = [other for other in arms[place + 1 :] if next_conc(hunt.verdicts(other[0]), None)]
             found += await hunt.follow(arm, f"arm {place + 1}/{len(arms)}", later)
             if session.interrupted.is_set() or (limits.fail_fast and found <= place):
                 break
-    order = [arm[0].point.arm for arm in arms]
     points = sorted(hunt.points, key=lambda one: (order.index(one.point.arm), one.point.conc))
     return Searched(
-        replace(job, planned=points), session.outcome, len(arms) - found, hunt.budget.spent_gpu_hours
+        replace(job, planned=points),
+        session.outcome,
+        len(arms) - found,
+        hunt.budget.spent_gpu_hours,
+        hunt.is_over_budget,
     )
 
 
@@ -90,16 +97,18 @@ class _Hunt:
     budget: Budget
     points: list[Planned]
     last: dict[bool, tuple[int, Forecast | None]] = field(default_factory=dict)  # by whether the arm offloads
+    is_over_budget: bool = False
 
     async def follow(self, arm: Arm, count: str, later: list[Arm]) -> bool:
         """Whether its capacity was found."""
         top, undecided = max(arm, key=lambda one: one.point.conc), dict[int, bool]()
-        expected, fitted = None, None
+        expected, fitted, guess = None, None, None
         while next_conc(verdicts := self.verdicts(top) | undecided, None):
             has_times = bool(self.job.target.profile or self._valid_folders(top))
             if fitted is None or has_times > fitted:  # it is made once more when there are real times to fit
                 expected, fitted = await self._forecast(top), has_times
-            conc = next_conc(verdicts, self._guess(top, expected))
+                guess = _within(self._guess(top, expected), verdicts)
+            conc = next_conc(verdicts, guess)
             assert conc
             if not (summary := await self._measure(arm, conc, count, later, len(verdicts))):
                 return False
@@ -158,6 +167,7 @@ class _Hunt:
         if not budget.allows(due + kept * (tried >= POINTS_KEPT)):
             spent = f"{number(budget.spent_gpu_hours)} of --max-gpu-hours {budget.most_gpu_hours:g} are spent"
             rest = ", and later arms need the rest" * budget.allows(due)
+            self.is_over_budget = True
             tell(f"{one.point.name} is not run: it takes about {number(due)} GPU-hours, {spent}{rest}.")
             return None
         is_reused = bool(self.session.is_up_for(one.point) and not target.url)
@@ -173,6 +183,12 @@ class _Hunt:
         self.points.append(one)
         tell(_verdict_line(summary))
         return summary
+
+
+def _within(guess: Guess | None, verdicts: Verdicts) -> Guess | None:
+    """One that the points have overtaken still says that the capacity is near them."""
+    found = bracket(verdicts)
+    return guess and replace(guess, conc=min(max(guess.conc, found.met or 0), found.missed or math.inf))
 
 
 def _verdict_line(summary: Summary) -> str:

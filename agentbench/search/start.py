@@ -33,10 +33,17 @@ async def forecast(job: Job, one: Planned, measured: tuple[str, ...]) -> Forecas
 def _forecast(job: Job, one: Planned, asked: Asked) -> Forecast:
     point, profile = one.point, job.target.profile
     assert one.terms.slo
-    if profile:
-        setup = setup_for(point, profile)
-        traces, _ = select_traces(job.traces[one.scenario], one.scenario, setup.max_model_len)
-        trial = Trial(traces, one.scenario, point.conc, job.seed, setup, point.engines)
-    else:
-        trial = prepare_cases([one], asked)[0][0].trial
-    return Forecast(capacity(trial, one.terms.slo), bool(profile or asked.calibrate or one.stated.profile))
+    if not profile:
+        case = prepare_cases([one], asked)[0][0]
+        return Forecast(
+            capacity(lambda conc: case.at(conc).trial, one.terms.slo),
+            bool(asked.calibrate or one.stated.profile),
+        )
+    setup = setup_for(point, profile)
+    traces, _ = select_traces(job.traces[one.scenario], one.scenario, setup.max_model_len)
+    return Forecast(
+        capacity(
+            lambda conc: Trial(traces, one.scenario, conc, job.seed, setup, point.engines), one.terms.slo
+        ),
+        True,
+    )

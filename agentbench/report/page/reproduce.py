@@ -16,7 +16,7 @@ from agentbench.core.secrets import MASK
 from agentbench.core.text import one_line, printable
 from agentbench.core.workers import ROLES
 from agentbench.offload import taking
-from agentbench.report.words import with_flags, without_flags
+from agentbench.report.words import typed_flags, with_flags, without_flags
 from agentbench.sweep.golden import prefix_of
 
 
@@ -40,10 +40,7 @@ def own_command(manifest: Manifest) -> str:
     """The recorded command, narrowed to this point. By hand, where none was recorded."""
     if not (words := manifest.invocation):
         return _commands(manifest, [manifest.point.conc])
-    end = words.index("--") if "--" in words else len(words)
-    pairs = [(word.partition("="), after) for word, after in zip(words[:end], [*words[1:], ""], strict=False)]
-    typed = {flag: value if joined else after for (flag, joined, value), after in pairs}
-    changes = _narrowed(manifest, typed)
+    changes = _narrowed(manifest, typed_flags(words))
     given = {flag: value for flag, value in changes.items() if value is not None}
     return _line(["agentbench", *with_flags(without_flags(words, list(changes)), given)])
 
