@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
-from support import cli, refusal
+from support import cli, refusal, write_traces
 
 from agentbench.core.scenario import AGENTIC
 from agentbench.workload.convert import converting
+from agentbench.workload.recording import RecordedCall
+from agentbench.workload.sessions import Agent, Session, recordings
 from agentbench.workload.source import find_source
 from agentbench.workload.tally import Tally
 
@@ -46,7 +48,7 @@ def reply(name, parent, time_s, blocks, out=10, *, of=None, model="a", kind="tex
     usage["cache_read_input_tokens"] = (blocks - 1) * BLOCK
     message = {"id": f"{MARK}{of or name}", "model": MARK + model, "usage": usage, "stop_reason": stop}
     message["content"] = [{"type": kind, kind: MARK}]
-    return line("assistant", name, parent, time_s, message=message, requestId=MARK + name, **more)
+    return line("assistant", name, parent, time_s, message=message, requestId=MARK + (of or name), **more)
 
 
 def opening(**more):
@@ -390,3 +392,25 @@ def test_without_its_parent_a_forks_copies_are_told_by_their_burst(tmp_path, fir
 def test_codex_subagents_with_equal_usage_are_not_copies(tmp_path):
     children = [[meta(3, name, source=SPAWNED), *turn(3), used(3.5, 5, 5)] for name in "ab"]
     assert convert(tmp_path, rollout(), *children).subagents() == [1, 1]
+
+
+def test_a_session_s_file_brings_its_subagents_and_what_is_not_read_is_named(tmp_path):
+    (tmp_path / "s" / "subagents").mkdir(parents=True)
+    child = [one | {"isSidechain": True, "agentId": "a", "requestId": "other"} for one in opening()]
+    write_traces(tmp_path / "s.jsonl", opening())
+    write_traces(tmp_path / "s" / "subagents" / "agent-a.jsonl", child)  # whose message ids are the same
+    (tmp_path / "notes.json").write_text("{}", encoding="utf-16")
+    (tmp_path / "s.jsonl.1").write_text("")
+    alone, whole = (cli("traces", source, "--json") for source in (tmp_path / "s.jsonl", tmp_path))
+    assert [
+        (json.loads(d.stdout)["requests"], json.loads(d.stdout)["subagents"]) for d in (alone, whole)
+    ] == [(4, 1)] * 2
+    assert (f"such as {tmp_path}/notes.json" in whole.stderr, "s.jsonl.1" in whole.stderr) == (True, True)
+    assert "within the SOURCE" in refusal("traces", tmp_path, "--out", tmp_path / "mine")
+
+
+@pytest.mark.parametrize(("branches", "sessions"), [(250, 1), (251, 2)])
+def test_a_session_of_very_many_unrelated_prompts_is_cut(branches, sessions):
+    calls = [RecordedCall(n, 0, 0.5, "m", 128, 1, ((1, 1), (10 + n, 1))) for n in range(branches)]
+    found = list(recordings([Session(Agent(calls))], Tally()))
+    assert (len(found), sum(len(one.calls) for one in found)) == (sessions, branches)

@@ -115,7 +115,7 @@ SPECULATION = (
 SCENARIO = (flag("--scenario", "NAME|FILE", "agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),)
 WORKLOAD = (
     *SCENARIO,
-    flag("--traces", "PATH|hf://REPO", "WEKA or Mooncake traces. Default: generated ones."),
+    flag("--traces", "PATH|hf://REPO", "Logs, or WEKA or Mooncake traces. Default: generated ones."),
     flag("--duration", "SECONDS", "The measured window.", float),
 )
 SERVER = (*MODEL, *GEOMETRY, _LAZY, *SPECULATION)

@@ -81,6 +81,8 @@ def _load(
         if out or form:
             raise InputError("--out and --format are for a SOURCE. Give one.")
         return load_traces(scenario, seed), None
+    if out and user_path(out).resolve().is_relative_to(user_path(scenario.traces).resolve()):
+        raise InputError("--out lies within the SOURCE, which would then hold its calls twice. Name another.")
     source = find_source(scenario.traces, form, tally)
     with converting(user_path(out), is_anonymous=source.format.is_log) if out else nullcontext() as keep:
         return read_source(source, scenario, tally, keep), source.format.name

@@ -20,6 +20,10 @@ from agentbench.workload.tally import Tally
 from agentbench.workload.trace import Trace
 
 _LAST_REQUEST_S = 1.0
+_PATH_IS_KEPT = (
+    "A result records the path of its traces, which may name you or a project. To share one, first convert "
+    "the logs with `agentbench traces --out`."
+)
 
 
 def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
@@ -28,8 +32,9 @@ def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
     elif scenario.traces is None:
         recordings = generate(seed)
     else:
-        traces = read_source(find_source(scenario.traces, None, tally := Tally()), scenario, tally)
-        tell(*tally.notes())
+        source = find_source(scenario.traces, None, tally := Tally())
+        traces = read_source(source, scenario, tally)
+        tell(*tally.notes(), *[_PATH_IS_KEPT] * source.format.is_log)
         return traces
     return [assemble(recording, scenario) for recording in recordings]
 
@@ -55,7 +60,8 @@ def read_source(
                 keep(recording)
             traces.append(assemble(recording, scenario))
     if not traces:
-        raise InputError(" ".join((f"{source.name}: holds no trace.", *tally.notes())))
+        seen = f"{source.name}: holds no trace, read as {source.format.title}."
+        raise InputError(" ".join((seen, *tally.notes(), "`agentbench traces --format` chooses another.")))
     return traces
 
 

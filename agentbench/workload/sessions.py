@@ -1,15 +1,19 @@
 """From the sessions that a log's reader finds to recordings, which hold only sizes, times and block ids."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from agentbench.core.blocks import BlockIndex, Runs, block_ids, count_blocks, first_blocks
+from agentbench.core.groups import grouped
 from agentbench.workload.recording import MAX_CALL_TOKENS, RecordedCall, Recording, Subagent
 from agentbench.workload.tally import Tally
 
 BLOCK_TOKENS = 64
+_MOST_BRANCHES = 250
 
 
 @dataclass(slots=True)
@@ -57,8 +61,32 @@ def recordings(sessions: Iterable[Session], tally: Tally) -> Iterator[Recording]
         else:
             trees = [(one, []) for one in subagents]
             tally.inferred["subagents without a parent's call, which count as sessions"] += len(trees)
-        for root, children in trees:
+        for root, children in (part for tree in trees for part in _parts(*tree, tally)):
             yield _recording(f"session-{(number := number + 1):05}", root, children, session.block_tokens)
+
+
+def _parts(main: Agent, subagents: list[Agent], tally: Tally) -> Iterator[tuple[Agent, list[Agent]]]:
+    """One id may cover a whole service's unrelated calls, and finding their chains takes quadratic time."""
+    starts, ends, branches = [0], dict[int, list[int]](), 0
+    for place, call in enumerate(main.calls):
+        if not _extends(call.blocks, ends) and (branches := branches + 1) > _MOST_BRANCHES:
+            tally.inferred[f"cuts of a session, after {_MOST_BRANCHES} prompts that extend no other"] += 1
+            starts, ends, branches = [*starts, place], {}, 1
+        for first, count in call.blocks[-1:]:
+            ends.setdefault(first, []).append(count)
+    begins_s = [main.calls[place].start_s for place in starts]
+    own = grouped(subagents, lambda agent: bisect_right(begins_s, agent.calls[0].start_s) - 1)
+    for number, (start, end) in enumerate(pairwise((*starts, len(main.calls)))):
+        yield Agent(main.calls[start:end], main.preamble_tokens), own.get(number, [])
+
+
+def _extends(blocks: Runs, ends: dict[int, list[int]]) -> bool:
+    """Whether it goes on from one of these ends of prompts, which it then takes."""
+    for first, count in reversed(blocks):
+        if reached := [end for end in ends.get(first, ()) if end <= count]:
+            ends[first].remove(max(reached))
+            return True
+    return not blocks
 
 
 def _not_before(subagent: Agent, first_s: float, tally: Tally) -> Agent:

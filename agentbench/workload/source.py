@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentbench.core.errors import InputError
 from agentbench.core.files import user_path
+from agentbench.core.groups import grouped
 from agentbench.workload.documents import suffix_of
 from agentbench.workload.formats import choose
 from agentbench.workload.formats.format import Format
@@ -23,25 +24,39 @@ class Source:
 
 
 def find_source(typed: str, named_format: str | None, tally: Tally) -> Source:
-    direct, nested = trace_files(typed)
+    direct, nested, others = trace_files(typed)
     chosen, files = choose(typed, direct, nested, named_format)
-    tally.skipped[f"files that are no {chosen.title}"] += (len(direct + nested) - len(files)) * chosen.is_log
+    for what, unread in (
+        (
+            f"files that are no {chosen.title}" if chosen.is_log else "files in subfolders",
+            {*direct, *nested} - {*files},
+        ),
+        (
+            "linked folders and files that do not end in .json, .jsonl or .ndjson",
+            others if chosen.is_log else (),
+        ),
+    ):
+        if unread:
+            tally.skipped[f"{what}, such as {min(unread)}"] += len(unread)
     return Source(typed, chosen, files)
 
 
-def trace_files(source: str) -> tuple[list[Path], list[Path]]:
-    """Those that lie directly in it, and those of its subfolders."""
+def trace_files(source: str) -> tuple[list[Path], list[Path], list[Path]]:
+    """Those that lie directly in it, those of its subfolders, and whatever else is there."""
     if source.startswith(HUB):
-        return download(source), []
+        return download(source), [], []
     path = user_path(source)
     if not path.exists():
         raise InputError(f"{source}: no such file or folder. Give a folder, a JSONL file or hf://OWNER/NAME.")
-    if not path.is_dir():
-        return [path], []
-    files = sorted(file for file in path.rglob("[!.]*") if suffix_of(file) in _SUFFIXES and file.is_file())
-    if not files:
+    if not path.is_dir():  # Claude Code keeps a session's subagents in a folder of its name
+        return [path], sorted((path.parent / path.name.partition(".")[0] / "subagents").glob("*.jsonl*")), []
+    found = sorted(file for file in path.rglob("[!.]*") if file.is_symlink() or not file.is_dir())
+    kinds = grouped(
+        found, lambda file: file.parent == path if suffix_of(file) in _SUFFIXES and file.is_file() else None
+    )
+    if not kinds.keys() - {None}:
         raise InputError(f"{source}: no .json or .jsonl file lies in this folder.")
-    return [file for file in files if file.parent == path], [file for file in files if file.parent != path]
+    return kinds.get(True, []), kinds.get(False, []), kinds.get(None, [])
 
 
 def download(source: str) -> list[Path]:

@@ -36,15 +36,27 @@ def format_of(file: Path) -> Format | None:
     return None
 
 
+def _format_among(file: Path) -> Format | None:
+    """A folder of logs may hold anything else."""
+    try:
+        return format_of(file)
+    except InputError:
+        return None
+
+
 def choose(
     source: str, direct: list[Path], nested: list[Path], typed: str | None
 ) -> tuple[Format, list[Path]]:
     """The format and its files. `direct` lie in the source itself, and `nested` in its subfolders."""
     named = FORMATS[choice(typed, FORMATS, "--format")] if typed else None
     # A corpus can have thousands of large files, so its first speaks for all.
-    if direct and (first := named or format_of(direct[0])) and not (first.is_log and (nested or direct[1:])):
+    if (
+        direct
+        and (first := named or _format_among(direct[0]))
+        and not (first.is_log and (nested or direct[1:]))
+    ):
         return first, direct
-    found = grouped(sorted(direct + nested), format_of)
+    found = grouped(sorted(direct + nested), _format_among)
     known = [one for one in found if one]
     if not (named or known) and direct:
         return weka.FORMAT, direct  # whose reader names the line that is wrong

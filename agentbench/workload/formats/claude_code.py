@@ -174,7 +174,8 @@ def _node(text: str, file: str, tally: Tally) -> _Node | None:
     elif fresh is None or output is None:
         tally.skipped["lines of replies without usage"] += 1
     else:
-        node.reply_id = message.id or line.request_id or line.uuid or f"{file}:{at_s}"
+        # A proxy may number its messages from 0 in every session.
+        node.reply_id = f"{message.id or ''}{line.request_id or ''}" or line.uuid or f"{file}:{at_s}"
         node.is_final = bool(message.stop_reason)
         node.reply = Reply(
             session=sys.intern(line.session_id or file),
@@ -193,7 +194,9 @@ def _node(text: str, file: str, tally: Tally) -> _Node | None:
 FORMAT = Format(
     name="claude-code",
     title="Claude Code logs",
-    recognises=lambda first: "sessionId" in first and ("parentUuid" in first or "message" in first),
+    recognises=lambda first: (
+        "sessionId" in first and ("parentUuid" in first or isinstance(first.get("message"), dict))
+    ),
     read=_read,
     is_log=True,
 )

@@ -171,7 +171,7 @@ FORMAT = Format(
     name="mooncake",
     title="Mooncake traces",
     recognises=lambda first: (
-        "input_length" in first or "hash_ids" in first or {"input_tokens", "created_time"} <= first.keys()
+        "input_length" in first or "hash_ids" in first or {"input_tokens", "output_tokens"} <= first.keys()
     ),
     read=_read,
     is_log=False,
