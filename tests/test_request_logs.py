@@ -112,6 +112,72 @@ def test_conversations_that_open_alike_stay_apart(read, openings):
     assert (found["traces"], found["trace_requests"]["max"], found["side_chains"]) == (2, 3, 0)
 
 
+def test_conversations_with_one_first_exchange_stay_apart_and_a_rewind_takes_no_others_opening(read):
+    def turns(name):
+        second = [*history("hi", 2)[:3], say("user", name)]
+        return [second[:2], second, history(name, 2, second)]
+
+    rewound = [*turns("b")[2][:-1], say("user", "edited")]
+    found = read([record(t, one) for t, one in enumerate([*turns("a"), *turns("b")[:2], *turns("c")[:2]])])
+    assert (found["traces"], found["trace_requests"]["max"]) == (3, 3)
+    lines = [*turns("b"), turns("b")[0], history("x", 2, rewound)]
+    assert read([record(t, one) for t, one in enumerate(lines)])["trace_requests"]["max"] == 4
+
+
+def test_a_prompt_shares_only_with_those_to_its_own_model(read):
+    found = read([record(turn, history("a", turn), model=model) for turn, model in enumerate("xyxx", 1)])
+    assert (*shape(found), counted(found["inferred"], "changes of model")) == (1, 4, 12_800, 1280 + 3840, 2)
+
+
+def test_sizes_link_nothing_against_images_or_whole_histories_and_an_image_is_sized_by_type(read):
+    def shown(n):
+        return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"/{n}.png"}}]}]
+
+    lines = [record(n, shown(n), 32_000 * n, session_id="images") for n in (1, 2)]
+    lines += [record(n, history(f"h{n}", 2)[1:], 32_000 * n, session_id="histories") for n in (1, 2)]
+    assert shape(read([*lines, record(9, shown(9), usage={})])) == (3, 5, 192_000 + 1002, 0)
+
+
+def test_a_trace_links_calls_and_hides_no_session(read):
+    lines = [record(t, [], 640 * t, trace_id=str(t), metadata={"session_id": "s"}) for t in (1, 2)]
+    lines += [record(t, [], 640 * t, trace_id="one") for t in (3, 4)]
+    assert shape(read(lines)) == (2, 4, 6400, 640 + 1920)
+
+
+def test_whole_seconds_may_hide_under_a_second_between_calls_that_sizes_link(read):
+    cases = ((3, 3999, 640), (3, 4000, 1280), (3.1, 3300, 2560))
+    lines = [
+        record(t, [], size + 64 * bool(t), duration_ms=duration_ms, session_id=size)
+        for later_s, duration_ms, size in cases
+        for t in (0, later_s)
+    ]
+    assert shape(read(lines))[3] == 640
+
+
+def test_a_logs_own_keys_are_no_near_misses_and_an_output_count_stands_alone(read):
+    own = {"message": "ok", "max_completion_tokens": 9, "prompt_token_ids": [1], "version_id": "v"}
+    lines = [
+        record(1, history("a", 1), usage={"completion_tokens": 900}, **own),
+        record(2, [], usage={"prompt_tokens": 64, "completion_tokens_details": {"a": 1}}, **own),
+        record(3, history("b", 1), mesages=[1]),
+    ]
+    assert read(lines)["output_tokens"] == 900 + 200 + 10
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"messages": None, "mesages": history("a", 1)}, "`mesages`"),
+        ({"usage": {"promt_tokens": 9}}, "`promt_tokens`"),
+        ({"timestamp": "1970-01-21T11:40:00Z"}, "`timestamp` is in the year 1970"),
+    ],
+    ids=range(3),
+)
+def test_a_misspelt_key_or_an_impossible_date_is_refused_by_name(tmp_path, keys, cause):
+    line = {key: one for key, one in (record(1, history("a", 1)) | keys).items() if one}
+    assert cause in refusal("traces", write(tmp_path / "log.jsonl", [line]))
+
+
 def test_a_reminder_that_moves_to_the_last_message_keeps_the_conversation(read):
     lines = [record(turn, [*history("a", turn)[:-1], say("user", "remember")]) for turn in (2, 3)]
     assert shape(read(lines)) == (1, 2, 6400, 1920)
@@ -345,7 +411,7 @@ def test_the_way_a_log_is_saved_changes_nothing(tmp_path, log_of):
     ("log_of", "line", "cause"),
     [
         (requests_of, '{"messages": SECRET', "Expecting value"),
-        (requests_of, record(1, history("a", 1), timestamp="SECRET"), "`timestamp` is neither"),
+        (requests_of, record(1, history("a", 1), timestamp="SECRET"), "`timestamp` is not a date"),
         (requests_of, record(1, history("a", 1), timestamp=5000), "`timestamp` is no recent date"),
         (requests_of, record(1, history("a", 1), duration_ms=5e9), "in another unit"),
         (requests_of, record(1, history("a", 1), "SECRET"), "`prompt_tokens` is not a count"),

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import groupby, islice, takewhile
 from typing import Any
 
 import msgspec
@@ -21,6 +21,8 @@ _RECENT_CALLS = 8  # of an agent: so many side calls may lie between two turns t
 _TEMPLATE_TOKENS = 256  # a chat template's own, at most
 _EPOCH_S = (1e9, 4e9)  # 2001 to 2096
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+
+_AgentKey = tuple[int | None, int | None]  # its subagent and its name
 
 
 class LoggedCall(msgspec.Struct, kw_only=True, gc=False):
@@ -126,14 +128,22 @@ class _Links:
 
     def _continued(self, prompt: Prefix, seen: Prefix) -> object:
         """A system prompt, a first message or worked examples can open many conversations."""
-        if seen is not prompt and self.waiting.get(seen):
-            return self.waiting[seen].pop()
+        # Where another conversation got the same reply, this one's last prompt ends before `seen`.
+        for piece in (seen, *_last_turn(prompt)):
+            if piece is not prompt and self.waiting.get(piece):
+                return self.waiting[piece].pop()
         owner, is_later_turn = self.owners[seen]
         has_further_reply = 0 < seen.reply_characters < prompt.reply_characters
         return owner if (is_later_turn and seen.reply_characters) or has_further_reply else None
 
 
-def _new_pieces(prompt: Prefix | None, known: dict[Prefix, Any]) -> tuple[list[Prefix], Prefix | None]:
+def _last_turn(prompt: Prefix) -> Iterator[Prefix]:
+    """Back to the reply before the last. Further back, a rewind would take another's opening for its own."""
+    runs = groupby(prompt.lineage(), lambda piece: piece.author == "model")
+    return (piece for _, run in islice(runs, 3) for piece in run)
+
+
+def _new_pieces(prompt: Prefix | None, known: dict[Any, Any]) -> tuple[list[Prefix], Prefix | None]:
     """Those that are not known, from the last one back, and the longest prefix that is."""
     new = list(takewhile(lambda piece: piece not in known, prompt.lineage())) if prompt else []
     return new, new[-1].parent if new else prompt
@@ -141,7 +151,8 @@ def _new_pieces(prompt: Prefix | None, known: dict[Prefix, Any]) -> tuple[list[P
 
 def _session(calls: list[LoggedCall], tally: Tally) -> Session:
     _estimate_outputs(calls, tally)
-    agents, layout = dict[int | None, Agent]({None: Agent()}), _Layout()
+    has_whole_seconds = not any(call.start_s % 1 for call in calls if call.start_s)
+    agents, layout = dict[int | None, Agent]({None: Agent()}), _Layout(tick_s=float(has_whole_seconds))
     end_s = next((call.start_s for call in calls if call.start_s), 0.0) - ASSUMED_PAUSE_S
     for call in calls:
         tally.inferred[f"start times, each {ASSUMED_PAUSE_S:g} s after the call before"] += not call.start_s
@@ -149,7 +160,7 @@ def _session(calls: list[LoggedCall], tally: Tally) -> Session:
         recorded = layout.place(call, call.start_s or end_s + ASSUMED_PAUSE_S, tally)
         end_s, agent = recorded.end_s, agents.setdefault(call.subagent, Agent())
         if call.prompt and not agent.calls:
-            agent.preamble_tokens = layout.preamble_tokens(call.prompt)
+            agent.preamble_tokens = layout.preamble_tokens(call.prompt, call.model)
         agent.calls.append(recorded)
         if call.input_tokens and call.cached_tokens is not None:
             tally.provider_cached(call.input_tokens, call.cached_tokens)
@@ -181,15 +192,18 @@ def _tokens(characters: int) -> int:
 class _Layout:
     """Gives block ids to the calls of one session, in time order."""
 
+    tick_s: float  # of the log's clock: a call can seem to start almost this much too early
     strands: Strands = field(default_factory=Strands)
-    # A prefix's tokens, and the blocks of a prompt that has it. Later calls take both as they find them.
-    placed: dict[Prefix, tuple[int, Runs]] = field(default_factory=dict)
-    prompts: set[Prefix] = field(default_factory=set)
+    # By model: a prefix's tokens, and the blocks of a prompt that has it. Later calls take both as they are.
+    placed: dict[int | None, dict[Prefix, tuple[int, Runs]]] = field(default_factory=dict)
+    models: dict[object, int | None] = field(default_factory=dict)  # the last, by whole prompt and by agent
+    with_history: set[_AgentKey] = field(default_factory=set)
     recent: dict[tuple[int | None, ...], deque[RecordedCall]] = field(default_factory=dict)
 
     def place(self, call: LoggedCall, start_s: float, tally: Tally) -> RecordedCall:
-        new, seen = _new_pieces(call.prompt, self.placed)
-        shared_tokens, earlier = self.placed[seen] if seen else (0, ())
+        agent, placed = (call.subagent, call.agent_name), self.placed.setdefault(call.model, {})
+        new, seen = _new_pieces(call.prompt, placed)
+        shared_tokens, earlier = placed[seen] if seen else (0, ())
         characters = call.prompt.characters if call.prompt else 0
         seen_characters = seen.characters if seen else 0
         tokens = call.input_tokens
@@ -198,33 +212,42 @@ class _Layout:
             tally.inferred[f"prompt sizes, at {CHARACTERS_PER_TOKEN} characters a token"] += bool(tokens)
         if new and shared_tokens >= tokens:  # another tokenizer, or a share that was put too high
             shared_tokens = tokens * seen_characters // characters
-        recent = self.recent.setdefault(
-            (call.subagent, call.agent_name, call.model), deque(maxlen=_RECENT_CALLS)
-        )
+        recent = self.recent.setdefault((*agent, call.model), deque(maxlen=_RECENT_CALLS))
+        if call.prompt and call.prompt.has_history:
+            self.with_history.add(agent)
         # Some logs have only a call's newest messages, which are too short for its tokens.
-        is_partial = tokens > 2 * characters + _TEMPLATE_TOKENS and not (new and seen in self.prompts)
-        if (is_partial or not call.prompt) and (last := _outgrown(recent, start_s, tokens)):
-            shared_tokens, earlier = last.input_tokens, last.blocks
+        is_whole = call.prompt and (
+            tokens <= 2 * characters + _TEMPLATE_TOKENS
+            or call.prompt.has_media
+            or agent in self.with_history
+            or (new and seen in self.models)
+        )
+        before = _new_pieces(call.prompt, self.models)[1] if is_whole else agent
+        if before and self.models.get(before, call.model) != call.model:
+            tally.inferred["changes of model, which share nothing with another model's prompts"] += 1
+        if not is_whole and (last := _outgrown(recent, start_s, self.tick_s, tokens)):
+            shared_tokens, earlier, start_s = last.input_tokens, last.blocks, max(start_s, last.end_s)
             tally.inferred["prompts taken to extend an earlier one, by their sizes alone"] += 1
         blocks = self.strands.after(earlier, shared_tokens, tokens) if tokens <= MAX_CALL_TOKENS else ()
         for piece in new:
             share = (piece.characters - seen_characters) / (characters - seen_characters)
-            self.placed[piece] = (shared_tokens + int(share * (tokens - shared_tokens)), blocks)
+            placed[piece] = (shared_tokens + int(share * (tokens - shared_tokens)), blocks)
         if call.prompt:
-            self.placed[call.prompt] = (tokens, blocks)
-            self.prompts.add(call.prompt)
+            placed[call.prompt], self.models[call.prompt] = (tokens, blocks), call.model
+        self.models[agent] = call.model
         duration_s, output_tokens = call.duration_s or 0.0, call.output_tokens or 0
         recent.append(RecordedCall(start_s, 0, duration_s, str(call.model), tokens, output_tokens, blocks))
         return recent[-1]
 
-    def preamble_tokens(self, prompt: Prefix) -> int:
+    def preamble_tokens(self, prompt: Prefix, model: int | None) -> int:
         pieces = list(takewhile(lambda piece: piece.author == "preamble", [*prompt.lineage()][::-1]))
-        return self.placed[pieces[-1]][0] if pieces else 0
+        return self.placed[model][pieces[-1]][0] if pieces else 0
 
 
-def _outgrown(recent: deque[RecordedCall], start_s: float, tokens: int) -> RecordedCall | None:
+def _outgrown(recent: deque[RecordedCall], start_s: float, tick_s: float, tokens: int) -> RecordedCall | None:
     """Takes out the largest call that had ended, and was smaller."""
-    fitting = [call for call in recent if call.end_s <= start_s and call.input_tokens < tokens]
+    ended = (call for call in recent if call.end_s <= start_s or call.end_s < start_s + tick_s)
+    fitting = [call for call in ended if call.input_tokens < tokens]
     if last := max(fitting, key=lambda call: call.input_tokens, default=None):
         recent.remove(last)
     return last

@@ -9,6 +9,10 @@ CHARACTERS_PER_TOKEN = 4
 _PIECE_CHARACTERS = 2048  # a message that only grows or changes at its end shares the pieces before that
 _MEDIA_CHARACTERS = 1000 * CHARACTERS_PER_TOKEN  # an image costs about this much, however long its base64
 _MEDIA = ("data:", "iVBOR", "/9j/", "R0lG", "UklG", "JVBER")  # a URL; PNG, JPEG, GIF, WebP, PDF
+_MEDIA_MARK = "\ufffc"  # Unicode's own for an object within text
+_MEDIA_TYPES = ("image", "image_url", "input_image", "file", "input_file", "document", "input_audio", "uri")
+_MEDIA_KEYS = {"image", "image_url", "source", "file", "file_id", "file_url", "input_audio", "uri"}
+_TEXT_SOURCES = ("text", "content")  # of a document that is logged as its text
 _REDACTED = ("redacted-by-litellm", "__REDACTED__")
 _NO_TEXT = ("cache_control", "cachePoint", "type")
 _PREAMBLE_ROLES = ("system", "developer")
@@ -25,6 +29,8 @@ class Prefix(msgspec.Struct, frozen=True, eq=False, gc=False):
     author: Author
     characters: int  # from the prompt's beginning
     reply_characters: int  # of those, the ones that the model wrote
+    has_media: bool  # whose tokens its characters only guess
+    has_history: bool  # a message and a reply to it
 
     def lineage(self) -> Iterator["Prefix"]:
         prefix: Prefix | None = self
@@ -52,7 +58,14 @@ class Prefixes:
 
 def _after(parent: Prefix | None, author: Author, piece: str) -> Prefix:
     characters, replied = (parent.characters, parent.reply_characters) if parent else (0, 0)
-    return Prefix(parent, author, characters + len(piece), replied + len(piece) * (author == "model"))
+    return Prefix(
+        parent,
+        author,
+        characters + len(piece),
+        replied + len(piece) * (author == "model"),
+        has_media=bool(parent and parent.has_media) or _MEDIA_MARK in piece,
+        has_history=bool(parent and (parent.has_history or (parent.author, author) == ("user", "model"))),
+    )
 
 
 def _author(message: Any) -> Author:
@@ -64,9 +77,16 @@ def text_of(value: Any) -> str:
     """The values alone, since a client turns a string into a list of parts to set a cache mark on it."""
     if isinstance(value, str):
         is_media = len(value) > _MEDIA_CHARACTERS and value.startswith(_MEDIA) and " " not in value
-        return f"{hash(value):+021}".ljust(_MEDIA_CHARACTERS) if is_media else value
+        return _stand_in(value) if is_media else value
     if isinstance(value, dict):
-        value = [value[key] for key in sorted(value) if key not in _NO_TEXT]
+        text = text_of([value[key] for key in sorted(value) if key not in _NO_TEXT])
+        is_media = value.get("type") in _MEDIA_TYPES and not _MEDIA_KEYS.isdisjoint(value)
+        is_text = isinstance(source := value.get("source"), dict) and source.get("type") in _TEXT_SOURCES
+        return _stand_in(text) if is_media and not is_text else text
     if isinstance(value, list):
         return "\n".join(filter(None, map(text_of, value)))
     return "" if value is None else str(value)
+
+
+def _stand_in(media: str) -> str:
+    return f"{hash(media):+021}".ljust(_MEDIA_CHARACTERS, _MEDIA_MARK)

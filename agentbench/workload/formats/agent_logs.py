@@ -31,22 +31,26 @@ def time_s(stamp: str | float | None) -> float:
     if not isinstance(stamp, str):
         found = "missing" if stamp is None else f"the number {stamp}, whose unit is unknown"
         raise ValueError(f"its timestamp is {found}. It must be a date, as 2026-01-31T09:00:00.000Z")
+    return date_s(stamp, "its timestamp")
+
+
+def date_s(stamp: str, name: str) -> float:
     try:
         date = datetime.fromisoformat(stamp)
     except ValueError:
         if not (long_year := re.match(r"\+?(\d{5,6})-", stamp)):
-            raise ValueError("its timestamp is not a date, as 2026-01-31T09:00:00.000Z") from None
-        raise _wrong_unit(int(long_year[1])) from None
+            raise ValueError(f"{name} is not a date, as 2026-01-31T09:00:00.000Z") from None
+        raise _wrong_unit(name, int(long_year[1])) from None
     if date.year not in _YEARS:
-        raise _wrong_unit(date.year)
+        raise _wrong_unit(name, date.year)
     return round((date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp(), 3)
 
 
-def _wrong_unit(year: int) -> ValueError:
+def _wrong_unit(name: str, year: int) -> ValueError:
     cause = (
         "seconds were taken for milliseconds" if year < _YEARS[0] else "milliseconds were taken for seconds"
     )
-    return ValueError(f"its timestamp is in the year {year}, as when {cause}")
+    return ValueError(f"{name} is in the year {year}, as when {cause}")
 
 
 def counts(

@@ -285,7 +285,8 @@ def _numbered(attributes: _Attributes, pattern: re.Pattern[str]) -> list[_Attrib
     items: dict[int, _Attributes] = {}
     for key, value in attributes.items():
         if (found := pattern.fullmatch(key)) and not key.endswith(".type"):
-            items.setdefault(int(found[1]), {})[found[2]] = value
+            part = {"type": "image", "image": value} if key.endswith(".image.url") else value
+            items.setdefault(int(found[1]), {})[found[2]] = part
     return [items[number] for number in sorted(items)]
 
 
