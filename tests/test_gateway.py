@@ -147,7 +147,8 @@ def test_a_body_or_a_route_is_a_setting_and_a_key_is_not(tmp_path):
         first = measured(tmp_path / "a", KEYS[0])
         assert "1 of 1 points are done" in measured(tmp_path / "a", "sk-rotated").stderr
         second = measured(tmp_path / "b", "sk-rotated", 2, "green")
-        said = compare(first.out, second.out).said
+        answer, _, said = compare(first.out, second.out).said.partition("Differences beyond")
+        assert ("sk-rotated" in answer, KEYS[0] in answer) == (False, False)
         assert [name in said for name in ("extra-body.top_k", "header x-route", "key")] == [True, True, False]
         assert "0 of 1 points are done" in measured(tmp_path / "a", KEYS[0], top_k=2).stderr
         assert "0 of 1 points are done" in measured(tmp_path / "b", KEYS[0], top_k=2).stderr

@@ -56,6 +56,10 @@ def test_every_error_is_told_once_in_the_order_of_the_file(tmp_path, command):
     (tmp_path / "shape.json").write_text(json.dumps(GQA))
     heading, *told = refusal(command, "c.yaml", cwd=tmp_path).splitlines()
     marked = [(n, line.partition("  # ")[2]) for n, line in enumerate(CONFIG.splitlines(), 1) if "#" in line]
+    if command == "run":  # which a node's run does not read
+        marked = [
+            (n, words) for n, words in marked if words not in ("Did you mean b200?", "Did you mean node?")
+        ]
     assert heading == f"error: {len(marked)} things are wrong.", told
     for line, (number, words) in zip(told, marked, strict=True):
         assert line.startswith(f"  c.yaml:{number}: ")

@@ -15,7 +15,7 @@ from agentbench.workload.trace import Trace
 ENOUGH_SHARE = 0.95
 _PRECISION = 1.05
 # Few agents are followed for longer, so that they too go through many traces.
-_LEAST_SPAN_S, _AGENT_SECONDS, _MOST_CALLS = 3600.0, 200 * 3600.0, 50_000
+_LEAST_SPAN_S, _AGENT_SECONDS, _MOST_CALLS = 3600.0, 200 * 3600.0, 20_000
 _FEWEST_CALLS_EACH = 12
 _LEAST_GAP_S, _MOST_PLAYS = 0.001, 2**20
 

@@ -95,7 +95,7 @@ def _document(read: Callable[[int], str], place: str, ending: str | None) -> str
     """In pieces, so that one past the limit is refused before it is held twice."""
     pieces, characters = [], 0
     while piece := read(_PIECE_CHARACTERS):
-        if "\0" in piece[:4096]:
+        if "\0" in piece[:4096].strip("\0"):
             raise InputError(f"{place}: not UTF-8 text. Unpack it if it is an archive, or save it as UTF-8.")
         pieces.append(piece)
         if (characters := characters + len(piece)) > MAX_TRACE_CHARACTERS:
