@@ -57,6 +57,7 @@ def test_a_length_off_the_golden_curve_is_an_error(tmp_path, simulator):
     assert "3.5; the golden value for 3 draft tokens is 2.49" in result.message("acceptance-not-golden")
 
 
+@pytest.mark.slow
 def test_vllm_s_recorded_account_is_read(tmp_path):
     with Scripted(pages={"/server_info": INFO, "/metrics": METRICS}) as server:
         result = run(tmp_path, "--url", server.url)

@@ -24,6 +24,7 @@ def captures(test_data):
         ("llama", "does not tell whether it speculates"),
     ],
 )
+@pytest.mark.slow
 def test_metrics_alone_confirm_no_claim(tmp_path, captures, name, words):
     models = captures / f"{'llama' if name == 'llama' else 'vllm033-base'}.v1-models.http"
     pages = {
@@ -65,6 +66,7 @@ def test_the_rust_front_end_confirms_no_geometry_and_dev_mode_is_not_the_remedy(
 
 
 @pytest.mark.parametrize(("gpu_tokens", "most"), [(2_346_274, 9_986_560), (9_986_560, None)])
+@pytest.mark.slow
 def test_a_prefix_cache_may_hold_more_than_vllm_s_figure(tmp_path, gpu_tokens, most):
     """The first row is DeepSeek-V4's, on eight B200."""
     labels = (

@@ -93,6 +93,7 @@ def test_it_opens_with_the_best_arm_at_each_concurrency_and_has_the_evidence(swe
         (("--baseline", "vllm-simple"), "vllm-simple dcp8"),
     ],
 )
+@pytest.mark.slow
 def test_the_baseline_is_the_first_arm_or_the_nearest_of_those_named(sweep, flags, baseline):
     assert compare(sweep, *flags).row("ttft_s.p50", arm="lmcache dcp8", conc=32)["baseline"] == baseline
 

@@ -153,6 +153,7 @@ def exporter(extra=""):
     return Scripted(pages={"/metrics": page})
 
 
+@pytest.mark.slow
 def test_an_exporter_beside_an_attached_server_is_no_worker_and_gets_no_key(tmp_path):
     with Scripted() as server, exporter() as dcgm:
         flags = "--url", server.url, "--metrics-url", f"{dcgm.url}/metrics", "--tp", 2, "--conc", 1

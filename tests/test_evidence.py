@@ -120,6 +120,7 @@ def test_a_working_tier_is_proven_and_each_point_starts_cold_whatever_a_reset_do
 
 
 @pytest.mark.parametrize("budget_s", [0, 0.001])
+@pytest.mark.slow
 def test_without_a_proof_the_run_goes_on_and_host_hits_settle_it(tmp_path, faulty, budget_s):
     result = run(tmp_path, "--url", faulty(""), "--proof-budget", budget_s, "--conc", "1,9", traces=MANY)
     assert (result.status, result.findings(0)["offload-unproven"]) == (0, "unknown")

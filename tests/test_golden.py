@@ -89,6 +89,7 @@ def test_a_gap_in_one_s_own_curve_is_not_filled(tmp_path):
         for_launch(Drafting(draft_tokens=2, golden=tmp_path), "me/My-Model")
 
 
+@pytest.mark.slow
 def test_inferencex_s_short_named_curves_are_shipped_as_they_are(test_data):
     def rows(*flags):
         return [row | {"source_run": None} for row in json.loads(cli("golden", "--json", *flags).stdout)]
@@ -185,6 +186,7 @@ def test_a_verifier_that_cannot_hold_is_refused(tmp_path, keys, words):
     assert words in refusal("plan", config(tmp_path, **keys))
 
 
+@pytest.mark.slow
 def test_a_run_is_checked_with_its_own_verifier(tmp_path):
     drafts = "--model-prefix", "kimik3", "--draft-tokens", 3, "--draft-sample-method", "probabilistic"
     result = run(tmp_path, "--conc", 2, *drafts, "--verifier", "standard")
@@ -193,6 +195,7 @@ def test_a_run_is_checked_with_its_own_verifier(tmp_path):
     assert check(result.folder(), "--verifier", "block")[1].items() >= WRONG.items()
 
 
+@pytest.mark.slow
 def test_a_curve_that_was_shipped_later_changes_no_stored_verdict(tmp_path, simulator):
     (curves := tmp_path / "curves").mkdir()
     (curves / "other_mtp.yaml").write_text("other: {thinking_on: {3: 2.0}}")

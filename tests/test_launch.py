@@ -73,6 +73,7 @@ def test_each_point_gets_the_server_that_its_label_names(tmp_path, engines):
     ("version", "groups", "sessions"),
     [("0.5.0", False, False), ("0.5.1", True, False), ("0.5.5", True, False), ("0.5.6", True, True)],
 )
+@pytest.mark.slow
 def test_lmcache_gets_the_flags_that_its_release_has(tmp_path, engines, version, groups, sessions):
     write_machine(tmp_path, versions={"lmcache": version})
     flags = "--model", "m", "--offload", "lmcache", "--dram-gb", 100, "--proof-budget", 0

@@ -56,6 +56,7 @@ def test_long_histories_reach_the_server_at_the_requested_concurrency(tmp_path):
     assert server.chats[-1].tokens == 102_410
 
 
+@pytest.mark.slow
 def test_a_stalled_client_is_marked_client_bound(tmp_path):
     with Scripted() as server:
         flags = run_flags(tmp_path, duration_s=1.5, max_loop_lag_s=Scenario().max_loop_lag_s)
@@ -72,6 +73,7 @@ def test_a_stalled_client_is_marked_client_bound(tmp_path):
     assert client.returncode == 1
 
 
+@pytest.mark.slow
 def test_a_stream_that_never_ends_is_cut_and_the_next_point_starts(tmp_path):
     def script(chat):
         return [delta(content="a"), usage(chat.tokens, 3), 3600] if chat.number == 0 else plain(chat)
@@ -86,6 +88,7 @@ def test_a_stream_that_never_ends_is_cut_and_the_next_point_starts(tmp_path):
     assert result.summaries[1]["requests"]["ok"] > 0
 
 
+@pytest.mark.slow
 def test_a_long_reply_adds_no_draining_tail_to_the_throughput(tmp_path):
     def script(chat):
         return (
@@ -209,6 +212,7 @@ def test_a_server_without_evidence_gives_unknowns_and_nulls_but_exit_0(tmp_path)
     assert (result.status, result.summary["simulated"]) == (0, False)
 
 
+@pytest.mark.slow
 def test_an_engine_that_hangs_is_not_a_slow_one(tmp_path):
     with Scripted(lambda chat: plain(chat) if chat.number < 6 else [3600]) as server:
         result = run(tmp_path, "--url", server.url, "--conc", 2, duration_s=2, grace_s=0.1)

@@ -171,6 +171,7 @@ def test_a_hybrid_model_needs_its_block_size_until_lmcache_negotiates_the_chunk(
     refused("dram-gb", ["available memory"], model=model)
 
 
+@pytest.mark.slow
 def test_a_newer_lmcache_needs_dev_shm_only_for_a_named_pool(tmp_path, refused, engines):
     write_machine(tmp_path, versions={"lmcache": "0.5.4"}, shm_bytes=1)
     refused("dram-gb", ["/dev/shm"], backend_key="args: {shm-name: pool}")

@@ -168,6 +168,7 @@ def on_a_terminal(answer, *arguments):
         os.close(theirs)
 
 
+@pytest.mark.slow
 def test_a_bare_resume_continues_our_own_command_from_anywhere_and_nobody_else_s(tmp_path, server):
     out = run_flags(tmp_path, **BRIEF)[3]
     flags = ("--url", server.url, "--scenario", "scenario.yaml", "--traces", "traces.jsonl", "--seed", 7)

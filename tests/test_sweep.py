@@ -122,6 +122,7 @@ def test_a_launch_waits_for_gpu_memory_and_no_second_run_gets_the_folder(tmp_pat
     assert json.loads(summary.read_text())["requests"]["ok"] > 0
 
 
+@pytest.mark.slow
 def test_fixed_length_requests_share_nothing(tmp_path, engines):
     groups = {"fixed-seq-len": [{"isl": 8192, "osl": 16, "search-space": [{"tp": 8, "conc-list": [2]}]}]}
     result = run(

@@ -7,6 +7,7 @@ from huggingface_hub import snapshot_download
 from support import ROOT, offloading, plan, workers, write_config
 
 from agentbench.core.errors import InputError
+from agentbench.core.mistakes import together
 from agentbench.core.service import Site
 from agentbench.engines.vllm.rules import _check_arguments
 from agentbench.serving.deployment import services_for
@@ -116,7 +117,8 @@ def test_the_parsers_refuse_broken_commands(verdicts):
 def test_no_flag_of_vllm_s_is_mistaken_for_the_beginning_of_one_that_we_own(verdicts):
     def refused(flag):
         try:
-            _check_arguments([flag, "{}"])
+            with together() as mistakes:
+                _check_arguments([flag, "{}"], mistakes)
         except InputError:
             return True
         return False

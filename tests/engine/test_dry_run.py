@@ -60,7 +60,7 @@ def test_the_points_are_marked_wherever_they_appear(swept, tmp_path):
     assert {row["dry"] for row in json.loads(cli("compare", swept.out, "--json").stdout)} == {True}
     assert "(simulated, dry" in cli("check", swept.out).stdout
     assert check(swept.out)[0] == 0
-    for name, mark in (("a.csv", ",dry\n"), ("a.md", "DRY RUN"), ("a.json", '"dry": true')):
+    for name, mark in (("a.csv", ",dry,"), ("a.md", "DRY RUN"), ("a.json", '"dry": true')):
         assert cli("export", swept.out, "--out", tmp_path / name).returncode == 0
         assert mark in (tmp_path / name).read_text()
     assert "DRY RUN" in cli("compare", tmp_path / "a.json").stdout
