@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from models import write_models
-from support import marked_processes
+from support import marked_processes, wait_for
 
 from agentbench.core.service import Site
 from agentbench.engines.vllm.launch import environment
@@ -33,7 +33,7 @@ def engine(tmp_path_factory):
         "PATH": f"{Path(folder, 'bin')}:{os.environ['PATH']}",
         "AGENTBENCH_TEST_MARK": str(mark),
     }
-    assert not marked_processes(mark)
+    wait_for(lambda: not marked_processes(mark))  # a helper process ends a moment after its parent
 
 
 @pytest.fixture(scope="session")
