@@ -33,7 +33,7 @@ async def test_a_point_stops_once_most_are_lost_of_twenty_requests_and_one_for_e
     scenario = Scenario(traces=str(path), start_range=(0, 0), warmup_requests=0, duration_s=1, grace_s=0)
     scheduler, left = Scheduler(load_traces(scenario, 1), scenario, conc, 1), statuses[::-1]
 
-    async def send(_):
+    async def send(*_):
         if not left:
             await asyncio.Future()
         return SimpleNamespace(phase="measure", status=left.pop(), end_s=0.0, ttft_s=None)
@@ -41,7 +41,7 @@ async def test_a_point_stops_once_most_are_lost_of_twenty_requests_and_one_for_e
     client = SimpleNamespace(send=send, clock=lambda: 0.0 if left else 1.0)
     scheduler.open(0.0)
     with pytest.raises(Abort, match=words) if words else nullcontext():
-        async with Driver(scheduler, client, scenario, conc) as driver:
+        async with Driver(scheduler, client, scenario, conc, print) as driver:
             await driver.measure(1.0)
     assert not left
 
@@ -68,7 +68,7 @@ async def test_a_silent_server_is_waited_for_as_long_as_a_prefill_could_take(
     )
     scheduler, now_s = Scheduler(load_traces(scenario, 1), scenario, 1, 1), [0.0]
 
-    async def send(asked):
+    async def send(asked, _):
         if asked.turn:
             await asyncio.Future()
         return SimpleNamespace(phase="measure", status="ok", end_s=0.0, ttft_s=ttft_s)
@@ -82,6 +82,6 @@ async def test_a_silent_server_is_waited_for_as_long_as_a_prefill_could_take(
     client = SimpleNamespace(send=send, clock=lambda: now_s[0], heard_s=lambda: min(heard_s, now_s[0]))
     scheduler.open(0.0)
     with pytest.raises(Abort, match="No token came") if ended_s else nullcontext():
-        async with Driver(scheduler, client, scenario, 1) as driver:
+        async with Driver(scheduler, client, scenario, 1, print) as driver:
             await driver.measure(window_s)
     assert now_s[0] == (ended_s or window_s)

@@ -2,11 +2,10 @@
 
 import asyncio
 import gzip
-import ssl
 import time
 
 import pytest
-from scripted import DONE, delta, private_ca, usage
+from scripted import DONE, delta, event, private_ca, usage
 
 from agentbench.replay.stream import Reply
 from agentbench.replay.wire import find_route, post
@@ -20,7 +19,7 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, trusting=None, reply=None):
+async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, ca_file=None, reply=None):
     """The reply's status and error, and the request's head."""
     heads, reply = [], reply or Reply()
 
@@ -35,7 +34,7 @@ async def exchange(answer, *, url="http://127.0.0.1:{}/v1", tls=None, trusting=N
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
-        route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"}, trusting)
+        route = await find_route(url.format(server.sockets[0].getsockname()[1]), {"A": "b"}, ca_file)
         await asyncio.wait_for(post(route, {"C": "d"}, [PROMPT], reply, time.monotonic), 30)
     return reply.status(1), reply.error or "", b"".join(heads)
 
@@ -77,9 +76,45 @@ async def test_chunks_that_arrive_together_have_no_pace():
 async def test_tls_is_verified_by_the_server_s_name(tmp_path):
     tls, certificate = private_ca(tmp_path, "DNS:localhost")
     answer, url = OK + CHUNKED + chunk(EVENTS + DONE), "https://localhost:{}/a b"
-    trusting = ssl.create_default_context()
-    assert "CERTIFICATE_VERIFY_FAILED" in (await exchange(answer, url=url, tls=tls, trusting=trusting))[1]
-    trusting.load_verify_locations(certificate)
-    status, _, head = await exchange(answer, url=url, tls=tls, trusting=trusting)
+    assert "CERTIFICATE_VERIFY_FAILED" in (await exchange(answer, url=url, tls=tls))[1]
+    status, _, head = await exchange(answer, url=url, tls=tls, ca_file=str(certificate))
     assert (status, head.split(b"\r\n")[0]) == ("ok", b"POST /a%20b HTTP/1.1")
     assert all(line in head for line in (b"\r\nHost: localhost:", b"\r\nA: b\r\n", b"\r\nC: d\r\n"))
+
+
+async def streamed(steps, reply, timeout_s=30):
+    """The server writes each step, and then holds the connection open. Returns when each was written."""
+    written_s = []
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(OK + CHUNKED)
+        for step in steps:
+            await asyncio.sleep(0.01)
+            written_s.append(time.monotonic())
+            writer.write(chunk(step))
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        route = await find_route(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", {}, None)
+        await asyncio.wait_for(post(route, {}, [], reply, time.monotonic), timeout_s)
+    return written_s
+
+
+async def test_chunks_that_are_parsed_together_keep_the_times_at_which_they_came():
+    steps = [*[delta(content="a")] * 3, *[delta()] * 3, delta(finish="length"), usage(3, 3), DONE]
+    written_s = await streamed(steps, reply := Reply())
+    assert written_s[0] < reply.first_text_s < written_s[2] < reply.last_text_s < written_s[5]
+    assert reply.status(3) == "ok"
+
+
+async def test_an_error_ends_the_request_though_the_server_then_falls_silent():
+    await streamed([delta(content="a"), event({"error": {"message": "no room"}})], reply := Reply())
+    assert (reply.status(3), reply.error) == ("failed", "no room")
+
+
+async def test_a_reply_that_is_cut_counts_all_that_had_come():
+    with pytest.raises(TimeoutError):
+        await streamed([delta(content="a"), usage(3, 1)], reply := Reply(), timeout_s=0.4)
+    assert (reply.input_tokens, reply.output_tokens) == (3, 1)

@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 
 _RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
+_CLIENT_PROCS = "Processes that send requests. Default: one for every 256 agents, up to half of the cores."
 _OWN = (
     flag("--session-header", "NAME", "One more header that carries each conversation's id."),
+    flag("--client-procs", "N", _CLIENT_PROCS, int, min=1, max=64),
     flag("--max-gpu-hours", "HOURS", "The most that --conc auto or --repeats auto may spend in all.", float),
 )
 

@@ -21,7 +21,8 @@ from agentbench.sweep.planned import Planned
 def read_sweep(given: Given, choices: Choices) -> target.Sweep:
     terms = values.read_terms(given)
     sweep = _with_exporters(given, choices)
-    return replace(sweep, planned=with_terms(sweep.planned, terms, searching=values.is_auto(given["conc"])))
+    planned = with_terms(sweep.planned, terms, searching=values.is_auto(given["conc"]))
+    return replace(sweep, planned=planned, target=replace(sweep.target, client_procs=given["client_procs"]))
 
 
 def _with_exporters(given: Given, choices: Choices) -> target.Sweep:

@@ -69,7 +69,7 @@ class Endpoint:
 
     @property
     def tls(self) -> ssl.SSLContext | None:
-        return _trusting(self.ca_file) if self.url.startswith("https:") else None
+        return trusting(self.ca_file) if self.url.startswith("https:") else None
 
     def beside(self, url: str) -> "Endpoint":
         """A worker behind this one. With the same Host, an ingress would answer for the router."""
@@ -148,7 +148,7 @@ def why_unconnected(error: Exception) -> str:
 
 
 @cache
-def _trusting(ca_file: str | None) -> ssl.SSLContext:
+def trusting(ca_file: str | None) -> ssl.SSLContext:
     """The system's authorities, and those of the file."""
     context = ssl.create_default_context()
     try:

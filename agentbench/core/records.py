@@ -287,6 +287,7 @@ class ClientEvent(_Event, frozen=True, tag="client"):
     cpu_s: float
     tick_s: float
     lags_us: list[int]
+    process: int = 0  # the main one, or a sending process, from 1
 
 
 class ExitEvent(_Event, frozen=True, tag="exit"):

@@ -8,9 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
+from agentbench.core.endpoint import trusting
 from agentbench.core.point import SESSION_HEADERS
-from agentbench.core.records import Request, Status
+from agentbench.core.records import ClientEvent, Request, Status
 from agentbench.core.secrets import mask
+from agentbench.replay.lag import Clock, freeze_heap, watch_lag
 from agentbench.replay.scheduler import Send
 from agentbench.replay.stream import Reply
 from agentbench.replay.wire import Route, post
@@ -62,62 +66,97 @@ def record_of(send: Send, **observed: Any) -> Request:
     )
 
 
-@dataclass(slots=True, kw_only=True)
-class Client:
-    route: Route
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    """All that a point's requests are made from, whichever process sends them."""
+
+    route: Route = field(repr=False)
     model: str
     pool: TextPool
     seed: int
     nonce: str
-    secrets: tuple[str, ...]
+    secrets: tuple[str, ...] = field(repr=False)
     engines: int
-    rank_key: str | None = None
-    session_header: str | None = None
-    extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
-    continuous_usage: bool = True
-    clock: Callable[[], float]
-    on_record: Callable[[Request], None]
-    _prompts: dict[int, tuple[int, Prompts]] = field(default_factory=dict)  # each lane's latest play
-    _replies: dict[int, Reply] = field(default_factory=dict)  # those under way
+    rank_key: str | None
+    session_header: str | None
+    extra_body: dict[str, Any] = field(repr=False)
+    continuous_usage: bool
+    clock: Clock
 
-    async def send(self, send: Send) -> Request:
+
+class Groundwork(msgspec.Struct, frozen=True, tag=True):
+    """What is too slow to be done on a timed request's time."""
+
+    block_sizes: set[int]
+    open_loop: Trace | None  # whose prompts go through the whole file
+
+    @classmethod
+    def of(cls, traces: list[Trace]) -> "Groundwork":
+        return cls({trace.block_tokens for trace in traces}, traces[0] if traces[0].open_loop else None)
+
+
+class Client:
+    """Sends from this process."""
+
+    def __init__(self, setup: Setup, process: int = 0) -> None:
+        self.clock = setup.clock
+        self._setup, self._process = setup, process
+        self._prompts: dict[int, tuple[int, Prompts]] = {}  # each lane's latest play
+        self._replies: dict[int, Reply] = {}  # those under way
+
+    async def get_ready(self, work: Groundwork) -> None:
+        for block_tokens in work.block_sizes:
+            self._setup.pool.blocks(block_tokens)
+        if work.open_loop:
+            self._prompts_for(0, 0, work.open_loop)
+        if self._setup.route.secure:
+            trusting(self._setup.route.ca_file)
+        freeze_heap()
+
+    async def watch(self, report: Callable[[ClientEvent], None]) -> None:
+        await watch_lag(self.clock, report, self._process)
+
+    async def send(self, send: Send, on_record: Callable[[Request], None]) -> Request:
         """The record also goes to `on_record`, even when this task is cancelled: then it is `cut`."""
         # Each data-parallel engine has a cache of its own, and the server would pick one by load.
-        pinned = self.engines > 1 and not send.trace.open_loop  # or its one lane would use one engine
-        in_headers, in_body = rank_pins(send.lane % self.engines if pinned else None, self.rank_key)
+        engines = self._setup.engines
+        pinned = engines > 1 and not send.trace.open_loop  # or its one lane would use one engine
+        in_headers, in_body = rank_pins(send.lane % engines if pinned else None, self._setup.rank_key)
         reply, body, headers = Reply(), [self._body(send, in_body)], in_headers | self._headers(send)
         start_s = self.clock()
         self._replies[id(reply)] = reply
         try:
-            await post(self.route, headers, body, reply, self.clock)
+            await post(self._setup.route, headers, body, reply, self.clock)
         except asyncio.CancelledError:
-            self._record(send, reply, "cut", start_s)
+            on_record(self._record(send, reply, "cut", start_s))
             raise
         finally:
             del self._replies[id(reply)]
-        return self._record(send, reply, reply.status(send.output_tokens), start_s)
+        on_record(record := self._record(send, reply, reply.status(send.output_tokens), start_s))
+        return record
 
     def heard_s(self) -> float:
         """When a reply that is under way last grew."""
         return max((reply.last_text_s or 0.0 for reply in self._replies.values()), default=0.0)
 
-    def prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
+    def _prompts_for(self, lane: int, play: int, trace: Trace) -> Prompts:
         if self._prompts.get(lane, (-1,))[0] != play:
-            prompts = Prompts(self.pool, trace, seed=self.seed, nonce=self.nonce, play=f"{lane}:{play}")
+            setup = self._setup
+            prompts = Prompts(setup.pool, trace, seed=setup.seed, nonce=setup.nonce, play=f"{lane}:{play}")
             self._prompts[lane] = play, prompts
         return self._prompts[lane][1]
 
     def _body(self, send: Send, pin: dict[str, int]) -> bytes:
-        prompts = self.prompts_for(send.lane, send.play, send.trace)
-        ours = chat_settings(self.model, send.output_tokens, continuous_usage=self.continuous_usage)
-        settings = self.extra_body | ours | pin
+        setup, prompts = self._setup, self._prompts_for(send.lane, send.play, send.trace)
+        ours = chat_settings(setup.model, send.output_tokens, continuous_usage=setup.continuous_usage)
+        settings = setup.extra_body | ours | pin
         parts = prompts.messages(send.stream, send.turn)
         return b"".join((json.dumps(settings)[:-1].encode(), b', "messages":', *parts, b"}"))
 
     def _headers(self, send: Send) -> dict[str, str]:
-        digest = hashlib.sha256(f"{self.nonce}:{send.lane}:{send.play}:{send.stream}".encode()).digest()
-        session = str(uuid.UUID(bytes=digest[:16], version=4))
-        return {"X-Request-ID": str(uuid.uuid4()), **session_headers(session, self.session_header)}
+        digest = hashlib.sha256(f"{self._setup.nonce}:{send.lane}:{send.play}:{send.stream}".encode())
+        session = str(uuid.UUID(bytes=digest.digest()[:16], version=4))
+        return {"X-Request-ID": str(uuid.uuid4()), **session_headers(session, self._setup.session_header)}
 
     def _record(self, send: Send, reply: Reply, status: Status, start_s: float) -> Request:
         lag_s, end_s = max(0.0, start_s - send.due_s), self.clock()
@@ -127,7 +166,7 @@ class Client:
         def since_start(time_s: float | None) -> float | None:
             return None if time_s is None else round(time_s - start_s, 6)
 
-        record = record_of(
+        return record_of(
             send,
             status=status,
             start_s=round(start_s, 6),
@@ -139,12 +178,10 @@ class Client:
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,
             finish_reason=reply.finish_reason,
-            error=reply.error and mask(reply.error, self.secrets)[:_ERROR_CHARACTERS],
+            error=reply.error and mask(reply.error, self._setup.secrets)[:_ERROR_CHARACTERS],
             system_tokens=send.system_tokens,
             first_tokens=reply.first_tokens(),
             opens_silently=reply.opens_silently(),
             untimed_s=reply.untimed_s(),
             stall_s=reply.stall_s(send.output_tokens, end_s),
         )
-        self.on_record(record)
-        return record

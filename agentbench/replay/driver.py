@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 from agentbench.core.records import AbortReason, Request
 from agentbench.core.scenario import Scenario
-from agentbench.replay.client import Client
+from agentbench.replay.lag import Clock
 from agentbench.replay.scheduler import Scheduler, Send
 
 # Far above any validity limit, so that a bad first minute does not end a run that would be valid.
@@ -26,10 +27,26 @@ class Abort(Exception):
         self.reason = reason
 
 
+class Sender(Protocol):
+    clock: Clock
+
+    async def send(self, send: Send, on_record: Callable[[Request], None]) -> Request: ...
+
+    def heard_s(self) -> float: ...
+
+
 class Driver:
     """Use as a context: on leaving it, whatever is still in flight is cut and recorded."""
 
-    def __init__(self, scheduler: Scheduler, client: Client, scenario: Scenario, conc: int) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        client: Sender,
+        scenario: Scenario,
+        conc: int,
+        on_record: Callable[[Request], None],
+    ) -> None:
+        self._on_record = on_record
         self._scheduler = scheduler
         self._client = client
         self._scenario = scenario
@@ -110,7 +127,7 @@ class Driver:
     async def _call(self, send: Send) -> None:
         self._waiting[id(send)] = send
         try:
-            record = await self._client.send(send)
+            record = await self._client.send(send, self._on_record)
             del self._waiting[id(send)]
             if record.ttft_s:
                 self._slowest = max(self._slowest, (record.ttft_s, send.call.input_tokens))

@@ -18,6 +18,9 @@ _FEWEST_ESTIMATED = 3
 # Their text is trusted where the count of chunks nearly agrees, or it is so much of the whole reply.
 _AGREEING_SHARE, _PLAIN_SHARE = 0.5, 0.3
 
+# What nearly every read is. It needs none of the care for lines.
+_ONE_EVENT = re.compile(rb"data: (\{.*\})\n\n")
+
 _OVERFLOW = re.compile(
     r"context length|maximum context|context_length_exceeded|prompt is too long"
     r"|exceeds the available context size|longer than the maximum model length"
@@ -122,6 +125,10 @@ class Reply:
 
     def feed(self, received: bytes, now_s: float) -> None:
         self._now_s = now_s
+        is_between_events = not (self._line or self._data or self._event or self._after_cr)
+        if is_between_events and b"\r" not in received and (whole := _ONE_EVENT.fullmatch(received)):
+            self._read_event(whole[1])
+            return
         # A line may end in CR, LF or CRLF, and a read may end between the CR and the LF.
         if self._after_cr and received.startswith(b"\n"):
             received = received[1:]
@@ -213,10 +220,12 @@ class Reply:
             self._event, self._event_bytes = b"", 0
             if event == b"error" and not self.over:
                 self.error = error_message(data) or "the server sent an error event with no message"
-            elif data and not self.over and event != b"ping":
+            elif data and event != b"ping":
                 self._read_event(data)
 
     def _read_event(self, data: bytes) -> None:
+        if self.done or self.error is not None:
+            return
         if data == b"[DONE]":
             self.done = True
             return

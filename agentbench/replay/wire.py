@@ -1,12 +1,11 @@
 """One timed request on a connection of its own.
 
-A chunk is stamped and read in the callback that receives it. An HTTP library would first wake a task for
-each, which doubles the CPU and stamps it later. A pooled connection may be closed by the server just as we
-write to it, and we could not know whether the request was read, so could neither fail nor repeat it.
+A chunk is stamped in the callback that receives it. An HTTP library would first wake a task for each, which
+doubles the CPU and stamps it later. A pooled connection may be closed by the server just as we write to it,
+and we could not know whether the request was read, so could neither fail nor repeat it.
 """
 
 import asyncio
-import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
@@ -14,25 +13,31 @@ from urllib.parse import quote, urlsplit
 import httptools
 
 from agentbench.core.addresses import without_query
-from agentbench.core.endpoint import why_unconnected
+from agentbench.core.endpoint import trusting, why_unconnected
 from agentbench.replay.stream import Reply, error_message
 
 _MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
+# A read that ends so, with a JSON event that ends an HTTP chunk, is not a reply's last. Such reads keep their
+# stamps and are parsed in batches, which costs a third as much as waking a cold parser for each.
+_MID_STREAM = b"}\n\n\r\n"
+_BATCH_BYTES, _BATCH_S = 16_384, 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     address: str  # looked up once, so that no request waits for DNS
     port: int
-    tls: ssl.SSLContext | None
+    secure: bool
+    ca_file: str | None
     name: str
     head: str  # the lines that all requests share
 
 
-async def find_route(url: str, headers: dict[str, str], tls: ssl.SSLContext | None) -> Route:
+async def find_route(url: str, headers: dict[str, str], ca_file: str | None) -> Route:
     """Raises OSError if nothing listens there."""
     parts = urlsplit(url)
-    name, port = parts.hostname or "", parts.port or (443 if tls else 80)
+    secure = parts.scheme == "https"
+    name, port = parts.hostname or "", parts.port or (443 if secure else 80)
     # By connecting, since a name such as localhost has several addresses, and a server may take only one.
     transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, name, port)
     address = transport.get_extra_info("peername")[0]
@@ -47,7 +52,7 @@ async def find_route(url: str, headers: dict[str, str], tls: ssl.SSLContext | No
     }
     fixed = {key: value for key, value in fixed.items() if key.lower() not in map(str.lower, headers)}
     head = f"POST {quote(parts.path, safe='/%:@')} HTTP/1.1\r\n{_lines(fixed | headers)}"
-    return Route(address, port, tls, name, head)
+    return Route(address, port, secure, ca_file, name, head)
 
 
 async def post(
@@ -62,8 +67,8 @@ async def post(
             lambda: reader,
             route.address,
             route.port,
-            ssl=route.tls,
-            server_hostname=route.name if route.tls else None,
+            ssl=trusting(route.ca_file) if route.secure else None,
+            server_hostname=route.name if route.secure else None,
         )
     except OSError as error:
         reply.error = f"cannot connect: {why_unconnected(error)}"
@@ -73,6 +78,7 @@ async def post(
         body.clear()
         await reader.ended
     finally:
+        reader.catch_up()  # a reply that is cut counts as far as it came
         transport.abort()
 
 
@@ -102,12 +108,29 @@ class _Reader(asyncio.Protocol):
         self._status = 0  # until the head is whole
         self._begun = False
         self._refusal: bytearray | None = None  # the body, if it is no stream
+        self._batch: list[tuple[float, bytes]] = []
+        self._batch_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
+        # Once a read: between chunks that came together, only our own parsing would be timed.
+        self._batch.append((self._clock(), data))
+        self._batch_bytes += len(data)
+        if self._batch_bytes > _BATCH_BYTES or not data.endswith(_MID_STREAM):
+            self.catch_up()
+        elif not self._timer:  # or an error would go unseen, if the server then fell silent
+            self._timer = self.ended.get_loop().call_later(_BATCH_S, self.catch_up)
+
+    def catch_up(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        batch, self._batch, self._batch_bytes, self._timer = self._batch, [], 0, None
+        for self._read_s, data in batch:
+            self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
         if (parser := self._parser) is None:
             return
-        # Once a read: between chunks that came together, only our own parsing would be timed.
-        self._read_s = self._clock()
         try:
             parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -151,6 +174,7 @@ class _Reader(asyncio.Protocol):
             self._end(None)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self.catch_up()
         runs_to_close = self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}
         how = f"{type(error).__name__}: {error}" if error else "the server closed the connection"
         when = "during" if self._status else "before"

@@ -7,6 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict
 
 from agentbench.core import records
+from agentbench.core.groups import grouped
 from agentbench.core.point import Point
 from agentbench.results import summary
 from agentbench.results.columns import Columns, Floats, floats
@@ -45,7 +46,7 @@ def figures(run: Run) -> Figures:
             configured=configured_length(point, run.server),
             measured=growth.acceptance_length(),
         ),
-        client=_client(run.events_of(records.ClientEvent)),
+        client=_client(run),
         window_s=round(window[1] - window[0], 6) if window else None,
         tokens=summary.TokenTotals(
             input=_total(sent.input_tokens),
@@ -158,18 +159,32 @@ def _drift(done: Columns) -> float | None:
     return float(np.nansum(done.input_tokens) / planned_tokens - 1) if planned_tokens else None
 
 
-def _client(events: list[records.ClientEvent]) -> summary.ClientLoad:
-    elapsed_s = sum(event.elapsed_s for event in events)
+def _client(run: Run) -> summary.ClientLoad:
+    """The worst process counts: in a mean, the others would hide one that stamps its lanes' tokens late."""
+    watched = [event for event in run.events_of(records.ClientEvent) if event.elapsed_s]
+    if not (processes := grouped(watched, lambda event: event.process)):
+        return summary.ClientLoad()
+    late = spread(late_s := run.measured_columns.send_lag_s)
+    ticked = (own for own in processes.values() if any(event.lags_us for event in own))
+    return summary.ClientLoad(
+        cpu_share=max(
+            sum(e.cpu_s for e in own) / sum(e.elapsed_s for e in own) for own in processes.values()
+        ),
+        loop_lag_p99_s=max(map(_lag_p99_s, ticked), default=None),
+        processes=max(1, *processes),
+        send_lag_p50_s=late.p50,
+        send_lag_p99_s=late.p99,
+        send_lag_max_s=float(late_s.max()) if late_s.size else None,
+    )
+
+
+def _lag_p99_s(events: list[records.ClientEvent]) -> float:
     lags_s = floats(lag_us for event in events for lag_us in event.lags_us) / 1e6
-    lag_p99_s = None
-    if lags_s.size:
-        order = np.argsort(lags_s)
-        ticks_s = np.repeat([event.tick_s for event in events], [len(event.lags_us) for event in events])
-        # By time, not by tick: a stall is one tick however long it lasts, and delays all that arrives.
-        covered_s = (lags_s + ticks_s)[order].cumsum()
-        lag_p99_s = float(lags_s[order[np.searchsorted(covered_s, 0.99 * covered_s[-1])]])
-    cpu_share = sum(event.cpu_s for event in events) / elapsed_s if elapsed_s else None
-    return summary.ClientLoad(cpu_share, lag_p99_s)
+    order = np.argsort(lags_s)
+    ticks_s = np.repeat([event.tick_s for event in events], [len(event.lags_us) for event in events])
+    # By time, not by tick: a stall is one tick however long it lasts, and delays all that arrives.
+    covered_s = (lags_s + ticks_s)[order].cumsum()
+    return float(lags_s[order[np.searchsorted(covered_s, 0.99 * covered_s[-1])]])
 
 
 def span_throughput(run: Run) -> Throughput:

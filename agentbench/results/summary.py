@@ -58,8 +58,12 @@ class AcceptanceLengths(Struct, frozen=True):
 
 
 class ClientLoad(Struct, frozen=True):
-    cpu_share: float | None = None
-    loop_lag_p99_s: float | None = None
+    cpu_share: float | None = None  # of the busiest process
+    loop_lag_p99_s: float | None = None  # of the latest one
+    processes: int | None = None  # that sent requests
+    send_lag_p50_s: float | None = None  # how long after it was due a request left
+    send_lag_p99_s: float | None = None
+    send_lag_max_s: float | None = None
 
 
 class TokenTotals(Struct, frozen=True):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any
@@ -13,10 +12,10 @@ from agentbench.core.endpoint import CHAT, Endpoint
 from agentbench.core.records import HOST_HIT, ROUTER, Manifest, Request, Sample, ServerInfo, WindowEvent
 from agentbench.core.secrets import maskable
 from agentbench.engines import monitor_of
-from agentbench.replay.client import Client
+from agentbench.replay.client import Groundwork, Setup
 from agentbench.replay.driver import Abort, Driver
-from agentbench.replay.lag import watch_lag
 from agentbench.replay.scheduler import Scheduler
+from agentbench.replay.shards import open_client, processes_for
 from agentbench.replay.wire import find_route
 from agentbench.results.folder import Recorder
 from agentbench.results.pool import SamplePool
@@ -41,6 +40,7 @@ async def measure(
     progress: Progress,
     *,
     searching: bool,
+    client_procs: int | None,
 ) -> tuple[list[Sample], WindowEvent]:
     """Returns the pooled samples, with only their host hits, and the window."""
     scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
@@ -68,41 +68,35 @@ async def measure(
             return f"{scheduler.phase} ({scheduler.unmeasured_left} requests before the window)"
         return "measure" if clock() < scheduler.window_end_s else "drain"
 
-    for block_tokens in {trace.block_tokens for trace in traces}:
-        pool.blocks(block_tokens)
     scheduler = Scheduler(traces, scenario, conc, manifest.seed)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
-        route = await find_route(front.url + CHAT, front.headers, front.tls)
+        route = await find_route(front.url + CHAT, front.headers, front.ca_file)
     except OSError as error:
         raise Abort("warmup", f"Cannot reach {front.url}: {error}.") from None
     power = partial(keep_reading, launch.target, launch.point, launch.gpus_before, clock, recorder.add)
+    setup = Setup(
+        route=route,
+        model=info.model,
+        session_header=manifest.session_header,
+        extra_body=front.extra_body,
+        continuous_usage=manifest.continuous_usage,
+        engines=1 if len(infos) > 1 else engines,  # a router chooses among them
+        rank_key=monitor_of(info).rank_key,
+        pool=pool,
+        seed=manifest.seed,
+        nonce=manifest.nonce,
+        secrets=maskable((*launch.secrets, *front.secrets)),
+        clock=clock,
+    )
+    clients = open_client(setup, processes_for(conc, client_procs, open_loop=manifest.open_loop))
     async with _beside(sampler.keep_sampling()), _beside(power()):
-        client = Client(
-            route=route,
-            model=info.model,
-            session_header=manifest.session_header,
-            extra_body=front.extra_body,
-            continuous_usage=manifest.continuous_usage,
-            engines=1 if len(infos) > 1 else engines,  # a router chooses among them
-            rank_key=monitor_of(info).rank_key,
-            pool=pool,
-            seed=manifest.seed,
-            nonce=manifest.nonce,
-            secrets=maskable((*launch.secrets, *front.secrets)),
-            clock=clock,
-            on_record=record,
-        )
-        if traces[0].open_loop:
-            client.prompts_for(0, 0, traces[0])  # it goes through the whole file, so not on a request's time
-        async with Driver(scheduler, client, scenario, conc) as driver:
+        async with clients as client, Driver(scheduler, client, scenario, conc, record) as driver:
             await driver.warm_up()
-            # A full collection that walked the traces would stall the loop for tens of milliseconds.
-            gc.collect()
-            gc.freeze()
+            await client.get_ready(Groundwork.of(traces))
             await sampler.mark("open")
-            async with _beside(watch_lag(clock, recorder.add)):
+            async with _beside(client.watch(recorder.add)):
                 open_s = round(clock(), 6)
                 progress.window_s = open_s, open_s + scenario.duration_s
                 recorder.add(window := WindowEvent(*progress.window_s))

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from agentbench.core.point import VLLM
 from agentbench.core.secrets import mask
 from agentbench.offload import backend_of
 from agentbench.replay.driver import Abort
+from agentbench.replay.lag import start_clock
 from agentbench.results.counters import whole_point
 from agentbench.results.folder import MANIFEST, Recorder, write_json
 from agentbench.runner.launch import Launch
@@ -35,8 +35,7 @@ _WATCH_S = 0.2
 class PointRun:
     def __init__(self, job: Job, planned: Planned, launch: Launch, folder: Path, title: str) -> None:
         self._job, self._planned, self._point, self._launch = job, planned, planned.point, launch
-        began_s = time.perf_counter()
-        self._progress = Progress(title, lambda: time.perf_counter() - began_s)
+        self._progress = Progress(title, start_clock())
         self._manifest = manifest_for(
             job, planned, launch.services, launch.urls[launch.front], reused=launch.started
         )
@@ -115,6 +114,7 @@ class PointRun:
                 self._recorder,
                 self._progress,
                 searching=job.searching,
+                client_procs=job.target.client_procs,
             )
             had_served = launch.proof and (
                 launch.proof.served or whole_point(hits).of(records.BY_SOURCE, records.HOST_HIT)

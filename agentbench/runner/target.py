@@ -52,6 +52,7 @@ class Target:
     exporter_urls: tuple[str, ...] = ()  # of DCGM
     session_header: str | None = None
     continuous_usage: bool = True
+    client_procs: int | None = None  # None: by each point's load, and the cores
     host: str = ""
     services: Services = lambda *_: []
     simulated: bool = False

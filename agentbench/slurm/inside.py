@@ -32,7 +32,10 @@ def work() -> None:
         # The last job may have been ended a moment ago, so a launch waits for memory and is not refused.
         sweep = launch(planned, order.host, [], resuming=True, container=container)
         tell(*sweep.notes)
-        sweep = replace(sweep, target=replace(sweep.target, submitted_with=frozenset(order.tuning)))
+        target = replace(
+            sweep.target, submitted_with=frozenset(order.tuning), client_procs=order.client_procs
+        )
+        sweep = replace(sweep, target=target)
         if order.task:
             uvloop.run(evaluate_points(sweep, order.task, out, order.proving))
             return

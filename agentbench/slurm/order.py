@@ -42,6 +42,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     proving: CheckOptions
     invocation: list[str]
     fail_fast: bool = False
+    client_procs: int | None = None
     task: Task | None = None  # of an accuracy run
     items: list[OrderedPoint] = []
     container: tuple[str, ...] = ()

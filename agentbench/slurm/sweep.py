@@ -62,6 +62,7 @@ def run_on_slurm(
         proving=job.proving,
         invocation=job.invocation,
         fail_fast=fail_fast,
+        client_procs=job.target.client_procs,
     )
     requests = _requests(job, to_run, runners, fresh_server)
     outcome.interrupted = run_jobs(order, requests, digests, adopted, collect)

@@ -109,7 +109,8 @@ def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
     if material or longest_s >= _STALL_S:
         seen = (
             f"The client ran up to {longest_s * 1e3:.0f} ms late ({lag_s * 1e3:.0f} ms at p99), and that "
-            f"delay is inside the latencies (median TTFT {ttft_s * 1e3:.0f} ms)."
+            f"delay is inside the latencies (median TTFT {ttft_s * 1e3:.0f} ms). Requests left "
+            f"{(figures.client.send_lag_p99_s or 0) * 1e3:.0f} ms late at p99."
         )
         yield finding("client-bound", "error" if material else "warning", seen)
 

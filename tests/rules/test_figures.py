@@ -71,7 +71,8 @@ def test_a_summary_has_its_keys_and_counts_only_the_measured_requests(summary):
         "tokens": tokens | {"input_drift": pytest.approx(0.02)},
         "cache": {"gpu_share": 0.5, "host_share": 0.3, "computed_share": 0.2, "ideal_share": 0.48},
         "acceptance": {"golden": 2.3, "configured": 2.4, "measured": 2.5},
-        "client": {"cpu_share": 0.1, "loop_lag_p99_s": 0.0001},
+        "client": {"cpu_share": 0.1, "loop_lag_p99_s": 0.0001, "processes": 1}
+        | dict.fromkeys(("send_lag_p50_s", "send_lag_p99_s", "send_lag_max_s"), 0),
         **{"expected_cache": None, "host_tier_proven": True, "energy": None, "slo": None, "cost": None},
     }
 
@@ -173,7 +174,23 @@ def test_the_window_of_a_point_that_stopped_ends_with_its_last_record(
 @pytest.mark.parametrize(("stall_us", "p99_s"), [(90_000, 0.001), (110_000, 0.11)])
 def test_the_client_s_lag_is_weighted_by_time(summary, stall_us, p99_s):
     clients = [client(stall_us, *[1000] * 500, cpu_s=300), client(*[0] * 250, tick_s=0.02, elapsed_s=600)]
-    assert summary(clients=clients)["client"] == {"cpu_share": 0.25, "loop_lag_p99_s": p99_s}
+    assert summary(clients=clients)["client"].items() >= {("cpu_share", 0.25), ("loop_lag_p99_s", p99_s)}
+
+
+def test_of_several_processes_the_busiest_and_the_latest_count(summary):
+    clients = [
+        client(*[100] * 9000, cpu_s=1, elapsed_s=100),
+        client(*[100] * 9000, cpu_s=80, elapsed_s=100, process=1),
+        client(*[100] * 100, 30_000, cpu_s=20, elapsed_s=100, process=2),
+    ]
+    made = summary(clients=clients)["client"]
+    assert (made["cpu_share"], made["loop_lag_p99_s"], made["processes"]) == (0.8, 0.03, 2)
+
+
+def test_send_lag_is_that_of_the_measured_requests(summary):
+    requests = [request(send_lag_s=n / 1000) for n in range(101)] + [request(phase="primer", send_lag_s=9)]
+    made = summary(requests=requests)["client"]
+    assert [made[f"send_lag_{name}_s"] for name in ("p50", "p99", "max")] == pytest.approx([0.05, 0.099, 0.1])
 
 
 USUAL = counted(many(100))
