@@ -18,7 +18,7 @@ import agentbench
 
 ROOT = Path(__file__).parent.parent
 TOKENIZER, SEED = "openai-community/gpt2", 42
-_SAMPLE_S, _MEMORY_EVERY = 0.5, 10
+_SAMPLE_S, _CLOSE_SAMPLE_S, _MEMORY_EVERY = 0.5, 0.03, 10
 
 
 @contextlib.contextmanager
@@ -95,7 +95,7 @@ class Cost:
 
 def _memory_mb(tree, url):
     """Dividing shared pages walks the page tables, which could stall a client. So not among requests."""
-    if len(tree) > 1 and not json.load(urllib.request.urlopen(f"{url}/idle")):
+    if url and len(tree) > 1 and not json.load(urllib.request.urlopen(f"{url}/idle")):
         return None
     size = 0
     for process in tree:
@@ -104,22 +104,23 @@ def _memory_mb(tree, url):
     return size / 1e6
 
 
-def costed(command, log, url, env=None):
+def costed(command, log, url, env=None, *, closely=False):
+    """`closely` reads the memory at every sample, and takes many more."""
     cost, cpu_s = Cost(time.monotonic(), [], []), {}
     with log.open("w") as output:
         words = list(map(str, command))
         root = psutil.Popen(words, stdout=output, stderr=output, env=os.environ | (env or {}))
         while not (ended := os.wait4(root.pid, os.WNOHANG))[0]:
-            reads_memory = len(cost.cpu_s) % _MEMORY_EVERY == 0
+            reads_memory = closely or len(cost.cpu_s) % _MEMORY_EVERY == 0
             # Finding children reads every process's entry, which is too much to do each time.
             tree = [root, *root.children(recursive=True)] if reads_memory else list(cpu_s)
             for process in tree:
                 with contextlib.suppress(psutil.Error):
                     cpu_s[process] = sum(process.cpu_times()[:2])
             cost.cpu_s.append((time.monotonic(), sum(cpu_s.values())))
-            if reads_memory and (memory_mb := _memory_mb(tree, url)):
+            if reads_memory and (memory_mb := _memory_mb(tree, None if closely else url)):
                 cost.memory_mb.append((time.monotonic(), memory_mb))
-            time.sleep(_SAMPLE_S)
+            time.sleep(_CLOSE_SAMPLE_S if closely else _SAMPLE_S)
     usage = ended[2]
     cost.cpu_s.append((time.monotonic(), max(sum(cpu_s.values()), usage.ru_utime + usage.ru_stime)))
     if len(cpu_s) == 1:  # then the kernel knows a peak between two readings
@@ -135,7 +136,17 @@ class Call:
     ttft_s: float
 
 
-def run_agentbench(url, traces, folder, conc, duration_s, **scenario):
+def run_bare(url, plan, folder):
+    """Its cost and its calls."""
+    (folder / "plan.json").write_text(json.dumps(plan))
+    command = [sys.executable, ROOT / "benchmarks" / "bare_reader.py", url, folder / "plan.json"]
+    cost = costed(command, folder / "bare.json", url)
+    return cost, [
+        Call(note, "", "", ttft_s) for note, ttft_s in json.loads((folder / "bare.json").read_text())
+    ]
+
+
+def run_agentbench(url, traces, folder, conc, duration_s, *more, closely=False, **scenario):
     """Its cost, its measured calls, and the point's folder."""
     # pip compiled AIPerf. An editable install under PYTHONDONTWRITEBYTECODE would compile at every start.
     compileall.compile_dir(ROOT / "agentbench", quiet=1)
@@ -145,7 +156,7 @@ def run_agentbench(url, traces, folder, conc, duration_s, **scenario):
     flags = {"scenario": folder / "scenario.yaml", "url": url, "traces": traces, "conc": conc, "seed": SEED}
     flags |= {"duration": duration_s, "out": folder / "out"}
     command = [sys.executable, "-m", "agentbench", "run", *(f"--{k}={v}" for k, v in flags.items())]
-    cost = costed(command, folder / "log", url)
+    cost = costed([*command, *more], folder / "log", url, closely=closely)
     (point,) = (path.parent for path in (folder / "out").glob("*/point.json"))
     calls = [
         Call(r["input_tokens"], r["trace"], f"{r['lane']} {r['play']} {r['stream']}", r["ttft_s"])

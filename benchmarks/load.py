@@ -1,6 +1,7 @@
-"""How much one client process can carry, and for how long.
+"""How much the client can carry, and for how long.
 
 python benchmarks/load.py lanes TRACES     1,536 lanes at 100 ms a token, then more until it is client-bound
+python benchmarks/load.py shards TRACES    the CPU that a chunk takes with one sending process, and with two
 python benchmarks/load.py soak TRACES      30 minutes at concurrency 256, against a server with faults
 python benchmarks/load.py growth TRACES    40 of the traces, 10 copies of each, and 100
 """
@@ -19,6 +20,7 @@ import agentbench
 
 # Lanes, and seconds a token.
 LOADS = ((1536, 0.1), (1536, 0.02), (3072, 0.02), (6144, 0.02), (12_288, 0.02))
+SHARDS_CONC, SHARDS_S = 4096, 30
 SOAK_S, SOAK_CONC = 1800, 256
 
 
@@ -26,7 +28,9 @@ def lanes(traces, folder):
     for number, (conc, token_s) in enumerate(LOADS):
         with timed_server("--token-s", token_s) as (url, server):
             duration_s = 45 if number else 120
-            cost, _, point = run_agentbench(url, traces, folder / str(number), conc, duration_s, grace_s=0)
+            cost, _, point = run_agentbench(
+                url, traces, folder / str(number), conc, duration_s, "--client-procs=1", grace_s=0
+            )
             server_share = sum(server.cpu_times()[:2]) / duration_s
             sent = sum(note["sent"] for note in notes(url).values() if note["asked"] > 1)
         summary = agentbench.read_summary(point)
@@ -41,6 +45,27 @@ def lanes(traces, folder):
         )
         if bound == "error":
             return
+
+
+def shards(traces, folder):
+    for processes in (1, 2):
+        with timed_server() as (url, _):
+            load = (SHARDS_CONC, SHARDS_S, f"--client-procs={processes}")
+            _, _, point = run_agentbench(url, traces, folder / str(processes), *load, grace_s=0)
+            sent = sum(note["sent"] for note in notes(url).values() if note["asked"] > 1)
+        cpu_s = Counter()
+        for event in map(json.loads, (point / "events.jsonl").read_text().splitlines()):
+            if event["event"] == "client":
+                cpu_s[event["process"]] += event["cpu_s"]
+        summary = agentbench.read_summary(point)
+        requests, client = sum(summary["requests"].values()), summary["client"]
+        main = f", of which the main process {1e6 * cpu_s[0] / requests:.0f} µs a request" * (processes > 1)
+        print(
+            f"{processes} sending: {sent / SHARDS_S:,.0f} chunks/s, {requests / SHARDS_S:.0f} requests/s, "
+            f"{1e6 * cpu_s.total() / sent:.1f} µs a chunk{main}; busiest {client['cpu_share']:.0%}, "
+            f"send lag p99 {client['send_lag_p99_s'] * 1e3:.1f} ms",
+            flush=True,
+        )
 
 
 def soak(traces, folder):
@@ -89,4 +114,6 @@ def growth(traces, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        {"lanes": lanes, "soak": soak, "growth": growth}[sys.argv[1]](Path(sys.argv[2]), Path(name))
+        {"lanes": lanes, "shards": shards, "soak": soak, "growth": growth}[sys.argv[1]](
+            Path(sys.argv[2]), Path(name)
+        )
