@@ -120,7 +120,7 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
         if said is UNSET:
             lacking.append(name)
         elif name.startswith("findings.") and said != true:
-            lacking.append(f"{name} as it is")
+            lacking.append(f"{name} at its present level")
         elif not _same(said, true):
             wrong.append(f"{name} {_show(said)}, not {_show(true)}")
     if wrong:
@@ -132,9 +132,12 @@ def _compare(path: Path, fresh: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _by_code(summary: dict[str, Any]) -> dict[str, Any]:
+    """Only the levels of its findings, since a later release may word the messages differently."""
     listed = summary.get("findings")
     found = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
-    return summary | {"findings": grouped(found, lambda item: str(item.get("code")))}
+    same_code = grouped(found, lambda item: str(item.get("code")))
+    levels = {code: [item.get("level") for item in items] for code, items in same_code.items()}
+    return summary | {"findings": levels}
 
 
 def _pairs(said: dict[str, Any], true: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any, Any]]:
