@@ -1,5 +1,6 @@
 # DeepSeek-R1 on four B200, as in InferenceX's development runs of SimpleCPUOffloadConnector on vLLM 0.19.1.
-# It is for `agentbench predict`, which docs/predict.md holds against those runs. We never ran it on a GPU.
+# It is for `agentbench predict`, which docs/reference/figures.md#prediction compares with those runs.
+# We never ran it on a GPU.
 dsr1-fp4-b200-vllm:
   model: nvidia/DeepSeek-R1-0528-FP4
   model-prefix: dsr1

@@ -39,7 +39,7 @@ def _no_state_of_the_developer(tmp_path_factory):
 def test_data():
     folder = os.environ.get("AGENTBENCH_TEST_DATA")
     if not folder:
-        pytest.skip("AGENTBENCH_TEST_DATA is not set; see docs/development.md")
+        pytest.skip("AGENTBENCH_TEST_DATA is not set; see docs/architecture.md")
     return Path(folder)
 
 

@@ -17,11 +17,11 @@ def captures(test_data):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("vllm033-base", "does not tell: TP, DCP, offload, host GB."),
-        ("vllm033-lmcache-mp", "does not tell: TP, DCP, offload, host GB."),
-        ("vllm033-lmcache-spec", "does not tell how it accepts drafts"),
+        ("vllm033-base", "does not report: TP, DCP, offload, host GB."),
+        ("vllm033-lmcache-mp", "does not report: TP, DCP, offload, host GB."),
+        ("vllm033-lmcache-spec", "does not report how it accepts drafts"),
         ("vllm035-spec", "No golden curve fits"),
-        ("llama", "does not tell whether it speculates"),
+        ("llama", "does not report whether it speculates"),
     ],
 )
 @pytest.mark.slow

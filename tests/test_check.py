@@ -93,6 +93,15 @@ def test_an_edited_summary_is_caught(folder, change, words):
     assert (status, found["summary-differs"], words in said) == (1, "error", True)
 
 
+@pytest.mark.parametrize(
+    ("change", "level"),
+    [({"message": "As an earlier release worded it."}, None), ({"level": "error"}, "warning")],
+)
+def test_a_stored_finding_is_compared_by_its_level_and_not_its_wording(folder, change, level):
+    edit(folder / "summary.json", lambda summary: summary["findings"][-1].update(change))
+    assert check(folder)[1].get("summary-differs") == level
+
+
 def test_a_summary_without_its_records_fails(folder):
     (folder / "requests.jsonl").unlink()
     assert check(folder)[:2] == (1, {"summary-differs": "error"})
@@ -126,7 +135,7 @@ def test_vllm_s_recorded_account_confirms_what_it_holds_and_no_more():
             "--url", server.url, "--offload", "lmcache", "--dram-gb", 1, "--draft-tokens", 3
         )
     assert (status, found) == (3, {"label-unconfirmed": "unknown", "acceptance-no-curve": "unknown"})
-    assert "does not tell: host GB." in said
+    assert "does not report: host GB." in said
     assert server.chats == []
 
 

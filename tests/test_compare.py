@@ -117,7 +117,7 @@ def test_a_trade_is_no_win_and_a_gain_without_host_hits_is_not_offload_s(tmp_pat
     said = compare(tmp_path).said
     assert "8 - - - no host tier served a token" in said
     assert "32 - - - a trade: lmcache is better in TTFT, and none in TPOT" in said
-    assert "No arm is detectably the best: a target would settle the trade." in said
+    assert "No arm is detectably the best: a latency target would decide between them." in said
 
 
 def test_no_arm_is_recommended_that_is_beaten_at_another_concurrency(tmp_path):
@@ -186,7 +186,7 @@ def change(folder, name, **values):
         ({"traces": {"fingerprint": "other"}}, "workloads differ in traces"),
         ({"dram_gb": 322.1}, "budgets are unequal"),
         ({"length": 2.9}, "acceptance is unequal at 3 draft tokens"),
-        ({"real": False}, "simulated figures stand against real ones"),
+        ({"real": False}, "simulated figures would be compared with real ones"),
     ],
 )
 def test_unlike_arms_are_refused_unless_forced(tmp_path, unlike, reason):
@@ -232,7 +232,7 @@ def test_the_gate_holds_each_arm_against_its_twin(releases):
     before, after = releases
     failed = compare(before, after, "--fail-on-regression", "10%", "--run-spread", 2, status=1)
     assert "ttft_s.p50 of lmcache after at concurrency 32 is 20." in failed.said
-    assert "more runs must tell" in compare(before, after, "--fail-on-regression", 10, status=3).said
+    assert "more runs are needed" in compare(before, after, "--fail-on-regression", 10, status=3).said
     assert "Passed" in compare(before, after, "--fail-on-regression", 25).said
     assert "Passed" in compare(before, after, "--fail-on-regression", 10, "--baseline", after).said
     shutil.rmtree(next(after.glob("lmcache*_32_1")))

@@ -208,7 +208,7 @@ def test_sglang_s_counters_and_settings_are_read(tmp_path):
     summary = result.summary
     assert (result.status, summary["point"]["dram_gb"], summary["acceptance"]["measured"]) == (0, 800, 3.5)
     assert list(summary["cache"].values())[:3] == [0.5, 0.25, 0.25]
-    assert "does not tell: acceptance length" in result.message("label-unconfirmed")
+    assert "does not report: acceptance length" in result.message("label-unconfirmed")
     assert all(chat.headers["X-SMG-Routing-Key"] == chat.headers["X-Session-ID"] for chat in server.chats)
     assert all(key.startswith("sglang:") for sample in result.lines("server") for key in sample["values"])
 

@@ -101,7 +101,7 @@ def test_simulated_and_invalid_points_stay_marked_in_every_format(tmp_path):
     assert len(list((tmp_path / "each").glob("agg_*.json"))) == 2
     said = refusal("compare", tmp_path / "each")
     assert "is invalid" in said
-    assert "simulated figures stand against real" in compare(tmp_path / "each", "--force").said
+    assert "simulated figures would be compared with real" in compare(tmp_path / "each", "--force").said
 
 
 def test_our_own_export_read_back_equals_its_run(tmp_path):

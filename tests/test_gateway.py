@@ -89,7 +89,7 @@ def test_check_and_predict_reach_it_by_flags_or_by_a_config(tmp_path):
         assert all(words in said for words in ("certificate is refused", "signed certificate", "--ca-file"))
         assert "HTTP 401: no such key: ***." in refusal("check", *url, "--ca-file", ca_file, *wrong)
         assert cli("check", config, *url, env={"KEY": KEYS[0]}).returncode == 3
-        assert "does not tell the size" in refusal("predict", config, *url, env={"KEY": KEYS[0]})
+        assert "does not report the size" in refusal("predict", config, *url, env={"KEY": KEYS[0]})
         assert "needs the variable KEY" in refusal("predict", config, *url)
 
 

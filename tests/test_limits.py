@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md there is a refusal, within a cap on memory and on CPU time."""
+"""Input past each limit of docs/reference/config.md#limits is refused, within caps on memory and CPU time."""
 
 import itertools
 import json

@@ -71,7 +71,7 @@ def test_a_server_off_its_curve_fails_and_a_simulated_one_says_so(tmp_path):
     [
         ({}, {"texts": [f"{n} of 100" for n in (50, 100, 150, 200, 250)]}, "partly outside"),
         pytest.param({}, {"texts": NEAR[1:4]}, "Without an interval", marks=pytest.mark.slow),
-        ({"tells": False}, {}, "does not tell whether it really verifies"),
+        ({"tells": False}, {}, "does not report whether it really verifies"),
         pytest.param({"heeds": False}, {}, "thinking on and off alike", marks=pytest.mark.slow),
         pytest.param(
             {"num_speculative_tokens": 4}, {}, "no value for thinking on, K=4", marks=pytest.mark.slow

@@ -26,7 +26,7 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 
 @pytest.fixture(scope="module")
 def browser():
-    return shutil.which("chromium") or pytest.skip("no chromium on PATH; see docs/development.md")
+    return shutil.which("chromium") or pytest.skip("no chromium on PATH; see docs/architecture.md")
 
 
 def drawn(page):

@@ -92,7 +92,7 @@ def test_a_changed_recipe_needs_an_entry(root, files, level):
         (HISTORY + "\n" + logged(more="  append_only: true\n"), "entry", "Did you mean append-only?", 17),
         (HISTORY + logged(), "entry", "blank line before", 12),
         (HISTORY + "\n" + logged()[:-1], "entry", "one newline", 16),
-        (logged(pr=1) + "\n" + logged() + "\n" + logged(pr=2), "history", "stands before old ones", 7),
+        (logged(pr=1) + "\n" + logged() + "\n" + logged(pr=2), "history", "comes before old ones", 7),
         (HISTORY.replace("Change 2", "Other") + "\n" + logged(), "history", "changed or removed", 10),
         (HISTORY.replace("\n\n", "\n \n") + "\n" + logged(), "history", "blanks", 6),
         (HISTORY.replace("\n", "\r\n"), "history", "CRLF", 1),

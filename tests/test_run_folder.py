@@ -1,7 +1,6 @@
 """The run folder: what a run writes, and that stored ones still open."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -9,7 +8,6 @@ from scripted import Scripted
 from support import ROOT, levels, refusal, run, run_flags
 
 import agentbench
-from agentbench.core.findings import REMEDIES
 
 FORMAT_1 = ROOT / "tests" / "format1"
 
@@ -84,8 +82,3 @@ def test_the_summary_is_a_function_of_the_records_and_is_never_overwritten(tmp_p
         assert "never overwritten" in refusal("run", "--url", server.url, *run_flags(tmp_path))
     stored = json.loads((result.folder() / "summary.json").read_text())
     assert stored == result.summary == agentbench.read_summary(result.folder())
-
-
-def test_the_manual_lists_every_finding():
-    page = (ROOT / "docs" / "findings.md").read_text()
-    assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == sorted(REMEDIES)

@@ -165,10 +165,10 @@ def test_warnings_that_bear_on_the_figures_stand_beside_the_answer(tmp_path):
     assert "Warnings" not in compare(tmp_path / "shared").said
     more = [request | {"planned_input_tokens": request["input_tokens"] * 104 // 100} for request in steady(1)]
     write_point(tmp_path / "shared", "vllm-simple", requests=more)
-    assert "bear on these figures: token-drift (none at 32; vllm-simple" in compare(tmp_path / "shared").said
+    assert "affect these figures: token-drift (none at 32; vllm-simple" in compare(tmp_path / "shared").said
     write_point(tmp_path / "own", requests=steady())
     write_point(tmp_path / "own", "lmcache", requests=cut)
-    named = "Warnings bear on these figures: requests-short (lmcache at 32) and token-drift (lmcache at 32)."
+    named = "Warnings affect these figures: requests-short (lmcache at 32) and token-drift (lmcache at 32)."
     assert named in compare(tmp_path / "own").said
     assert cli("report", tmp_path / "own", "--run-spread", 50).returncode == 0
     answer = (tmp_path / "own" / "report.html").read_text().partition('class="answer"')[2].partition("<ul")[0]

@@ -115,7 +115,7 @@ def test_all_that_is_missing_is_asked_for_at_once(tmp_path):
     sweep = "--tp", 8, "--dcp", "1,2", "--offload", "none,vllm-simple", "--dram-gb", 100
     said = refusal("predict", "--model", "acme/m", *sweep, env=OFFLINE)
     assert "Give --model-config and --gpu (h100" in said
-    assert "--gpu-kv-tokens and --host-kv-tokens, as vLLM logs at start-up, for one geometry" in said
+    assert "--gpu-kv-tokens and --host-kv-tokens, as vLLM logs at start-up, for one parallel layout" in said
     quantized = DENSE | {"quantization_config": FP8 | {"kv_cache_scheme": {"num_bits": 8}}}
     assert ") and `-- --kv-cache-dtype DTYPE`" in refusal("predict", *model_flags(tmp_path, quantized))
     said = refusal("predict", *model_flags(tmp_path, DENSE | {"sliding_window": 128}), *sweep)
@@ -127,8 +127,8 @@ def test_all_that_is_missing_is_asked_for_at_once(tmp_path):
     [
         ({"num_hidden_layers": 900}, (), "do not fit 92% of the 79 GiB of each h100 at TP 1: raise --tp"),
         ({"quantization_config": {"quant_method": "novel"}}, (), "size of its novel weights is not known"),
-        ({"quantization_config": FP8 | {"ignore": ["re:("]}}, (), "does not tell its weights"),
-        ({"moe_num_experts": 64}, (), "does not tell how many experts"),
+        ({"quantization_config": FP8 | {"ignore": ["re:("]}}, (), "does not describe its weights"),
+        ({"moe_num_experts": 64}, (), "does not say how many experts"),
         ({"vocab_size": "many"}, (), "lacks vocab_size"),
         ({"hidden_act": "relu2"}, (), "weights are not counted"),
         ({}, ("-q", "fp8"), "--quantization changes its weights"),

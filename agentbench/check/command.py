@@ -199,7 +199,7 @@ def _verdicts(commands: list[Command], text: str, folder: Path, rules: Rules) ->
     astray = not (lines or prefill_line or any(reading.info.draft_tokens != 0 for _, reading in readings))
     astray = astray and bool(_SPECULATIVE_FLAG.search(text))
     for line, reading in readings:
-        verdict = _unreadable("a speculative flag stands outside it") if astray else _judge(reading, rules)
+        verdict = _unreadable("a speculative flag is outside it") if astray else _judge(reading, rules)
         lines.setdefault(verdict, line)
     if not lines and prefill_line:
         seen = "There is only a prefill worker, and decode decides what is accepted."

@@ -101,7 +101,7 @@ def _check_point(folder: Path, rules: Rules) -> Checked:
     except InputError as error:
         if not (folder / SUMMARY).exists() or isinstance(error, NewerFormat):
             raise
-        seen = f"No records bear this summary out: {error}"
+        seen = f"No records support this summary: {error}"
         return Checked(only("summary-differs", "error", seen, "Ask for the whole folder."), str(folder))
 
 
@@ -213,7 +213,7 @@ async def check_server(
 def _check_claims(info: ServerInfo, claims: Grid, asked: Drafting) -> Iterator[Finding]:
     tokens = info.draft_tokens if asked.draft_tokens is None else asked.draft_tokens
     if not tokens and asked.flags:
-        raise InputError("This server tells of no drafts. To claim that it speculates, add --draft-tokens.")
+        raise InputError("This server reports no drafts. To claim that it speculates, add --draft-tokens.")
     claimed = unpinned(replace(asked, draft_tokens=tokens), asked.method or info.spec_method)
     speculation = structs.replace(claimed, acceptance_length=asked.acceptance_length) if tokens else None
     (point,) = attached_points(claims, info, speculation, tokens == 0)

@@ -10,7 +10,7 @@ import msgspec
 from agentbench.compliance.acceptance import Checked, Verdict
 from agentbench.core.errors import InputError, choices_hint
 from agentbench.core.files import user_path
-from agentbench.core.findings import REMEDIES, Finding
+from agentbench.core.findings import CATALOGUE, Finding
 from agentbench.core.yaml_file import YamlFile
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -29,10 +29,10 @@ def load_waivers(path: Path) -> list[Waiver]:
         Waiver(one.code.strip().lower(), one.key.strip(), " ".join(one.reason.split())) for one in waivers
     ]
     for number, waiver in enumerate(waivers):
-        if waiver.code not in REMEDIES:
+        if waiver.code not in CATALOGUE:
             place = file.find((number, "code"))[0]
             raise InputError(
-                f"{place}: no finding is called {waiver.code}. {choices_hint(waiver.code, REMEDIES)}"
+                f"{place}: no finding is called {waiver.code}. {choices_hint(waiver.code, CATALOGUE)}"
             )
     return waivers
 

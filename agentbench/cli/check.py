@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from agentbench.sweep.choices import Choices
 
 _FORMATS = ("text", "json", "markdown", "github")
-_PATHS = "Configs, InferenceX checkouts or recipes, run folders or launch commands; - is standard input."
+_PATHS = "Configs, InferenceX checkouts or recipes, run folders, or launch commands. - is standard input."
 _FLAGS = "--dry and no config"
 # The inputs that a flag bears on. Given with none of them, it would look as if it had been checked.
 _ONLY_WITH = {
@@ -36,13 +36,13 @@ _ONLY_WITH = {
     ),
 }
 _OWN = (
-    flag("--url", "URL", "A running server. It is only read."),
-    flag("--eval", None, "An accuracy run: acceptance must not be synthetic."),
-    flag("--scenario", "NAME|FILE", "What the launch is for. Default: agentic-coding."),
-    flag("--base", "REF", "In a checkout: only what changed since."),
-    flag("--pr", "N", "The pull request that pr-link must name.", int, min=1),
-    flag("--waivers", "FILE", "Findings that are accepted on purpose.", Path),
-    flag("--deprecations", "FILE", "Replaces the list of deprecated models.", Path),
+    flag("--url", "URL", "Check this running server, without changing it."),
+    flag("--eval", None, "Check it as an accuracy run, in which acceptance must not be synthetic."),
+    flag("--scenario", "NAME|FILE", "The scenario that the launch is meant for. Default: agentic-coding."),
+    flag("--base", "REF", "In a checkout, report only what has changed since this git ref."),
+    flag("--pr", "N", "The pull request number that a new changelog entry's pr-link must name.", int, min=1),
+    flag("--waivers", "FILE", "A YAML file of findings that you accept, which then become warnings.", Path),
+    flag("--deprecations", "FILE", "Use this list of deprecated models instead of the built-in one.", Path),
 )
 
 
@@ -50,14 +50,19 @@ _OWN = (
 def check(
     given: Given,
     paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=_PATHS)] = None,
-    form: Annotated[str | None, Option("--format", metavar="|".join(_FORMATS), help="Default: text.")] = None,
+    form: Annotated[
+        str | None, Option("--format", metavar="|".join(_FORMATS), help="The output format. Default: text.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check that acceptance is golden, and that results are what they claim to be.
+    """Check a submission or server against InferenceX's rules.
 
-    With --url, the flags are claims for the server to confirm. With --dry, the installed vLLM
-    starts each launch of a config, a checkout or --model, with no GPU; the flags then work as in `run`.
-    Exit status: 0 passed, 1 failed, 2 bad input, 3 undecided.
+    It checks that speculative acceptance is set to the golden length, and that stored results match their raw
+    records. With --url, it checks that the server's settings match the flags. With --dry, the installed vLLM
+    starts each launch of a config, a checkout or --model without a GPU, and the flags work as in `run`.
+
+    Exit status: 0 if it passed, even with warnings; 1 if a finding is an error; 2 for bad input; 3 if there
+    is no error but something is unknown.
     """
     from agentbench.check.waivers import load_waivers, waive
     from agentbench.report import check as report
@@ -71,7 +76,7 @@ def check(
     checked, lead, notes = _check_all(given, choices, kinds)
     checked, idle = waive(checked, accepted)
     if not (given["base"] or choices.keys):
-        notes += (f"The waiver of {one.code} for {one.key} met no finding." for one in idle)
+        notes += (f"The waiver of {one.code} for {one.key} matched no finding." for one in idle)
     items = report.collect(checked)
     if form == "json":
         print(json_text(report.as_findings(items)), flush=True)
@@ -114,7 +119,7 @@ def _refuse_strays(given: Given, kinds: dict[str, str]) -> None:
                 f"--{name.replace('_', '-')} goes only with {' or '.join(needed)}. Leave it out."
             )
     if given["pr"] and not given["base"]:
-        raise InputError("--pr needs --base, which tells the new entries of the changelog from the old.")
+        raise InputError("--pr needs --base, to know which entries of the changelog are new.")
 
 
 def _check_all(

@@ -16,11 +16,14 @@ if TYPE_CHECKING:
 
 RunSpread = Annotated[
     str | None,
-    Option(metavar="PCT", help="How much a figure varies between runs, as a standard deviation. Default: 5."),
+    Option(
+        metavar="PCT",
+        help="The assumed variation between runs, as a standard deviation in percent. Default: 5.",
+    ),
 ]
 
 
-_GATE = "Exit 1 if an arm is detectably worse, by more than this: 5, or ttft.p90=10,throughput=3."
+_GATE = "Fail if an arm is detectably worse by more than this, such as 5 or ttft.p90=10,throughput=3."
 
 
 @takes(options.TERMS)
@@ -32,13 +35,19 @@ def compare(
     force: options.Force = False,
     run_spread: RunSpread = None,
     fail_on_regression: Annotated[str | None, Option(metavar="[METRIC=]PCT,...", help=_GATE)] = None,
-    markdown: Annotated[str | None, Option(metavar="FILE", help="Add a job summary to this file.")] = None,
+    markdown: Annotated[
+        str | None, Option(metavar="FILE", help="Append a Markdown summary to this file, as for a CI job.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say which arm serves the most agents or, without a target, which is better at each concurrency.
+    """Compare the configurations (arms) of one or more runs.
 
-    Exit status: 0 compared, 2 bad input or refused, 3 an invalid point was left out. With
-    --fail-on-regression also 1 failed, 3 undecided.
+    With a latency target, it says which arm serves the most agents. Without one, it says which is better at
+    each concurrency.
+
+    Exit status: 0 if the runs were compared; 1 if --fail-on-regression found a regression; 2 for bad input,
+    or runs that cannot be compared fairly; 3 if an invalid point was left out, or --fail-on-regression could
+    not decide.
     """
     from agentbench.compare.arms import find_arms
     from agentbench.compare.comparison import carry_out, plan_comparison

@@ -20,16 +20,22 @@ if TYPE_CHECKING:
 
 _ATTACHED_CONC = 32
 _OWN = (
-    flag("--threshold", "SCORE", "The least that passes. Default: InferenceX's.", float),
-    flag("--metric", "NAME[,FILTER]", "Default: the task's first, under its worst filter."),
+    flag("--threshold", "SCORE", "The lowest score that passes. Default: InferenceX's threshold.", float),
+    flag(
+        "--metric",
+        "NAME[,FILTER]",
+        "The lm-eval metric to judge. Default: the task's first metric, with its lowest-scoring filter.",
+    ),
     flag("--limit", "N", "Ask only the first N questions.", int, min=1),
-    flag("--fewshot", "N", "Examples. Default: the task's.", int, min=0),
-    flag("--max-tokens", "N", "For a reply. Default: 16,384, or half the context.", int, min=1),
+    flag("--fewshot", "N", "The number of few-shot examples. Default: the task's.", int, min=0),
+    flag(
+        "--max-tokens", "N", "The token limit for a reply. Default: 16,384, or half the context.", int, min=1
+    ),
     flag("--verification", "standard|block", "How vLLM verifies drafts. Default: standard."),
-    flag("--conc", "N,...", "Default: each arm's highest, or 32 with --url."),
-    flag("--model-prefix", "NAME", "Whose threshold, such as dsv4."),
-    flag("--scenario", "KIND", "Only the rows of agentic-coding or fixed-seq-len."),
-    flag("--traces", "PATH|hf://REPO", "The workload, at whose lengths restores are checked."),
+    flag("--conc", "N,...", "The concurrency. Default: each configuration's highest, or 32 with --url."),
+    flag("--model-prefix", "NAME", "The model whose threshold to use, such as dsv4."),
+    flag("--scenario", "KIND", "Use only the config's agentic-coding rows, or only its fixed-seq-len rows."),
+    flag("--traces", "PATH|hf://REPO", "The workload whose prompt lengths the restore check uses."),
 )
 
 
@@ -40,10 +46,15 @@ def evaluate(
     task: Annotated[str, Option(metavar="NAME|FILE", help="An lm-eval task, or its YAML file.")] = "gsm8k",
     as_json: options.Json = False,
 ) -> None:
-    """Score a point with lm-eval under real verification, and check a restore from its host tier.
+    """Measure accuracy, and check that offload preserves output.
 
-    With a CONFIG and no --url it launches the servers, and arguments after `--` go to the engine.
-    Exit status: 0 passed, 1 failed, 2 bad input, 3 undecided.
+    lm-eval computes the score. Draft tokens are really verified, with no synthetic acceptance. The restore
+    check compares greedy output before and after a prompt's KV cache is restored from host memory. With a
+    CONFIG and no --url, it launches the servers, and arguments after `--` go to the engine.
+
+    Exit status: 0 if every point passed; 1 if a finding is an error, such as a low score or changed output; 2
+    for bad input, or a server at --url with synthetic or lossy acceptance; 3 if a restore could not be
+    checked, or the server does not report how it accepts drafts; 130 if interrupted.
     """
     import shutil
 

@@ -20,17 +20,28 @@ def export(
     runs: options.Runs,
     form: Annotated[
         str | None,
-        Option("--format", metavar="|".join(_SUFFIXES), help="Default: by --out's ending, or csv."),
+        Option(
+            "--format",
+            metavar="|".join(_SUFFIXES),
+            help="The output format. Default: from the extension of --out, or else csv.",
+        ),
     ] = None,
     out: Annotated[
         str | None,
         Option(
-            metavar="FILE|DIR/", help="Default: standard output. In a folder, inferencex has a file a point."
+            metavar="FILE|DIR/",
+            help="Where to write. In a folder, the inferencex format gets one file per point. Default: "
+            "standard output.",
         ),
     ] = None,
-    force: Annotated[bool, Option("--force", help="Keep invalid points in InferenceX's format too.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Keep invalid points in the inferencex format too.")
+    ] = False,
 ) -> None:
-    """Write the points' figures as CSV, Markdown or InferenceX's aggregate JSON."""
+    """Export results as CSV, Markdown or InferenceX's JSON.
+
+    Exit status: 0 if every point was written; 1 if an invalid point was left out; 2 for bad input.
+    """
     from agentbench.inputs.load import find_inputs, load
     from agentbench.report.export import as_csv, as_markdown
     from agentbench.report.output import output_path, write_output
@@ -59,7 +70,7 @@ def _aggregates(inputs: "list[Input]", out: str | None, force: bool) -> tuple[di
     from agentbench.report.output import names_folder
 
     if published := next((one for one in inputs if one.published), None):
-        raise InputError(f"{published.path}: is no run's folder, and only those can be aggregated.")
+        raise InputError(f"{published.path}: is not a run folder, and only run folders can be aggregated.")
     rows: dict[str, Any] = {}
     for name, row in each_run(inputs, lambda _, run, found: (found.point.name, as_aggregate(run, found))):
         # InferenceX's readers know no invalid point, and would draw it like any other.

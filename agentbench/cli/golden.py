@@ -13,11 +13,18 @@ from agentbench.core.text import ABSENT, columns, json_text, printable, tell
 @takes(options.CURVES)
 def golden(
     given: Given,
-    thinking: Annotated[str | None, Option(metavar="on|off", help="Default: both.")] = None,
-    draft_tokens: Annotated[int | None, Option(min=1, metavar="K", help="Only this draft length.")] = None,
+    thinking: Annotated[
+        str | None, Option(metavar="on|off", help="Show only this thinking mode. Default: both.")
+    ] = None,
+    draft_tokens: Annotated[
+        int | None, Option(min=1, metavar="K", help="Show only this number of draft tokens.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show the golden acceptance lengths, by draft tokens."""
+    """Show the golden curves for speculative decoding.
+
+    A curve gives a model's reference acceptance length for each number of draft tokens.
+    """
     from agentbench.sweep.curve_files import read_folder
     from agentbench.sweep.golden import serves, with_prefix
 

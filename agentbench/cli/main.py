@@ -52,7 +52,7 @@ def _agentbench(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Replay coding-agent conversations against vLLM with KV offload and golden acceptance."""
+    """Replay coding-agent conversations against an inference server, to measure what KV offload gains."""
 
 
 def main() -> None:

@@ -20,17 +20,48 @@ if TYPE_CHECKING:
 
 _USUAL_TOKENS = range(1, 9)
 _OWN = (
-    flag("--draft-tokens", "K,...", "Default: 1 to 8, or with --url the server's."),
-    flag("--thinking", "on|off", "Default: both, or with --url on."),
+    flag(
+        "--draft-tokens",
+        "K,...",
+        "The draft lengths to measure. Default: 1 to 8, or the server's with --url.",
+    ),
+    flag("--thinking", "on|off", "The thinking mode to measure. Default: both, or on with --url."),
     flag("--verifier", "standard|block", "How vLLM verifies drafts. Default: standard."),
-    flag("--prompts", "FILE", "JSON lines, .txt or Parquet. Default: SPEED-Bench's coding prompts."),
-    flag("--collection", "FILE", "Sample as its `collection` block says. Default: the model's curve's."),
-    flag("--max-tokens", "N", "For a reply. Default: 4,096, or the collection's.", int, min=1),
-    flag("--batch", "N", "Prompts at once. Default: a tenth, up to 64.", int, min=1, max=MAX_CONC),
-    flag("--tolerance", "SHARE", "Around the golden length, with --url. Default: 0.05.", float),
-    flag("--scenario", "KIND", "Only the rows of agentic-coding or fixed-seq-len."),
-    flag("--out", "DIR", "For the curve and the logs. Default: results/<date and time>."),
-    flag("--resume", None, "Measure the cells that --out lacks."),
+    flag(
+        "--prompts",
+        "FILE",
+        "The prompts, as JSON lines, .txt or Parquet. Default: SPEED-Bench's coding prompts.",
+    ),
+    flag(
+        "--collection",
+        "FILE",
+        "Take the sampling settings from this file's `collection` block. Default: those of the model's "
+        "golden curve.",
+    ),
+    flag(
+        "--max-tokens",
+        "N",
+        "The token limit for a reply. Default: 4,096, or that of --collection.",
+        int,
+        min=1,
+    ),
+    flag(
+        "--batch",
+        "N",
+        "How many prompts to send at once. Default: a tenth of them, up to 64.",
+        int,
+        min=1,
+        max=MAX_CONC,
+    ),
+    flag(
+        "--tolerance",
+        "SHARE",
+        "With --url, the allowed relative difference from the golden length. Default: 0.05.",
+        float,
+    ),
+    flag("--scenario", "KIND", "Use only the config's agentic-coding rows, or only its fixed-seq-len rows."),
+    flag("--out", "DIR", "The folder for the curve and the logs. Default: results/<date and time>."),
+    flag("--resume", None, "Measure only the cells that are missing from --out."),
 )
 _ONLY_WITH = values.ONLY_WITH | {
     **dict.fromkeys(("out", "resume"), ("CONFIG", "--model")),
@@ -42,10 +73,15 @@ _ATTACHING = tuple(one for one in ATTACHING if one.name != "reset_cache")
 
 @takes(MODEL, _ATTACHING, DRAFTS, CURVES, _OWN, ROWS, GEOMETRY, HOST)
 def measure(given: Given, config: options.OptionalConfig = None, as_json: options.Json = False) -> None:
-    """Measure a curve of acceptance lengths, or hold a running server against its curve.
+    """Measure a golden curve, or check a server against one.
 
-    With a CONFIG or --model it launches vLLM for each cell, and arguments after `--` go to the engine.
-    Exit status: 0 measured or passed, 1 a cell failed or is off the curve, 2 bad input, 3 undecided.
+    With a CONFIG or --model, it launches vLLM for each cell (one draft length in one thinking mode), and
+    arguments after `--` go to the engine. With --url, it compares the confidence interval of the server's
+    acceptance length with the golden length.
+
+    Exit status: 0 if every cell was measured, or the whole interval is within --tolerance; 1 if a cell is
+    missing, or the whole interval is outside --tolerance; 2 for bad input, or a server whose acceptance is
+    synthetic, lossy or of varying length; 3 if the check of a server is undecided; 130 if interrupted.
     """
     from agentbench.collect.method import Wishes
     from agentbench.collect.prompts import load_prompts
@@ -120,7 +156,7 @@ def _collect(given: Given, choices: "Choices", wishes: "Wishes", tokens: tuple[i
     verifier = given["verifier"]
     ending = f"The curve is in {out}. Use it with --golden{f' and --verifier {verifier}' * bool(verifier)}."
     if missing:
-        ending = f"{len(missing)} of {len(wanted)} cells are missing. Go on with --resume --out {out}."
+        ending = f"{len(missing)} of {len(wanted)} cells are missing. Continue with --resume --out {out}."
     cells.sort(key=lambda cell: (cell.mode != ON, cell.draft_tokens))
     print(json_text(as_rows(cells)) if given["as_json"] else render(cells, ending), flush=True)
     tell(*[ending] * given["as_json"])

@@ -63,101 +63,202 @@ def flag(name: str, metavar: str | None, text: str, kind: Any = str, **limits: A
 
 _CONTEXT = (Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context),)
 ROWS = (
-    flag("--key", "GLOB", "Only these entries of the config.", list[str]),
-    flag("--runners", "FILE", "Default: runners.yaml beside the config.", Path),
+    flag("--key", "GLOB", "Use only the config entries whose names match.", list[str]),
+    flag(
+        "--runners",
+        "FILE",
+        "The file that describes the machines. Default: runners.yaml beside the config.",
+        Path,
+    ),
 )
-MODEL = (flag("--model", "NAME", "The model to serve, or which of a running server's."),)
+MODEL = (flag("--model", "NAME", "The model to serve or, with --url, which of the server's models to use."),)
 REQUESTS = (
     flag(
-        "--header", "'NAME: VALUE'", "Sent with every request. The value may name a ${VARIABLE}.", list[str]
+        "--header",
+        "'NAME: VALUE'",
+        "A header to send with every request. The value may contain a ${VARIABLE}.",
+        list[str],
     ),
-    flag("--extra-body", "JSON", "Further keys for the body of every request."),
-    flag("--ca-file", "FILE", "Trust these certificates too, for an https --url."),
+    flag("--extra-body", "JSON", "Extra keys to add to the body of every request."),
+    flag("--ca-file", "FILE", "Extra CA certificates to trust for an https --url."),
 )
 ATTACHING = (
-    flag("--url", "URL", "Attach to this server or router."),
+    flag("--url", "URL", "Use this running server or router instead of launching one."),
     flag(
         "--metrics-url",
         "[ROLE=]URL",
-        "Once for each worker behind it. ROLE: prefill, decode. In `run`, also a DCGM exporter, for energy.",
+        "Name each worker behind --url. ROLE is prefill or decode. `run` also accepts a "
+        "DCGM exporter here, to measure energy.",
         list[str],
     ),
-    flag("--reset-cache", None, "Let probes empty an attached server's GPU cache: much quicker."),
+    flag(
+        "--reset-cache",
+        None,
+        "Allow agentbench to empty the GPU cache of the server at --url, which makes the host tier check "
+        "much faster.",
+    ),
     *REQUESTS,
 )
-CONC = (flag("--conc", "N,...", "Conversations that are live at once."),)
+CONC = (flag("--conc", "N,...", "Concurrency: the number of agents that run at once."),)
 GEOMETRY = (
-    flag("--tp", "N", "Tensor-parallel size.", int, min=1, max=MAX_RANKS),
-    flag("--dcp", "N,...", "Decode-context-parallel size. Several make a sweep."),
-    flag("--offload", "NAME,...", f"{', '.join(offered())}. Several make a sweep."),
-    flag("--dram-gb", "GB", "Host memory for KV: decimal GB, all ranks together.", float),
+    flag("--tp", "N", "Tensor parallel (TP) size.", int, min=1, max=MAX_RANKS),
+    flag("--dcp", "N,...", "Decode context parallel (DCP) size. A list makes a sweep."),
+    flag("--offload", "NAME,...", f"KV offload backend: {', '.join(offered())}. A list makes a sweep."),
+    flag(
+        "--dram-gb", "GB", "Host memory for offloaded KV cache, in decimal GB for all ranks together.", float
+    ),
 )
-_LAZY = flag("--lazy-offload", None, f"{', '.join(taking('lazy'))} stores only what the GPU evicts.")
-_CHUNK = flag("--chunk-size", "TOKENS", "LMCache's chunk. Default: from block size and DCP.", int, min=1)
-_BLOCK = flag("--kv-block-size", "TOKENS", "A hybrid model's block size, as vLLM logs it.", int, min=1)
+_LAZY = flag("--lazy-offload", None, f"Offload only what the GPU evicts. For {', '.join(taking('lazy'))}.")
+_CHUNK = flag(
+    "--chunk-size",
+    "TOKENS",
+    "LMCache's chunk size. Default: derived from the block size and DCP.",
+    int,
+    min=1,
+)
+_BLOCK = flag(
+    "--kv-block-size", "TOKENS", "The KV block size of a hybrid model, as vLLM logs it.", int, min=1
+)
 DRAFTS = (
-    flag("--draft-tokens", "K", "Speculate, with this draft length.", int, min=0, max=MAX_DRAFT_TOKENS),
-    flag("--spec-method", "NAME", "The method, such as mtp or dspark. Default: the golden curve's."),
-    flag("--draft-model", "NAME", "The draft model, where the method needs one."),
-    flag("--draft-sample-method", "greedy|probabilistic", "How drafts are drawn."),
+    flag(
+        "--draft-tokens",
+        "K",
+        "Use speculative decoding with K draft tokens.",
+        int,
+        min=0,
+        max=MAX_DRAFT_TOKENS,
+    ),
+    flag(
+        "--spec-method",
+        "NAME",
+        "The speculative method, such as mtp or dspark. Default: that of the golden curve.",
+    ),
+    flag("--draft-model", "NAME", "The draft model, if the method needs one."),
+    flag("--draft-sample-method", "greedy|probabilistic", "How draft tokens are sampled."),
 )
 CURVES = (
-    flag("--model-prefix", "NAME", "Whose golden curve to use, such as dsv4."),
-    flag("--thinking", "on|off", "Which golden curve to use. Default: on."),
-    flag("--verifier", "standard|block", "Whose curve to use, where a model has one for each."),
-    flag("--golden", "DIR", "A folder of golden curves of your own.", Path),
+    flag(
+        "--model-prefix",
+        "NAME",
+        "The model whose golden curve (reference acceptance lengths) to use, such as dsv4.",
+    ),
+    flag("--thinking", "on|off", "Use the golden curve for thinking on or off. Default: on."),
+    flag(
+        "--verifier",
+        "standard|block",
+        "Use the golden curve for this verification method, if the model has one for each.",
+    ),
+    flag("--golden", "DIR", "A folder with your own golden curves.", Path),
 )
 SPECULATION = (
     *DRAFTS,
-    flag("--acceptance-length", "LENGTH", "For a model with no curve. The point is then not golden.", float),
+    flag(
+        "--acceptance-length",
+        "LENGTH",
+        "The acceptance length for a model without a golden curve. The result is marked as not golden.",
+        float,
+    ),
     *CURVES,
 )
-SCENARIO = (flag("--scenario", "NAME|FILE", "agentic-coding, fixed-seq-len, smoke, demo, cpu, or a file."),)
+SCENARIO = (
+    flag(
+        "--scenario",
+        "NAME|FILE",
+        "How to replay the workload: agentic-coding, fixed-seq-len, smoke, demo, cpu, or a scenario file.",
+    ),
+)
 WORKLOAD = (
     *SCENARIO,
-    flag("--traces", "PATH|hf://REPO", "Logs, or WEKA or Mooncake traces. Default: generated ones."),
-    flag("--duration", "SECONDS", "The measured window.", float),
+    flag(
+        "--traces",
+        "PATH|hf://REPO",
+        "What to replay: agent logs, or WEKA or Mooncake traces. Default: generated traces.",
+    ),
+    flag("--duration", "SECONDS", "How long to measure each point, after warm-up.", float),
 )
 SERVER = (*MODEL, *GEOMETRY, _LAZY, *SPECULATION)
 _AXES = (
-    flag("--conc", "N,...|auto", "Conversations that are live at once. auto: the most that meet --slo."),
-    flag("--dram-gb", "GB,...", "Host memory for KV: decimal GB, all ranks together. Several make a sweep."),
-    flag("--draft-tokens", "K,...", "Speculate, with this draft length. Several make a sweep."),
+    flag(
+        "--conc",
+        "N,...|auto",
+        "Concurrency: the number of agents that run at once. auto searches for the most that meet --slo.",
+    ),
+    flag(
+        "--dram-gb",
+        "GB,...",
+        "Host memory for offloaded KV cache, in decimal GB for all ranks together. A list makes a sweep.",
+    ),
+    flag("--draft-tokens", "K,...", "Use speculative decoding with K draft tokens. A list makes a sweep."),
 )
 TERMS = (
-    flag("--slo", "TARGET", "A latency target, such as 'ttft.p90<=5s,tpot.p50<=40ms'."),
-    flag("--gpu-hour-price", "PRICE", "Of one GPU, in any currency.", float),
-    flag("--dram-gb-hour-price", "PRICE", "Of a GB of the host's budget.", float),
+    flag("--slo", "TARGET", "The latency target (SLO), such as 'ttft.p90<=5s,tpot.p50<=40ms'."),
+    flag("--gpu-hour-price", "PRICE", "The price of one GPU for an hour, in any currency.", float),
+    flag("--dram-gb-hour-price", "PRICE", "The price of one GB of offload memory for an hour.", float),
 )
 POINTS = (*ROWS, *CONC, *GEOMETRY, _BLOCK, *SPECULATION, *WORKLOAD, *_AXES, *TERMS)
 LAUNCHES = (*MODEL, *POINTS, _LAZY, _CHUNK)  # of a config or of --model
 DRY = (
-    flag("--dry", None, "Start the installed vLLM over pretend GPUs."),
-    flag("--gpu", "KIND", "For a forecast or --dry, such as b200. Default: the runner's."),
+    flag("--dry", None, "Dry run: start the installed vLLM on pretend GPUs, so that it needs no real ones."),
+    flag(
+        "--gpu",
+        "KIND",
+        "The GPU type for a forecast or --dry, such as b200. Default: that of the config's runner.",
+    ),
     flag("--model-config", "PATH", "The model's config.json or folder, or a folder of OWNER/NAME folders."),
 )
-PROFILE = (flag("--profile", "NAME|FILE", "A simulated machine's sizes and costs: node, demo or a file."),)
+PROFILE = (
+    flag(
+        "--profile",
+        "NAME|FILE",
+        "The simulated machine's cache sizes and speeds: node, demo or a profile file.",
+    ),
+)
 HOST = (flag("--host", "ADDRESS", "Where a launched server listens. Default: 127.0.0.1."),)
 EXECUTION = (
     *HOST,
-    flag("--proof-budget", "SECONDS", "For the host tier's check; 0: none. Default: 300, eval 900.", float),
+    flag(
+        "--proof-budget",
+        "SECONDS",
+        "The time allowed for checking that the host tier (the KV cache in host memory) serves hits. 0 "
+        "skips the check. Default: 300, or 900 in `eval`.",
+        float,
+    ),
     flag("--slurm", None, "Submit each launch as a Slurm job."),
-    flag("--out", "DIR", "Default: results/<date and time>."),
+    flag("--out", "DIR", "The folder for the results. Default: results/<date and time>."),
 )
 
 # These a command uses itself, so they are typed parameters of its own.
 _CONFIG = "A config file, an InferenceX checkout, or a shipped config such as kimik3-mi355x or one-gpu."
 Config = Annotated[str, Argument(metavar="CONFIG", help=_CONFIG)]
 OptionalConfig = Annotated[str | None, Argument(metavar="[CONFIG]", help=_CONFIG)]
-Seed = Annotated[int, Option(metavar="N", help="Fixes the generated traces and where each lane starts.")]
+Seed = Annotated[
+    int, Option(metavar="N", help="The random seed for generated traces, and for where each agent starts.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-Repeats = Annotated[str, Option(metavar="N|auto", help="Rounds of the points. auto: of the open pairs.")]
-FreshServer = Annotated[bool, Option("--fresh-server", help="Launch again for every point.")]
+Repeats = Annotated[
+    str,
+    Option(
+        metavar="N|auto",
+        help="How often to measure each point. auto repeats only where a comparison is still undecided.",
+    ),
+]
+FreshServer = Annotated[bool, Option("--fresh-server", help="Launch a new server for every point.")]
 Runs = Annotated[
-    list[str], Argument(metavar="RUN...", help="Folders of runs or points, or InferenceX's aggregate JSON.")
+    list[str],
+    Argument(metavar="RUN...", help="Run folders, point folders, or InferenceX's aggregate JSON files."),
 ]
 Baseline = Annotated[
-    str | None, Option(metavar="ARM", help="An arm's name, a word of it, or a RUN. Default: the first arm.")
+    str | None,
+    Option(
+        metavar="ARM",
+        help="The arm (configuration) to compare the others with: its name, a word of its name, or a RUN. "
+        "Default: the first arm.",
+    ),
 ]
-AsRepeats = Annotated[bool, Option("--as-repeats", help="Pool equal points of different RUNs.")]
-Force = Annotated[bool, Option("--force", help="Compare even what is not alike, and mark it so.")]
+AsRepeats = Annotated[
+    bool, Option("--as-repeats", help="Treat identical points in different RUNs as repeats of one point.")
+]
+Force = Annotated[
+    bool,
+    Option("--force", help="Compare points even if they are invalid or not comparable, and mark the result."),
+]

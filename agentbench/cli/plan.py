@@ -14,10 +14,19 @@ if TYPE_CHECKING:
     from agentbench.sweep.planned import Stated
 
 _OWN = (
-    flag("--gpu", "KIND", "Such as b200 or mi355x, for sizes and for --write."),
-    flag("--model-config", "PATH", "The model's config.json or folder: for sizes, and to check TP and DCP."),
-    flag("--max-gpu-hours", "HOURS", "As for `run`, which begins no point or round past it.", float),
-    flag("--write", "FILE", "Save --model and its flags as a new config."),
+    flag("--gpu", "KIND", "The GPU type, such as b200 or mi355x, for cache sizes and for --write."),
+    flag(
+        "--model-config",
+        "PATH",
+        "The model's config.json or folder, to compute cache sizes and to check TP and DCP.",
+    ),
+    flag(
+        "--max-gpu-hours",
+        "HOURS",
+        "The GPU-hours after which `run` would start no new point or round.",
+        float,
+    ),
+    flag("--write", "FILE", "Save --model and the other flags as a new config."),
 )
 # What --write takes besides the writer's ENTRY_KEYS. It refuses any other flag.
 _WRITTEN = (
@@ -35,7 +44,10 @@ def plan(
     fresh_server: options.FreshServer = False,
     as_json: options.Json = False,
 ) -> None:
-    """List the points of a CONFIG or of --model, their launch commands and their GPU-hours. Runs nothing."""
+    """List a sweep's points, launch commands and GPU-hours.
+
+    It runs nothing. The sweep comes from a CONFIG or from --model, as in `run`.
+    """
     from agentbench.report.plan import render
     from agentbench.runner.plan import check_launches, describe_plan, in_order, shadow_warnings
     from agentbench.runner.target import expand
@@ -68,7 +80,7 @@ def plan(
     if (most := given["max_gpu_hours"]) is not None:
         tell(f"With --max-gpu-hours, --conc auto or --repeats auto stops at {most:g} GPU-hours.")
     if not rounds:
-        tell(f"This is the first round of --repeats auto. Open pairs may get {MOST_ROUNDS - 1} more.")
+        tell(f"This is the first round of --repeats auto. Undecided pairs may get {MOST_ROUNDS - 1} more.")
 
 
 def read_stated(given: Given) -> "Stated":

@@ -21,9 +21,18 @@ _ONLY_MODEL = ("model", "lazy_offload", "chunk_size")
 # vLLM settles the sizes, and the steps' costs go to it before any run could be fitted.
 _NOT_DRY = ("calibrate", "url", "gpu_kv_tokens", "host_kv_tokens", "kv_block_size")
 _OWN = (
-    flag("--seeds", "N", "Trials of each point. Default: 5, or 1 with --dry.", int, min=1, max=100),
-    flag("--target-conc", "N", "Size the DRAM for this. Default: the highest.", int, min=1, max=2048),
-    flag("--calibrate", "RUN", "Take times and capacities from a run."),
+    flag(
+        "--seeds",
+        "N",
+        "The number of simulated trials of each point. Default: 5, or 1 with --dry.",
+        int,
+        min=1,
+        max=100,
+    ),
+    flag(
+        "--target-conc", "N", "The concurrency to size DRAM for. Default: the highest.", int, min=1, max=2048
+    ),
+    flag("--calibrate", "RUN", "Take step times and cache sizes from a measured run."),
     flag("--out", "FILE", "Save the forecast as JSON, for `report`."),
 )
 # What the command that measures a forecast's points leaves out.
@@ -49,16 +58,28 @@ def predict(
     config: options.OptionalConfig = None,
     seed: options.Seed = options.DEFAULT_SEED,
     no_search: Annotated[
-        bool, Option("--no-search", help="Only the points: no band, DRAM or capacity.")
+        bool,
+        Option(
+            "--no-search",
+            help="Forecast only the given points. Do not search for capacity, DRAM size or the range of "
+            "concurrency where offload matters.",
+        ),
     ] = False,
-    url: Annotated[str | None, Option("--url", metavar="URL", help="Take capacities from a server.")] = None,
-    gpu_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's GPU cache.")] = None,
-    host_kv_tokens: Annotated[str | None, Option(metavar="N", help="One engine's host tier.")] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="Take the cache sizes from this running server.")
+    ] = None,
+    gpu_kv_tokens: Annotated[
+        str | None, Option(metavar="N", help="The size of one engine's GPU KV cache, in tokens.")
+    ] = None,
+    host_kv_tokens: Annotated[
+        str | None, Option(metavar="N", help="The size of one engine's KV cache in host memory, in tokens.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Forecast where the prompt tokens of a CONFIG or --model will come from, and where offload matters.
+    """Forecast cache hit rates and capacity, without a GPU.
 
-    It needs no GPU. With --dry, sizes and scheduling are those of the installed vLLM.
+    It simulates the points of a CONFIG or of --model, and finds the range of concurrency where offload
+    matters. With --dry, cache sizes and scheduling come from the installed vLLM.
     """
     import uvloop
 
@@ -129,7 +150,7 @@ def _show(summaries: "list[Prediction]", out: str | None, as_json: bool) -> None
     tell(*answer if as_json else ())
     if out:
         write_output(path := output_path(out, "forecast.json", []), json_text(rows) + "\n")
-        tell(f"The forecast is {path}, of which `agentbench report` makes a page.")
+        tell(f"The forecast is {path}. `agentbench report` turns it into a page.")
 
 
 def _planned(given: Given, stated: "Stated") -> "list[Planned]":

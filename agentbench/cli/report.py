@@ -16,14 +16,21 @@ def report(
     runs: options.Runs,
     out: Annotated[
         str | None,
-        Option(metavar="FILE", help="Default: report.html in the folder of a single RUN, or else here."),
+        Option(
+            metavar="FILE",
+            help="The file to write. Default: report.html in the folder of a single RUN, or else in the "
+            "working folder.",
+        ),
     ] = None,
     baseline: options.Baseline = None,
     as_repeats: options.AsRepeats = False,
     force: options.Force = False,
     run_spread: RunSpread = None,
 ) -> None:
-    """Write one HTML file that works offline, with the answer, the charts and the commands."""
+    """Write an HTML report that works offline.
+
+    It has the recommendation, the charts, and the commands that reproduce the results.
+    """
     from pathlib import Path
 
     from agentbench.core.files import user_path

@@ -35,7 +35,7 @@ def repeat_open_pairs(
         if not (wanted := _open(job, runs)):
             invalid = sum(not summary.valid for summary in outcome.summaries.values())
             aside = f" {invalid} invalid points are in no pair, and were not repeated." * bool(invalid)
-            tell(f"No pair that could change the answer is open after round {round_number - 1}.{aside}")
+            tell(f"No pair that could change the answer is undecided after round {round_number - 1}.{aside}")
             break
         hours = {
             name: [read_run(job.out / one.point.name).gpu_hours for one in same]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from agentbench.sweep.runners import Runners
 
 
-_RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
+_RESUME = "Run only missing, invalid or changed points. With --out alone, reuse that folder's command."
 _OWN = (
     flag("--session-header", "NAME", "One more header that carries each conversation's id."),
     flag("--max-gpu-hours", "HOURS", "The most that --conc auto or --repeats auto may spend in all.", float),
@@ -42,11 +42,20 @@ def run(
     resume: Annotated[bool, Option("--resume", help=_RESUME)] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure TTFT, TPOT and throughput at each point.
+    """Measure latency and throughput under agent load.
 
-    With a CONFIG or --model it launches servers, and arguments after `--` go to the engine; with a CONFIG,
-    the geometry flags pick its rows. With --url it attaches to a server, and they, or the rows, are claims
-    for that server to confirm. With none of these it uses the simulator. With --dry, a launch needs no GPU.
+    Each point (one configuration at one concurrency) records time to first token (TTFT), time per output
+    token (TPOT), throughput and cache hit rates. A sweep can vary the concurrency, the offload backend and
+    the decode context parallel (DCP) size.
+
+    With a CONFIG or --model, it launches the servers, and arguments after `--` go to the engine. With a
+    CONFIG, flags such as --tp, --dcp and --offload select its rows. With --dry, a launch needs no GPU. With
+    --url, it uses a running server, and checks that the server's settings match those flags or rows. With no
+    CONFIG, --model or --url, it uses the simulator.
+
+    Exit status: 0 if every point is valid, even with warnings or unknowns; 1 if a point is invalid, a launch
+    failed, a capacity search is unfinished or a result could not be written; 2 for bad input; 130 if
+    interrupted, in which case finished requests are kept.
     """
     from agentbench.core.cores import import_numpy_on_one_core
 

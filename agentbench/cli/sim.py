@@ -13,13 +13,19 @@ from agentbench.core.errors import InputError, choice
 @takes(options.SERVER, options.PROFILE)
 def sim(
     given: Given,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = LOOPBACK,
-    port: Annotated[int, Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")] = 8000,
-    role: Annotated[str | None, Option(metavar="prefill|decode", help="Be a worker for vllm-router.")] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = LOOPBACK,
+    port: Annotated[
+        int, Option(min=0, max=65_535, metavar="N", help="The port to listen on. 0 picks a free one.")
+    ] = 8000,
+    role: Annotated[
+        str | None,
+        Option(metavar="prefill|decode", help="Act as a prefill or decode worker behind vllm-router."),
+    ] = None,
 ) -> None:
-    """Serve a simulated vLLM. Its costs come from a profile, so it ranks no real backends.
+    """Serve a simulated vLLM, to try agentbench without a GPU.
 
-    It takes one --dcp and one of vLLM's backends: by default 1, the simple one, and the profile `node`.
+    Its timings come from a profile, so it cannot rank real backends. It takes one --dcp value and one of
+    vLLM's offload backends. The defaults are DCP 1, vllm-simple and the profile `node`.
     """
     import uvloop
 

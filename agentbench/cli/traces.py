@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _USUAL_AGENTS = (8, 32, 128)
 _SOURCE = "Logs or traces: a file, a folder or hf://REPO. Default: generated traces."
-_FORMAT = "claude-code, codex, requests, otel, mooncake or weka. Default: told from the content."
+_FORMAT = "The input format: claude-code, codex, requests, otel, mooncake or weka. Default: detected."
 
 
 @takes(options.SCENARIO)
@@ -28,17 +28,22 @@ def traces(
     given: Given,
     path: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE)] = None,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Convert it to WEKA traces, in a new folder.")
+        str | None, Option(metavar="DIR", help="Convert the source to WEKA traces in this new folder.")
     ] = None,
     form: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMAT)] = None,
-    capacity_tokens: Annotated[str, Option(metavar="N,...", help="Cache sizes to try.")] = "250k,1M,4M,16M",
-    conc: Annotated[int, Option(min=1, max=MAX_CONC, metavar="N", help="Agents that share that cache.")] = 1,
+    capacity_tokens: Annotated[
+        str, Option(metavar="N,...", help="The cache sizes, in tokens, to show hit rates for.")
+    ] = "250k,1M,4M,16M",
+    conc: Annotated[
+        int, Option(min=1, max=MAX_CONC, metavar="N", help="The number of agents that share the cache.")
+    ] = 1,
     seed: options.Seed = options.DEFAULT_SEED,
     as_json: options.Json = False,
 ) -> None:
-    """Describe a workload, as recorded or as --scenario would replay it, and convert logs to traces.
+    """Describe a workload, or convert agent logs to traces.
 
-    Converted traces hold sizes, times and block numbers: no text, name or path, and no hash of any.
+    The workload is described as it was recorded, or as --scenario would replay it. Converted traces contain
+    only sizes, times and block numbers. They have no text, names or paths, and no hashes of them.
     """
     from agentbench.core.scenario import AGENTIC
     from agentbench.report.workload import render

@@ -74,7 +74,7 @@ def _curve(info: ServerInfo, asked: Drafting) -> Curve | None:
         raise InputError(f"{why} Upgrade agentbench.")
     if len(curves) > 1:
         seen = f"The server's settings leave {listed(curve.path.name for curve in curves)} open."
-        raise InputError(finding("acceptance-curve-open", "error", seen).message)
+        raise InputError(finding("acceptance-curve-open", "warning", seen).message)
     return curves[0] if curves else None
 
 

@@ -84,7 +84,7 @@ def against(cell: Cell, golden: float, tolerance: float) -> Iterator[Finding]:
     least, most = golden * (1 - tolerance), golden * (1 + tolerance)
     band = f"{least:.2f} to {most:.2f}, which is within {tolerance * 100:g}% of the golden {golden:.2f}."
     if not (interval := cell.interval):
-        yield undecided(f"Without an interval, the length cannot be held against {band}")
+        yield undecided(f"Without an interval, the length cannot be compared with {band}")
     elif interval[1] < least or interval[0] > most:
         remedy = "Check the draft model, the sampling and the prompts, and then the curve."
         yield finding("acceptance-not-golden", "error", f"The whole interval lies outside {band}", remedy)

@@ -65,7 +65,7 @@ async def _work(launch: Launch, method: Method, wanted: Cell, progress: Progress
         found = list(_check_modes(differ, two_modes, launched=bool(launch.services)))
         if not launch.services and any(one.synthetic is None for one in infos.values()):
             # Synthetic rates can be given the shape of real ones, so no counter shows it.
-            seen = "The server does not tell whether it really verifies."
+            seen = "The server does not report whether it really verifies."
             found.append(undecided(seen, "Start it with VLLM_SERVER_DEV_MODE=1."))
         batches, replies = await send_all(launch, endpoints, info, method, wanted.mode, progress)
     if launch.services:  # in which a reviewer sees whether the model thought, and made sense

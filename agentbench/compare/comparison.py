@@ -155,11 +155,11 @@ def _cautions(plan: ComparisonPlan, pairs: list[Pair], differences: list[Differe
     """What bends the answer, and so stands beside it."""
     results = [result for arm in plan.arms for result in arm.results]
     if plan.objections:
-        yield "FORCED: this comparison is not of like with like."
+        yield "FORCED: this comparison is not like for like."
     if not plan.slo and any(result.figures.slo for result in results):
         yield "The runs have different targets. Give one for them all with --slo."
     if plan.slo and (blind := [a.name for a in plan.arms if not capacities([a])]):
-        yield f"No point of {listed(blind)} tells of the target: each is invalid, or lacks its figure."
+        yield f"No point of {listed(blind)} can be judged by the target: each is invalid or lacks its figure."
     if unexplained := list(dict.fromkeys(d.name for d in differences if not d.labelled)):
         more = len(unexplained) - _NAMED_IN_ANSWER
         names = listed(unexplained[:_NAMED_IN_ANSWER] + [f"{more} more"] * (more > 0))
@@ -184,12 +184,12 @@ def _unpaid(plan: ComparisonPlan, tables: list[Table]) -> Iterator[str]:
 def _scope(plan: ComparisonPlan) -> Iterator[str]:
     if plan.twins:
         yield (
-            "The runs have arms in common, so each arm is held against its twin. --as-repeats pools them, "
+            "The runs have arms in common, so each arm is compared with its twin. --as-repeats pools them, "
             "and --baseline with one arm's name ranks them all."
         )
     alone = grouped(((side.arm.name, c.conc) for c in plan.unmatched for side in c.sides), itemgetter(0))
     for name, same in alone.items() if not plan.slo else ():
-        yield f"{name} has nothing to be held against at concurrency {listed(conc for _, conc in same)}."
+        yield f"{name} has nothing to be compared with at concurrency {listed(conc for _, conc in same)}."
 
 
 def _pair_cautions(pairs: list[Pair], run_spread: float) -> Iterator[str]:
@@ -210,7 +210,7 @@ def _pair_cautions(pairs: list[Pair], run_spread: float) -> Iterator[str]:
             "Use --repeats 3 to measure it."
         )
     if few := [p for p in measured if p.conversations and p.conversations < _FEWEST_CONVERSATIONS]:
-        yield f"Under {_FEWEST_CONVERSATIONS} conversations stand behind {where(few)}: others may differ."
+        yield f"Under {_FEWEST_CONVERSATIONS} conversations ran for {where(few)}: others may differ."
     for lacking, same in grouped(pairs, lambda pair: pair.lacking).items():
         if lacking:
             yield f"For {where(same)}, only one side observed {listed(lacking)}."

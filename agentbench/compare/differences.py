@@ -11,7 +11,7 @@ from agentbench.inputs.result import Kind
 from agentbench.inputs.settings import same_setting
 from agentbench.offload import BACKENDS
 
-_ABSENT: dict[Kind, str] = {"server": "not told", "version": "not recorded", "label": "not stated"}
+_ABSENT: dict[Kind, str] = {"server": "not reported", "version": "not recorded", "label": "not stated"}
 # What a label sets, by the name that it has in a command, a version list or the server's info.
 _FOLLOWS = {
     "offload": rf"(--kv-transfer-config|{'|'.join(BACKENDS)}).*|(--)?(lazy.)?offload|(--)?dram.gb"

@@ -115,5 +115,5 @@ def _unjudged(pair: Pair, limits: Limits) -> str | None:
         # Else the caution that keeps noise from winning would let a steady regression pass.
         alone = ratio.noise and replace(ratio, margin=measured_margin(ratio.noise))
         if ratio.loss > limit_share and alone and alone.verdict == "worse":
-            return f"{seen}, which more runs must tell from chance"
+            return f"{seen}, and more runs are needed to rule out chance"
     return None

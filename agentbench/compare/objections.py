@@ -44,7 +44,7 @@ def _simulated_and_real(sides: list[Side]) -> Iterator[str]:
     kinds = [(name, result.origin) for name, result in _each(sides)]
     if len(origins := {kind for _, kind in kinds}) > 1:
         other = "real" if "real" in origins else "dry"
-        yield f"simulated figures stand against {other} ones ({who_has(kinds)})"
+        yield f"simulated figures would be compared with {other} ones ({who_has(kinds)})"
 
 
 def _workloads(sides: list[Side]) -> Iterator[str]:

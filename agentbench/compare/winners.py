@@ -149,7 +149,10 @@ def _recommend(standings: list[_Standing]) -> tuple[Arm | None, str]:
         is_trade = any(
             _decided(pair, "better") and _decided(pair, "worse") for s in standings for pair in s.rivals
         )
-        return None, f"No arm is detectably the best{': a target would settle the trade' * is_trade}."
+        return (
+            None,
+            f"No arm is detectably the best{': a latency target would decide between them' * is_trade}.",
+        )
     leads = grouped(decided, lambda one: one.best[0].arm)
     beaten = {side.arm for one in standings for side in one.sides if side not in one.best}
     if not (unbeaten := [arm for arm in leads if arm not in beaten]):

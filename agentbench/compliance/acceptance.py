@@ -54,7 +54,7 @@ def golden_values(
 
 def judge(reading: Reading, rules: Rules, counters: Growth = UNKNOWN) -> Verdict:
     verdict = _judge(reading, rules, counters)
-    caution = [finding("acceptance-caution", "warning", reading.caution)] if reading.caution else []
+    caution = [finding("acceptance-caution", "warning", reading.caution, "")] if reading.caution else []
     return Verdict((*verdict.findings, *caution), verdict.passed)
 
 
@@ -75,11 +75,13 @@ def _judge(reading: Reading, rules: Rules, counters: Growth) -> Verdict:
         what = "whether it speculates" if info.draft_tokens is None else "how it accepts drafts"
         remedy = "Start it with VLLM_SERVER_DEV_MODE=1, or check its launch command."
         remedy = RUST_REMEDY if info.rust_frontend else remedy
-        return only("acceptance-unknown", "unknown", f"The server does not tell {what}.", remedy)
+        return only("acceptance-unknown", "unknown", f"The server does not report {what}.", remedy)
     if rules.verified:
         return Verdict(passed="Acceptance is not synthetic.")
     if info.draft_tokens is None and not (info.spec_method and not info.synthetic):
-        return only("acceptance-unknown", "unknown", "The draft length is not told.", "Give --draft-tokens.")
+        return only(
+            "acceptance-unknown", "unknown", "The draft length is not reported.", "Give --draft-tokens."
+        )
     return _against_curves(reading, rules)
 
 
@@ -110,7 +112,7 @@ def _against_curves(reading: Reading, rules: Rules) -> Verdict:
         seen = "The draft length varies at run time, and a golden value holds for one."
         return only("acceptance-unknown", "unknown", seen, "Draft a fixed number of tokens.")
     if length is None:
-        return only("acceptance-unknown", "unknown", "The acceptance length is not told.", "State it.")
+        return only("acceptance-unknown", "unknown", "The acceptance length is not reported.", "State it.")
 
     seen = f"{drafts} with acceptance length {_length(length)}"
     matching = [curve for curve, value in values if same_length(value, length)]

@@ -1,4 +1,4 @@
-"""How to replay. The fields are the keys of a scenario file; docs/scenarios.md explains each."""
+"""How to replay. The fields are the keys of a scenario file; see docs/reference/config.md#scenarios."""
 
 from typing import Annotated, Literal
 

@@ -27,7 +27,7 @@ def known_gpu(typed: str | None, runner: str | None) -> str | None:
 def gpu_kind(typed: str | None, runner: str | None) -> str:
     if kind := known_gpu(typed, runner):
         return kind
-    seen = f"The runner {runner} does not tell its GPU." if runner else "A dry run needs a kind of GPU."
+    seen = f"The runner {runner} does not name its GPU." if runner else "A dry run needs a kind of GPU."
     raise Refusal(f"{seen} Give --gpu, one of: {', '.join(gpus())}.", "runner")
 
 

@@ -67,7 +67,7 @@ def check_thinking(subject: Subject, started: Started, launch: EngineCommand) ->
     if subject.asked.thinking is not None or not (is_off or any(map(_leaves_thinking_open, settings))):
         return
     seen = f"The server's default {'is' if is_off else 'may be'} thinking off"
-    seen += ", and its acceptance is held against thinking on."
+    seen += ", and its acceptance is checked against the curve for thinking on."
     remedy = "See what the client asks for, and give --thinking on or off."
     yield found_at(started.locate("(?i)thinking|template.k"), "acceptance-unknown", "unknown", seen, remedy)
 

@@ -120,7 +120,7 @@ def _rewritten(old: str, new: str) -> tuple[list[tuple[int, str]], list[Found]]:
         # The first of them are old entries as they now stand.
         seen, added = "An old entry was changed or removed.", added[gone.total() :]
     elif added and added[0][0] < blocks[-len(added)][0]:
-        seen, line = "A new entry stands before old ones.", added[0][0]
+        seen, line = "A new entry comes before old ones.", added[0][0]
     else:
         seen = "The blanks, comments or order of old entries changed."
     return added, [_flaw(seen, line, "changelog-history")]

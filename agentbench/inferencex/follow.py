@@ -322,7 +322,9 @@ class _Job(World):
 def _check_starter(words: list[str]) -> None:
     """The likes of `env` and `docker run` may be given variables for the engine."""
     if cause := next(filter(is_several, words), None) or unseen_variables(words):
-        raise Stuck("the command that starts it has arguments that are not settled", place_of(cause))
+        raise Stuck(
+            "the command that starts it has arguments that are only known at run time", place_of(cause)
+        )
 
 
 def _locate(ran: list[tree.Simple | tree.Redirected], count: int, launch: Place, pattern: str) -> Place:

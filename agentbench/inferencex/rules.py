@@ -45,7 +45,7 @@ _ROUNDING, _SMALL_SHARE = 1 + DRAM_TOLERANCE, 0.5
 def check_outcome(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     if outcome.failure:
         why, place = outcome.failure
-        remedy = "Mend the recipe, or the row." if is_submitted(subject.checkout, subject.row) else None
+        remedy = "Fix the recipe, or the row." if is_submitted(subject.checkout, subject.row) else None
         yield found_at(
             subject.at(place), "launch-missing", "error", f"This point would not run: {why}.", remedy
         )
@@ -73,7 +73,7 @@ def _unknown_keys(subject: Subject, outcome: Outcome) -> Iterator[Found]:
     for key in (*row.unknown, *(unknown_keys(checkout, outcome.to_inject) if outcome.to_inject else ())):
         for topic in (topic for what, topic in topics.items() if key.bears_on(what)):
             why, place = (
-                f"the key {key.name} is not known, and may bear on it",
+                f"the key {key.name} is not known, and may affect it",
                 (checkout.name_of(key.path), key.line),
             )
             yield replace(undecided(subject, topic, why, None, place), topic=topic)

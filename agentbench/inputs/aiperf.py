@@ -29,7 +29,7 @@ from agentbench.workload.documents import documents, suffix_of
 TOOL, EXPORT, SUMMARY = "AIPerf", "profile_export.jsonl", "profile_export_aiperf.json"
 _UNPROVEN = (
     "AIPerf's results are unproven and unpaired: no server confirmed their settings or host tier, and "
-    "their calls are not ours. They get no interval, no verdict and no recommendation."
+    "their requests differ from ours. They get no interval, no verdict and no recommendation."
 )
 _SPAN = "Beside them, all throughput is of the completed requests, from the first start to the last end."
 _GUESSED = "Where AIPerf's settings give no concurrency, it is the most conversations that were open at once."
@@ -212,7 +212,7 @@ def _summary_beside(file: Path) -> _Summary:
     try:
         return msgspec.json.decode(read_limited(path, MAX_BYTES).decode("utf-8-sig"), type=_Summary)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not AIPerf's summary: {error}. Mend or remove it.") from None
+        raise InputError(f"{path}: not AIPerf's summary: {error}. Fix or remove it.") from None
 
 
 def _scraped_simulator(folder: Path) -> bool:
@@ -228,7 +228,7 @@ def _measured_calls(file: Path) -> Iterator[_Call]:
         try:
             record = msgspec.json.decode(text, type=_Record)
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{place}: not a record of AIPerf's: {error}. Mend or remove it.") from None
+            raise InputError(f"{place}: not a record of AIPerf's: {error}. Fix or remove it.") from None
         if record.metadata.benchmark_phase == "profiling":
             origin_ns = record.metadata.request_start_ns if origin_ns is None else origin_ns
             yield _Call(record.metadata, _request(record, origin_ns))

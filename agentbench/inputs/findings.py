@@ -26,6 +26,6 @@ def check_outdated(folder: Path, others: Sequence[Path]) -> Iterator[Finding]:
     siblings = (other for other in others if other.resolve().parent == folder.resolve().parent)
     later = (other for other in siblings if read_manifest(other).nonce not in mark.beside)
     mixed = any(summarize(read_run(other)).valid for other in later)
-    seen = f"Its run has gone on with other settings ({'; '.join(mark.changes)})"
+    seen = f"Its run was resumed with other settings ({'; '.join(mark.changes)})"
     seen += ", which other points here have." if mixed else "."
     yield finding("outdated", "error" if mixed else "warning", seen)

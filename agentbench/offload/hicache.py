@@ -46,7 +46,9 @@ def _check(point: Point) -> None:
 
 def _read_budget(command: EngineCommand, _: int) -> Budget:
     if not (gb := size_in(command.value("--hicache-size") or "0")):
-        raise Unreadable("--hicache-ratio makes it a multiple of the GPU's cache, which only a run tells")
+        raise Unreadable(
+            "--hicache-ratio makes it a multiple of the GPU's cache, which is only known at run time"
+        )
     return Budget(gb, "hicache.size", is_whole=False)
 
 

@@ -28,7 +28,7 @@ async def ask_server(url: str, request: RequestOptions) -> KnownServer:
     async with open_session() as session:
         info = await read_server_info(endpoint_for(session, url, request), None)
     if not info.gpu_kv_tokens:
-        raise InputError(f"{url} does not tell the size of its KV cache. Give --gpu-kv-tokens instead.")
+        raise InputError(f"{url} does not report the size of its KV cache. Give --gpu-kv-tokens instead.")
     (point,) = attached_points(Grid(), info)
     return KnownServer(_name("server", info), point, info, info.host_kv_tokens)
 

@@ -24,7 +24,7 @@ def ask_for_missing(sized: list[tuple[Planned, Sizes]]) -> None:
     stated = f"{listed(flag for flag, found in flags.items() if not all(found))}, as vLLM logs at start-up"
     tiers = {(p.offload, p.dram_gb) for p in points if p.dram_gb and not all(flags["--host-kv-tokens"])}
     if len({(p.model, geometry(p)) for p in points}) > 1 or len(tiers) > 1:
-        stated += ", for one geometry and host tier at a time"
+        stated += ", for one parallel layout and host tier at a time"
     inputs = [_inputs(*pair) for pair in lacking]
     suffice = [listed(_once(flag for flags in inputs for flag in flags))] if all(inputs) else []
     reasons = _once(filter(None, (reason for pair in lacking for reason in _reasons(*pair))))

@@ -132,7 +132,7 @@ def _case(sized: _Sized, asked: Asked, dry: DrySizes | None) -> Case:
     elif one.stated.gpu:
         said = (f"Times are those of the profile {one.stated.profile}, whatever the GPU.",)
     if asked.server and not asked.server.is_laid_out_as(point):
-        said += ("Some rows have another geometry than the server, so its capacities are not theirs.",)
+        said += ("Some rows differ from the server in parallelism, so its cache sizes are not theirs.",)
     bounds = [w.info.most_prefix_tokens for w in sized.servers] + [dry and dry.most_prefix_tokens]
     if uneven := any(bound and bound > _UNEVEN * setup.tiers.gpu_tokens for bound in bounds):
         seen = f"The prefix cache of {point.model} can hold far more than vLLM's KV cache size"
@@ -234,7 +234,7 @@ def chosen(planned: list[Planned], asked: Asked) -> tuple[list[Planned], list[st
         for tokens, same in grouped(kept, count).items():
             if tokens and len({shape(one.point) for one in same}) > 1:
                 raise InputError(
-                    f"{flag} {tokens:,} is given for rows that differ in model, geometry or host tier. State "
+                    f"{flag} {tokens:,} is given for rows that differ in model, layout or host tier. State "
                     "it under `server` on each row, or choose rows with --key, --tp, --dcp and --offload."
                 )
     return kept, notes

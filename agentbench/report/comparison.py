@@ -18,7 +18,7 @@ from agentbench.results.metrics import Metric
 
 EXPECTED = (*SHARES, "delivered_share")
 LEGEND = (
-    "Each ratio is arm / baseline. The intervals hold all together, with 95% confidence, so more arms and "
+    "Each ratio is arm / baseline. The 95% confidence intervals hold jointly, so more arms and "
     "concurrencies widen them. Latencies are over the calls that both reached. "
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )

@@ -90,7 +90,7 @@ def _own_gpus(run: Run, inside: list[PowerReading]) -> list[str]:
         uuids = tuple(name for name in before.devices if not name.isdigit())
         own &= {g.id for n, g in enumerate(before.gpus) if str(n) in before.devices or g.id.startswith(uuids)}
     if own & partitioned:
-        raise NoEnergy("A GPU is partitioned, as by MIG, and power is told only for the whole of it.", "")
+        raise NoEnergy("A GPU is partitioned, as by MIG, and power is reported only for the whole of it.", "")
     if len(own) != wanted:
         how = "have come into use since its launch" if before else "are in use"
         seen = f"The point has {wanted} GPUs, but {len(own)} of the {len({g.id for g in listed})} read {how}"

@@ -1,4 +1,4 @@
-"""What a point's records come to, as docs/run-folder.md describes it. None is not observed."""
+"""What a point's records come to, as docs/reference/run-folder.md describes it. None is not observed."""
 
 import math
 from typing import Any

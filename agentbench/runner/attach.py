@@ -173,7 +173,7 @@ async def _workers(
             raise InputError(f"{_FLAG} has {url} twice, which would count it twice. Give it once.")
         info = await _worker_info(front.beside(url), model)
         if info.role == EITHER and not role:
-            raise InputError(f"{url} does not tell its role. Write prefill=URL or decode=URL.")
+            raise InputError(f"{url} does not report its role. Write prefill=URL or decode=URL.")
         found.append((role or info.role, url, info))
     by_role = grouped(found, lambda one: one[0])
     if set(by_role) not in ({None}, set(ROLES)):

@@ -159,7 +159,7 @@ class _Hunt:
             one = replace(self.sweep.at_conc(arm, conc), position=arm[0].position)
             allow_connections(conc)
         except InputError as error:
-            tell(f"The search cannot go on to concurrency {conc}. {error}")
+            tell(f"The search cannot continue to concurrency {conc}. {error}")
             return None
         target, budget = self.job.target, self.budget
         due = budget.gpu_hours(one, target, loads=not self.session.is_up_for(one.point))

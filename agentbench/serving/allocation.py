@@ -44,7 +44,5 @@ def allocated_nodes() -> tuple[SlurmNode, ...]:
             raise InputError(f"The address of the node {name}, {address}, is unknown: {error}.") from None
     if len({is_loopback(node.address) for node in nodes}) > 1:
         named = ", ".join(f"{node.name} is {node.address}" for node in nodes)
-        raise InputError(
-            f"Other nodes cannot reach a loopback address: {named}. Mend /etc/hosts or NodeAddr."
-        )
+        raise InputError(f"Other nodes cannot reach a loopback address: {named}. Fix /etc/hosts or NodeAddr.")
     return tuple(sorted(nodes, key=lambda node: node.name != os.getenv("SLURMD_NODENAME")))

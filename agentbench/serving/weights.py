@@ -111,7 +111,7 @@ def _weights(texts: tuple[tuple[str, str], ...], layout: _Layout) -> Weights | s
     except _Uncounted as why:
         return str(why)
     except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError, re.error):
-        return "its config.json does not tell its weights"
+        return "its config.json does not describe its weights"
 
 
 def _size(config: Json, *keys: str) -> int:
@@ -149,7 +149,7 @@ def _feed_forward(config: Json, layer: int, layout: _Layout) -> Iterator[tuple[s
     """`up_proj` stands for all three matrices."""
     width, experts = 3 * _size(config, "hidden_size"), next(filter(None, map(config.get, _EXPERTS)), 0)
     if not experts and any("expert" in key and value for key, value in config.items()):
-        raise _Uncounted("its config.json does not tell how many experts it has")
+        raise _Uncounted("its config.json does not say how many experts it has")
     often = config.get("moe_layer_freq", 1)
     is_sparse = (
         layer >= (config.get("first_k_dense_replace") or 0)

@@ -76,7 +76,7 @@ class EngineCommand:
 
 def known(value: str, name: str) -> str:
     if cause := first_mark(value):
-        raise Unreadable(f"the value of {name} is not settled", cause)
+        raise Unreadable(f"the value of {name} is only known at run time", cause)
     return value
 
 
@@ -92,7 +92,7 @@ def parse_launch(engine: str, words: Sequence[str], env: Mapping[str, str]) -> E
         if (cause := first_mark(word[:1])) and not is_harmless(cause):
             is_value = before is None or len(word) > 1 or _TAKES_ONE_VALUE.search(before)
             if kind_of(cause) == Kind.WORDS or not is_value:
-                raise Unreadable("some of its arguments are not settled", cause)
+                raise Unreadable("some of its arguments are only known at run time", cause)
     return EngineCommand(engine, model, tuple(options), env)
 
 

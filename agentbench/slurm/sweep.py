@@ -54,7 +54,7 @@ def run_on_slurm(
     if adopted:
         tell(f"{len(taken)} more are in {len(adopted)} jobs that have not ended.")
     if to_run or adopted:
-        tell(f"Ctrl-C cancels the jobs. If this terminal is lost they go on: run --resume --out {job.out}")
+        tell(f"Ctrl-C cancels the jobs. If this terminal is lost they continue: run --resume --out {job.out}")
     order = Order(
         out=str(job.out.absolute()),
         host=job.target.host,

@@ -160,7 +160,9 @@ def read_rows(path: Path, mistakes: Mistakes | None = None) -> tuple[list[Config
                     rows += () if value is None else _entry_rows(file, key, value, passed_over, found)
                     unknown += passed_over
         if not (rows or any(one.is_scenario for one in unknown)):
-            raise InputError(f"{path}: holds no entries. A config maps names to entries; see docs/config.md.")
+            raise InputError(
+                f"{path}: holds no entries. A config maps names to entries; see docs/reference/config.md."
+            )
     return rows, unknown
 
 

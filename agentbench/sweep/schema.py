@@ -1,6 +1,6 @@
 """The keys of a config file: InferenceX's master config, and what its shell scripts hold.
 
-docs/config.md explains each.
+docs/reference/config.md explains each.
 """
 
 from typing import Annotated, Any

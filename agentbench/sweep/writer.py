@@ -47,7 +47,8 @@ _COMMENTS = ENTRY_KEYS | {
 }
 _HEAD = """\
 # Written by `agentbench plan --write`. Give this file to `agentbench plan`, `predict` or `run`.
-# Paths of traces, scenarios, profiles and model-config count from its folder. docs/config.md has every key.
+# Paths of traces, scenarios, profiles and model-config count from its folder.
+# docs/reference/config.md has every key.
 """
 _ONLY_OF_CONFIGS = ("key", "framework", "model_prefix", "variant")  # of a point's fields
 

@@ -88,5 +88,5 @@ def check_progress(run: Run, _: Figures) -> Iterator[Finding]:
         times_s = [sample.t_s for sample in same]
         longest_s = max(longest_s, times_s[-1] - times_s[0] if counts and is_busy else 0.0)
     if longest_s > _STANDSTILL_FLOOR_S:
-        seen = f"The server's counters stood still for {longest_s:.0f} s while it held requests."
+        seen = f"The server's counters did not move for {longest_s:.0f} s while it held requests."
         yield finding("server-stalled", "warning", seen)

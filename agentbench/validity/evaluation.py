@@ -85,7 +85,7 @@ def check_restored(
     offload: str | None, restores: Mapping[str, Restore], *, simulated: bool
 ) -> Iterator[Finding]:
     if not (restores or offload):
-        seen = "The server does not tell whether it has a host tier."
+        seen = "The server does not report whether it has a host tier."
         yield finding("restore-unknown", "unknown", seen, "State it with --offload.")
     elif not restores and offload != "none":
         yield finding("restore-unknown", "unknown", "No restore was tried.")
@@ -98,7 +98,7 @@ def check_restored(
         if restore.matched is None:
             yield finding("restore-unknown", "unknown", worker + restore.detail)
         elif not (failed or is_enough(reached, restore.workload_tokens)):
-            yield finding("restore-unknown", "unknown", f"{worker}Its trials do not bear out a pass.")
+            yield finding("restore-unknown", "unknown", f"{worker}Its trials do not support a pass.")
         elif not (failed or restore.workload_tokens):
             seen = f"{worker}Only {reached:,} tokens were restored, whatever the workload's lengths."
             yield finding("restore-unknown", "warning", seen, "Run `eval` again.")

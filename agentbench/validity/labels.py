@@ -40,7 +40,7 @@ def check_labels(
         remedy = "Only its sidecar or store knows that." if unconfirmed == [HOST_GB] else None
         remedy = "This engine has no route for that." if info.engine else remedy
         remedy = RUST_REMEDY if info.rust_frontend else remedy
-        seen = f"The server does not tell: {', '.join(unconfirmed)}."
+        seen = f"The server does not report: {', '.join(unconfirmed)}."
         yield finding("label-unconfirmed", "unknown", seen, remedy)
 
 

@@ -33,7 +33,7 @@ def check_lanes(run: Run, _: Figures) -> Iterator[Finding]:
     is_late = (done.untimed_s == 0) & (done.end_s - done.start_s - done.e2e_s > _LATE_FLOOR_S)
     late = done.where(is_late & (not run.manifest.open_loop))
     if (share := _lane_share(run, window, late.lane, late.start_s + late.e2e_s, late.end_s)) > MOST_DAMAGE:
-        seen = f"{len(late.lane)} streams stayed open past their last token: {share:.0%} of the lanes' time."
+        seen = f"{len(late.lane)} streams stayed open past their last token: {share:.0%} of the agents' time."
         yield finding("stream-late", "error" if share > _MOST_LATE_SHARE else "warning", seen)
 
 
@@ -49,7 +49,7 @@ def _hangs(run: Run, window: WindowEvent) -> Iterator[Finding]:
         if run.manifest.open_loop:  # which has no lanes
             share, of = float(hung.mean()), "the requests"
         else:
-            share, of = _lane_share(run, window, sent.lane[hung], from_s, to_s), "the lanes' time"
+            share, of = _lane_share(run, window, sent.lane[hung], from_s, to_s), "the agents' time"
         seen = f"{hung.sum()} requests hung, for up to {(to_s - from_s).max():.0f} s: {share:.1%} of {of}."
         yield finding("server-stalled", "error" if _is_deferring(run) else level_of(share), seen)
 

@@ -36,7 +36,7 @@ def check_failures(run: Run, figures: Figures) -> Iterator[Finding]:
     early = [r for r in run.requests if r.phase != "measure" and r.status in ("failed", "overflow")]
     opened = bool(run.events_of(WindowEvent))
     if early and opened:
-        seen = f"{len(early)} requests before the window failed, so their lanes began colder"
+        seen = f"{len(early)} requests before the window failed, so their agents started with colder caches"
         yield finding("requests-failed", "warning", f"{seen}; most often with: {_commonest_error(early)}.")
 
 

@@ -22,7 +22,7 @@ _SURE_SHARE = 0.7
 _NEEDED_SHARE = 0.05
 # A hit ends on a whole unit, half a unit short on average, and drafting gives up one more.
 _LOST_UNITS = 1.5
-_NOTHING = "This point says nothing of the backend's hits."
+_NOTHING = "This point says nothing about the backend's cache hits."
 
 
 def host_proven(run: Run, figures: Figures) -> bool | None:

@@ -1,5 +1,5 @@
 # The default of `agentbench sim`: an imagined node of eight GPUs serving a large MLA model.
-# The figures are round and plausible, not measured. docs/simulator.md explains each key.
+# The figures are round and plausible, not measured. docs/reference/method.md#simulator explains each key.
 tp: 8
 dram-gb: 2400
 gpu-kv-gb: 110

@@ -112,7 +112,7 @@ def test_a_copy_that_lost_requests_is_invalid(expect, end, last_s, scenario, fin
     expect(findings, requests=many(100, start_s=last_s), end=end, scenario=scenario)
 
 
-STILL, KV = "warning server-stalled: The server's counters stood still for 11 s", "vllm:kv_cache_usage_perc"
+STILL, KV = "warning server-stalled: The server's counters did not move for 11 s", "vllm:kv_cache_usage_perc"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def differs(label, said):
 
 
 def untold(labels):
-    return f"unknown label-unconfirmed: The server does not tell: {labels}."
+    return f"unknown label-unconfirmed: The server does not report: {labels}."
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def untold(labels):
         ({"dp_attn": True}, {"tp": 1, "dp": 8}, None),
         ({"dp_attn": True}, {}, differs("data-parallel attention on", "off")),
         ({}, {"tp": 4, "dp": 2}, differs("data-parallel attention off", "on")),
-        ({}, {"tp": None, "dcp": None}, untold("TP, DCP") + " A server...VLLM_SERVER_DEV_MODE"),
+        ({}, {"tp": None, "dcp": None}, untold("TP, DCP") + " Start vLLM with VLLM_SERVER_DEV_MODE"),
         ({"tp": None}, {"tp": None, "engine": "sglang"}, untold("TP") + " This engine has no route"),
         ({}, {"tp": None, "rust_frontend": True}, untold("TP") + " vLLM's Rust front end"),
     ],

@@ -21,7 +21,7 @@ def streaming(for_s, tokens):
 @pytest.mark.parametrize(
     ("lost", "findings"),
     [
-        ([hung(100)], [f"{HUNG}: 1 requests hung, for up to 100 s: 5.0% of the lanes' time.", CUT]),
+        ([hung(100)], [f"{HUNG}: 1 requests hung, for up to 100 s: 5.0% of the agents' time.", CUT]),
         ([hung(101)], [LOST, CUT]),
         ([hung(51), hung(51, lane=1)], [f"{LOST}: 2 requests hung, for up to 51 s: 5.1%", CUT]),
         ([hung(100), hung(90), hung(10)], [f"{HUNG}: 3 requests...5.0%", CUT]),

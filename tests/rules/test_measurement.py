@@ -41,7 +41,7 @@ LATE = {"start_s": 1099.5}  # so that a cut request is no stall
             100,
             many(1, "failed", error="Rare") + many(2, "failed", error="HTTP 500."),
             {},
-            f"warning {FAILED}...most often with: HTTP 500. The",
+            f"warning {FAILED}...most often with: HTTP 500. See",
         ),
         (
             100,
@@ -153,7 +153,7 @@ TRAFFIC, DIFFER = "warning other-traffic: The server counted", "counters-differ:
 @pytest.mark.parametrize(
     ("counters", "manifest", "findings"),
     [
-        ({PROMPT: 100_001}, {}, f"{TRAFFIC} 100,001 input tokens...our requests 100,000. Its load"),
+        ({PROMPT: 100_001}, {}, f"{TRAFFIC} 100,001 input tokens...our requests 100,000. The load"),
         ({OUTPUT: 10_101}, LISTED, f"{TRAFFIC} 10,101 output tokens...10,100. If the workers are"),
         ({PROMPT: 102_000}, {}, TRAFFIC),
         ({PROMPT: 102_001}, {}, [TRAFFIC, "unknown cache-unknown: Where the prompt"]),

@@ -34,7 +34,7 @@ def deployment(says=None, at_decode=None, **point):
             "error label-contradicted: decode2: It is set up as a prefill worker.",
         ),
         ({"decode1": {"tp": 4}, "decode2": {"tp": 4}}, "error label-contradicted: decode1, decode2: ...TP 2"),
-        ({"decode2": None}, "unknown label-unconfirmed: decode2: The server does not tell: TP"),
+        ({"decode2": None}, "unknown label-unconfirmed: decode2: The server does not report: TP"),
         ({"prefill1": {"draft_tokens": 1}, "decode1": {"offload": "lmcache", "prefix_caching": False}}, None),
         ({"decode1": {"draft_tokens": 1}}, "error label-contradicted: decode1: The point has draft tokens 0"),
         ({"prefill1": {"offload": "lmcache"}}, "error label-contradicted: prefill1: The point has offload"),

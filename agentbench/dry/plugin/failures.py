@@ -61,8 +61,8 @@ def judge(error: BaseException) -> Failure:
         return Failure(isinstance(ours, OutOfMemory), str(ours))
     message = shorten(f"{type(chain[0]).__name__}: {_words(chain[0])}", _MOST_CHARACTERS)
     if estimates and _ABOUT_ROOM.search(message):
-        doubt = f"That rests on our estimate of {estimates[0] / 2**30:.1f} GiB for activations"
-        return Failure(False, f"{message} {doubt}: give kv-cache-memory-bytes to settle it.")
+        doubt = f"That depends on our estimate of {estimates[0] / 2**30:.1f} GiB for activations"
+        return Failure(False, f"{message} {doubt}: give kv-cache-memory-bytes to be sure.")
     lacking = any(isinstance(one, _LACKING) or _LACKING_TEXT.search(_words(one)) for one in chain)
     return Failure(not lacking and _is_deliberate(chain[-1]), message)
 
