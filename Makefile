@@ -3,10 +3,13 @@ VENV ?= .venv
 ENGINE_CACHE ?= $(HOME)/.cache/agentbench
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint test-cluster test-kernels engine test-engine test-dry test-install mutate benchmark
+.PHONY: demo docs test test-slow lint test-cluster test-kernels engine test-engine test-dry test-install mutate benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/agentbench run --offload none,vllm-simple --conc auto --slo 'ttft.p90<=300ms' --gpu-hour-price 3 --duration 5
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate.py
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
