@@ -1,20 +1,41 @@
 """Divides one agent's calls into chains: its own conversation, and the side conversations among them."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import Generic, TypeVar
 
-from agentbench.core.blocks import count_blocks, shared_blocks
+from agentbench.core.blocks import Runs, count_blocks, shared_blocks
 from agentbench.workload.recording import EPSILON_S, RecordedCall
 
 # A call this much later, which keeps under half of the context, is a new conversation.
 NEW_SESSION_GAP_S = 3600.0
 
+T = TypeVar("T")
+
 
 @dataclass(eq=False, slots=True)
 class _Chain:
     calls: list[RecordedCall]
-    last_length: int  # blocks of its last call
     branches: list["_Chain"] = field(default_factory=list)  # those that left it at its last call
+
+
+class _ByPrefix(Generic[T]):
+    """Entries in sorted groups, one for each block at which a prompt leaves a strand or ends."""
+
+    def __init__(self) -> None:
+        self._strands: dict[int, dict[int, list[T]]] = {}
+
+    def groups_of(self, blocks: Runs) -> list[list[T]]:
+        return [self._strands.setdefault(first, {}).setdefault(count, []) for first, count in blocks]
+
+    def nearest(self, blocks: Runs) -> Iterator[list[list[T]]]:
+        """The groups that share the most with this prompt, then the next most. An entry may come again."""
+        for first, count in reversed(blocks):
+            if groups := self._strands.get(first):
+                yield [group for reach, group in groups.items() if reach >= count]
+                yield from ([groups[reach]] for reach in sorted(groups, reverse=True) if reach < count)
 
 
 def split_chains(calls: Sequence[RecordedCall]) -> list[list[RecordedCall]]:
@@ -32,30 +53,58 @@ def _shared(a: RecordedCall, b: RecordedCall) -> int:
     return shared_blocks(a.blocks, b.blocks)
 
 
-def _can_follow(last: RecordedCall, call: RecordedCall) -> bool:
-    return last.model == call.model and last.end_s <= call.start_s + EPSILON_S
+_Idle = dict[tuple[str, int], list[tuple[int, int]]]  # by model and last strand: (its blocks, -chain), sorted
+_Tip = tuple[int, int, int]  # of a chain's last call: (-its blocks, chain, the chain's calls by then)
 
 
 def _grow(calls: list[RecordedCall]) -> list[_Chain]:
-    """A call continues the longest chain that it wholly extends, or branches off the nearest one."""
+    """A call continues the longest idle chain that it wholly extends, or branches off the nearest one.
+
+    Of chains that are equally near, the longest counts, and then the oldest.
+    """
     chains: list[_Chain] = []
-    families: dict[int, list[_Chain]] = {}  # by first block: only these can share a prefix
+    busy: list[tuple[float, int]] = []  # a heap of the ends of chains' last calls
+    idle: _Idle = {}
+    tips, moved = _ByPrefix[_Tip](), set[int]()  # `tips` lacks those that moved, until a branch needs them
     for call in calls:
-        family = families.setdefault(call.blocks[0][0], [])
-        shares = [(_shared(chain.calls[-1], call), chain) for chain in family]
-        extended = [c for n, c in shares if n == c.last_length and _can_follow(c.calls[-1], call)]
-        if extended:
-            chain = max(extended, key=lambda c: c.last_length)
-            chain.calls.append(call)
-            chain.last_length = count_blocks(call.blocks)
-            chain.branches.clear()  # it went on, so they were side conversations
-            continue
-        chain = _Chain([call], count_blocks(call.blocks))
-        if shares:
-            max(shares, key=lambda pair: (pair[0], pair[1].last_length))[1].branches.append(chain)
-        family.append(chain)
-        chains.append(chain)
+        while busy and busy[0][0] <= call.start_s + EPSILON_S:
+            last = chains[ended := heappop(busy)[1]].calls[-1]
+            first, count = last.blocks[-1]
+            insort(idle.setdefault((last.model, first), []), (count, -ended))
+        if (number := _take_extended(idle, call)) is not None:
+            chains[number].calls.append(call)
+            chains[number].branches.clear()  # it went on, so they were side conversations
+        else:
+            while moved:
+                own = chains[other := moved.pop()].calls
+                tip = -count_blocks(own[-1].blocks), other, len(own)
+                for group in tips.groups_of(own[-1].blocks):
+                    heappush(group, tip)
+            number, parent = len(chains), _nearest(tips, chains, call)
+            chains.append(_Chain([call]))
+            if parent:
+                parent.branches.append(chains[number])
+        heappush(busy, (call.end_s, number))
+        moved.add(number)
     return chains
+
+
+def _take_extended(idle: _Idle, call: RecordedCall) -> int | None:
+    for first, count in reversed(call.blocks):
+        ends = idle.get((call.model, first))
+        if ends and (place := bisect_right(ends, (count, 0))):
+            return -ends.pop(place - 1)[1]
+    return None
+
+
+def _nearest(tips: _ByPrefix[_Tip], chains: list[_Chain], call: RecordedCall) -> _Chain | None:
+    for groups in tips.nearest(call.blocks):
+        for group in groups:
+            while group and len(chains[group[0][1]].calls) != group[0][2]:  # that chain has gone on
+                heappop(group)
+        if best := min((group[0] for group in groups if group), default=None):
+            return chains[best[1]]
+    return None
 
 
 def _mend(chains: list[_Chain]) -> list[list[RecordedCall]]:
@@ -65,17 +114,37 @@ def _mend(chains: list[_Chain]) -> list[list[RecordedCall]]:
     for chain in chains:
         if chain in taken:
             continue
-        calls, branches = list(chain.calls), chain.branches
-        while heirs := [b for b in branches if b not in taken and _is_rewrite(calls[-1], b.calls[0])]:
-            heir = max(sorted(heirs, key=lambda b: b.calls[0]), key=lambda b: _shared(calls[-1], b.calls[0]))
+        calls, branches = list[RecordedCall](), _ByPrefix[_Chain]()
+        heir: _Chain | None = chain
+        while heir:
             taken.add(heir)
             calls += heir.calls
-            branches = [b for b in branches if b not in taken] + heir.branches
+            for branch in heir.branches:
+                if branch.calls[0].model == calls[0].model:
+                    for group in branches.groups_of(branch.calls[0].blocks):
+                        insort(group, branch, key=_first_call)
+            heir = _heir(branches, calls[-1])
         mended.append(calls)
     return mended
 
 
-def _is_rewrite(last: RecordedCall, call: RecordedCall) -> bool:
+def _first_call(chain: _Chain) -> RecordedCall:
+    return chain.calls[0]
+
+
+def _heir(branches: _ByPrefix[_Chain], last: RecordedCall) -> _Chain | None:
+    """Of the nearest branches that begin after this call, the earliest."""
+
+    def follows(branch: _Chain) -> bool:
+        return last < branch.calls[0] and last.end_s <= branch.calls[0].start_s + EPSILON_S
+
+    for groups in branches.nearest(last.blocks):
+        earliest = [group[bisect_left(group, True, key=follows)] for group in groups if follows(group[-1])]
+        if earliest and not _is_new_session(last, (heir := min(earliest, key=_first_call)).calls[0]):
+            return heir
+    return None
+
+
+def _is_new_session(last: RecordedCall, call: RecordedCall) -> bool:
     late = call.start_s - last.end_s > NEW_SESSION_GAP_S
-    mostly_new = 2 * _shared(last, call) < count_blocks(last.blocks)
-    return last < call and _can_follow(last, call) and not (late and mostly_new)
+    return late and 2 * _shared(last, call) < count_blocks(last.blocks)

@@ -66,7 +66,7 @@ def recordings(sessions: Iterable[Session], tally: Tally) -> Iterator[Recording]
 
 
 def _parts(main: Agent, subagents: list[Agent], tally: Tally) -> Iterator[tuple[Agent, list[Agent]]]:
-    """One id may cover a whole service's unrelated calls, and finding their chains takes quadratic time."""
+    """One id may cover a whole service's unrelated calls, and each chain waits for every earlier one."""
     starts, ends, branches = [0], dict[int, list[int]](), 0
     for place, call in enumerate(main.calls):
         if not _extends(call.blocks, ends) and (branches := branches + 1) > _MOST_BRANCHES:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from agentbench.core.blocks import count_blocks, shared_blocks
 from agentbench.workload.chains import split_chains
@@ -35,8 +36,10 @@ def arrange(recording: Recording) -> list[Branch]:
         spawn = bisect_left(root, chain.calls[0]) - 1
         join = join_turn(bisect_right(root, chain.calls[-1]), max(call.end_s for call in chain.calls))
         groups.setdefault(("chain", spawn, join), []).append((stream, chain.calls[0].start_s))
+    # For each turn, the first place in the file of it and all later ones. Unlike their own, these are sorted.
+    positions = list(accumulate((call.position for call in reversed(root)), min))[::-1]
     for agent in recording.subagents:
-        spawn = max((turn for turn, call in enumerate(root) if call.position < agent.position), default=-1)
+        spawn = bisect_left(positions, agent.position) - 1
         if spawn < 0:
             continue
         name = f"sa:{agent.name}"
