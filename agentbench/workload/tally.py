@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-_MOST_KEYS = 20
+_MOST_KEYS, _MOST_KEPT_KEYS = 20, 1000
 _UNIT = re.compile(r"_(s|ms|us|ns|secs?|seconds|tokens)$")
 
 
@@ -25,6 +25,14 @@ class Tally:
         self.provider_input_tokens += input_tokens
         self.provider_cached_tokens += cached_tokens
 
+    def add(self, part: "Tally") -> None:
+        self.inferred.update(part.inferred)
+        self.skipped.update(part.skipped)
+        self.unknown_keys.update(
+            sorted(part.unknown_keys - self.unknown_keys)[: _MOST_KEPT_KEYS - len(self.unknown_keys)]
+        )
+        self.provider_cached(part.provider_input_tokens, part.provider_cached_tokens)
+
     def see_keys(self, keys: Iterable[str], known: Collection[str]) -> None:
         """Raises ValueError for a near miss: a misspelt hash_ids would otherwise replay with no reuse."""
         for key in (key for key in keys if key not in known and key not in self.unknown_keys):
@@ -34,7 +42,7 @@ class Tally:
                 raise ValueError(
                     f"unknown field `{key[:100]}`, which is too like `{near[0]}` to be passed over"
                 )
-            if len(self.unknown_keys) < 1000:
+            if len(self.unknown_keys) < _MOST_KEPT_KEYS:
                 self.unknown_keys.add(key)
 
     def notes(self) -> list[str]:

@@ -1,8 +1,11 @@
 """A module for each format of traces or logs, and the choice among them."""
 
+import contextlib
 import json
 from itertools import islice
 from pathlib import Path
+
+import msgspec
 
 from agentbench.core.errors import InputError, choice
 from agentbench.core.groups import grouped
@@ -26,6 +29,9 @@ _FIRST_DOCUMENTS = 200  # a log may open with many lines of other kinds
 
 def format_of(file: Path) -> Format | None:
     for _, text in islice(documents(file), _FIRST_DOCUMENTS):
+        with contextlib.suppress(ValueError, RecursionError):  # a trace is large, and its keys tell enough
+            if weka.FORMAT.recognises(msgspec.json.decode(text, type=dict[str, msgspec.Raw])):
+                return weka.FORMAT
         try:
             first = json.loads(text)  # msgspec refuses half a surrogate pair, which a cut string can end in
         except (ValueError, RecursionError):

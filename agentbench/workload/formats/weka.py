@@ -1,5 +1,6 @@
 """Reads WEKA traces: one JSON object a session, as files in a folder or as lines of a JSONL file."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -8,16 +9,19 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from agentbench.core.blocks import BlockIndex, count_blocks
+from agentbench.core.blocks import count_blocks
 from agentbench.core.errors import InputError
 from agentbench.core.scenario import Scenario
-from agentbench.workload.documents import decoded
+from agentbench.workload.documents import decoded, unusable
 from agentbench.workload.formats.format import Format
+from agentbench.workload.formats.hash_ids import HashIds
 from agentbench.workload.recording import EPSILON_S, MAX_CALL_TOKENS, RecordedCall, Recording, Subagent
 from agentbench.workload.tally import Tally
 
 MAX_BLOCK_TOKENS = 16_384
 _TELLING_CALLS, _LONGEST_USUAL_S = 3, 1800
+_WHAT = "WEKA trace"
+_MOST_BYTES_AT_ONCE = 2**26
 
 _Tokens = Annotated[int, Meta(ge=0, le=MAX_CALL_TOKENS)]
 _Time = Annotated[float, Meta(ge=0, le=1e13)]
@@ -30,7 +34,7 @@ class _Call(msgspec.Struct, forbid_unknown_fields=True, tag="n"):
     out: _Tokens | None = None
     input_length: _Tokens | None = None
     output_length: _Tokens | None = None
-    hash_ids: list[int] = []
+    hash_ids: Raw = Raw(b"[]")
     api_time: Annotated[float, Meta(le=1e13)] | None = None
     think_time: Raw = Raw()
     ttft: Raw = Raw()
@@ -76,19 +80,55 @@ def _read(files: list[Path], _: Scenario, tally: Tally) -> Iterator[Recording]:
     """One session at a time, so that only the compact form of the others is in memory."""
     places: dict[str, str] = {}
     for file in files:
-        for place, recording in decoded(
-            file, lambda text: _recording(_session(text, tally), tally), "WEKA trace", tally
-        ):
-            if recording.id in places:
-                raise InputError(
-                    f"{place}: the id {recording.id!r} is also used by {places[recording.id]}. "
-                    "Give each trace its own id."
-                )
-            places[recording.id] = place
+        for place, recording in recordings_in(file, tally):
+            claim_id(recording.id, place, places)
             yield recording
 
 
-def _session(text: str, tally: Tally) -> _WekaSession:
+def claim_id(name: str, place: str, places: dict[str, str]) -> None:
+    if name in places:
+        raise InputError(
+            f"{place}: the id {name!r} is also used by {places[name]}. Give each trace its own id."
+        )
+    places[name] = place
+
+
+def recordings_in(file: Path, tally: Tally) -> Iterator[tuple[str, Recording]]:
+    """Each with its place."""
+    if recording := _only_line(file, tally):
+        yield f"{file}:1", recording
+    else:
+        for place, text in texts_in(file, tally):
+            yield place, recording_of(place, text, tally)
+
+
+def texts_in(file: Path, tally: Tally) -> Iterator[tuple[str, str]]:
+    return decoded(file, str, _WHAT, tally)
+
+
+def recording_of(place: str, text: str | bytes, tally: Tally) -> Recording:
+    own = Tally()  # so that no trace is judged by the keys of those that the same process read before it
+    try:
+        recording = _recording(_session(text, own), own)
+    except (ValueError, RecursionError) as error:
+        raise unusable(place, _WHAT, error) from None
+    tally.add(own)
+    return recording
+
+
+def _only_line(file: Path, tally: Tally) -> Recording | None:
+    """The usual file, in one pass over its bytes. Any other, and any fault, is left to `documents`."""
+    with contextlib.suppress(OSError, InputError):
+        if file.suffix == ".json" and file.stat().st_size <= _MOST_BYTES_AT_ONCE:
+            data = file.read_bytes()
+            if data.find(b"\n", 0, -1) < 0 and data.find(b"\r", 0, -2) < 0:
+                recording = recording_of(str(file), data, tally)
+                tally.on_bytes(len(data))
+                return recording
+    return None
+
+
+def _session(text: str | bytes, tally: Tally) -> _WekaSession:
     try:
         return _decode(text)
     except msgspec.ValidationError as error:
@@ -114,15 +154,19 @@ def _recording(session: _WekaSession, tally: Tally) -> Recording:
     tally.skipped["traces' sharing with other traces, since each play of a trace has its own text"] += (
         scope == "global"
     )
-    index = BlockIndex()
+    hash_ids = HashIds()
 
-    def call(raw: _Call, position: int, offset_s: float = 0.0) -> RecordedCall:
+    def call(raw: _Call, position: int, offset_s: float = 0.0, within: str = "$") -> RecordedCall:
         input_tokens = raw.input_length if raw.tokens_in is None else raw.tokens_in
         output_tokens = raw.output_length if raw.out is None else raw.out
         if not input_tokens or output_tokens is None:
             raise ValueError(f"the call at t={raw.t:g} needs `in`, above 0, and `out`")
-        del raw.hash_ids[input_tokens // session.block_size :]  # a partial block cannot be reused
-        blocks = index.runs(raw.hash_ids)
+        whole_blocks = input_tokens // session.block_size  # a partial block cannot be reused
+        try:
+            blocks = hash_ids.runs(bytes(raw.hash_ids), whole_blocks)
+        except msgspec.ValidationError as error:
+            cause, _, item = str(error).removesuffix("`").partition(" - at `$")
+            raise ValueError(f"{cause} - at `{within}.requests[{position}].hash_ids{item}`") from None
         duration_s = max(raw.api_time or 0.0, 0.0)
         return RecordedCall(
             raw.t + offset_s, position, duration_s, raw.model, input_tokens, output_tokens, blocks
@@ -138,7 +182,8 @@ def _recording(session: _WekaSession, tally: Tally) -> Recording:
         elif entry.requests:
             # Older corpora count a subagent's times from its own start, newer ones from the session's.
             relative = min(raw.t for raw in entry.requests) + EPSILON_S < entry.t
-            inner = sorted(call(raw, i, entry.t if relative else 0.0) for i, raw in enumerate(entry.requests))
+            offset_s, within = entry.t if relative else 0.0, f"$.requests[{position}]"
+            inner = sorted(call(raw, i, offset_s, within) for i, raw in enumerate(entry.requests))
             last_end_s = max(c.end_s for c in inner)
             subagents[entry.agent_id] = Subagent(
                 name=entry.agent_id,
