@@ -1,5 +1,6 @@
 """agentbench run"""
 
+import contextlib
 import shlex
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from agentbench.runner.sweep import SweepResult
     from agentbench.slurm.queue import Ticket
     from agentbench.sweep.runners import Runners
+    from agentbench.workload.reading import Reading
 
 
 _RESUME = "Run only what is missing, invalid or changed. With only --out: by that folder's command."
@@ -48,17 +50,19 @@ def run(
     the geometry flags pick its rows. With --url it attaches to a server, and they, or the rows, are claims
     for that server to confirm. With none of these it uses the simulator. With --dry, a launch needs no GPU.
     """
-    from agentbench.core.cores import import_numpy_on_one_core
+    from agentbench.core import cores
 
-    import_numpy_on_one_core()
-    from agentbench.cli.command import invocation
-    from agentbench.cli.target import read_sweep
-    from agentbench.results.lock import claim
-    from agentbench.runner.plan import in_order
-    from agentbench.runner.prepare import prepare
-    from agentbench.runner.resume import as_stored
-    from agentbench.slurm import jobs
-    from agentbench.sweep.config import runners_for
+    with cores.importing():
+        begun = _begin_reading(given)
+        cores.import_numpy_on_one_core()
+        cores.import_aiohttp_without_certificates()
+        from agentbench.cli.command import invocation
+        from agentbench.cli.target import read_sweep
+        from agentbench.results.lock import claim
+        from agentbench.runner.plan import in_order
+        from agentbench.runner.prepare import prepare
+        from agentbench.runner.resume import as_stored, stored_points
+        from agentbench.sweep.config import runners_for
 
     if resume and not given["out"]:
         raise InputError("--resume needs --out, the folder of the run to go on with.")
@@ -70,12 +74,16 @@ def run(
     choices, proving, slurm = values.read_choices(given), values.read_proving(given), given["slurm"]
     sweep, folder = read_sweep(given, choices), values.out_folder(given["out"])
     if slurm:
+        from agentbench.slurm import jobs
+
         jobs.check_ready(folder.absolute())
     tell(*sweep.notes)
     sweep = replace(
         sweep, planned=in_order(as_stored(sweep.planned, folder), rounds or 1, sweep.target.services)
     )
-    job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]))
+    # Elsewhere a bad file must be found before it costs a launch, and a stored point needs the fingerprint.
+    early = bool(given["url"]) and not (searching or slurm or resume or stored_points(folder))
+    job = prepare(sweep, seed, folder, proving, invocation(sys.argv[1:]), begun=begun, early=early)
     if searching:
         from agentbench.cli.search import search_capacities
 
@@ -109,20 +117,47 @@ def run(
     )
 
 
+def _begin_reading(given: Given) -> "Reading | None":
+    """The likely scenario's traces, so that they are read during the imports. `prepare` has the last word."""
+    if not given["url"] or given["config"]:
+        return None
+    from agentbench.core.scenario import AGENTIC
+    from agentbench.sweep.scenarios import load_scenario
+    from agentbench.workload.corpus import begin_reading
+    from agentbench.workload.source import HUB
+
+    with contextlib.suppress(InputError):  # it comes again in its turn
+        scenario = load_scenario(
+            given["scenario"], AGENTIC, traces=given["traces"], duration_s=given["duration"]
+        )
+        if scenario.traces and not scenario.traces.startswith(HUB):
+            return begin_reading(scenario)
+    return None
+
+
 def _measure(
     job: "Job", runners: "Runners | None", *, resuming: bool, fresh_server: bool, fail_fast: bool
 ) -> "SweepResult":
     """Runs those of the job's points that do not stand in its folder: with `runners`, as Slurm jobs."""
+    import shutil
+
     import uvloop
 
+    from agentbench.runner.point import LateRefusal
     from agentbench.runner.sweep import run_points
-    from agentbench.slurm.sweep import run_on_slurm
 
     live = _live_jobs(job.out, following=bool(runners and resuming))
     clear_way = partial(_clear_way, job, resuming=resuming)
     if runners:
+        from agentbench.slurm.sweep import run_on_slurm
+
         return run_on_slurm(job, runners, live, clear_way, fresh_server=fresh_server, fail_fast=fail_fast)
-    return uvloop.run(run_points(job, clear_way(job), fresh_server=fresh_server, fail_fast=fail_fast))
+    try:
+        return uvloop.run(run_points(job, clear_way(job), fresh_server=fresh_server, fail_fast=fail_fast))
+    except LateRefusal:
+        # This command made it, and it holds no measurement. It would bar the same command's next try.
+        shutil.rmtree(job.out / job.planned[0].point.name)
+        raise
 
 
 def _live_jobs(out: Path, *, following: bool) -> "list[Ticket]":

@@ -1,20 +1,24 @@
 """Sharing work among the machine's cores."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 _MOST_WORKERS = 8
-_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_BLAS_THREADS, _CERTIFICATES = "OPENBLAS_NUM_THREADS", "SSL_CERT_FILE"
 
 T = TypeVar("T")
 
 _work: list[Callable[[int], Any]] = []  # forked workers inherit it, since a closure cannot be sent to them
+
+
+def usable_cores() -> int:
+    """A job or a container may be confined to a few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def shared_out(
@@ -26,12 +30,13 @@ def shared_out(
     on_done: Callable[[], None] = lambda: None,
 ) -> list[T]:
     """work(0) to work(count - 1)."""
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
     def seen(result: T) -> T:
         on_done()
         return result
 
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS, count)
+    workers = min(usable_cores(), _MOST_WORKERS, count)
     if not worth_it or workers <= 1:
         return [seen(work(number)) for number in range(count)]
     _work[:] = [work]
@@ -53,6 +58,28 @@ def import_numpy_on_one_core() -> None:
         import numpy  # noqa: F401
 
         del os.environ[_BLAS_THREADS]
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Modules last as long as the process, so the collector need not walk them, now or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def import_aiohttp_without_certificates() -> None:
+    """It would load the system's twice, for contexts that we never use: an `Endpoint` brings its own."""
+    before = os.environ.get(_CERTIFICATES)
+    os.environ[_CERTIFICATES] = os.devnull
+    try:
+        import aiohttp  # noqa: F401
+    finally:
+        del os.environ[_CERTIFICATES]
+        os.environ.update({} if before is None else {_CERTIFICATES: before})
 
 
 def _do(number: int) -> Any:

@@ -50,7 +50,7 @@ class Driver:
         await self._cut()
 
     async def warm_up(self) -> None:
-        stall_s = self._scenario.warmup_stall_s
+        stall_s, self._last_reply_s = self._scenario.warmup_stall_s, self._clock()
         await self._run(lambda: self._scheduler.warm, lambda: self._last_reply_s + stall_s)
         if not self._scheduler.warm:
             raise Abort("warmup", f"No primer or warm-up request was answered for {stall_s:g} s.")

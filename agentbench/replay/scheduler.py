@@ -75,23 +75,27 @@ _Step = tuple[int, int, Trace, int, int]  # lane, play, trace, stream, turn
 
 
 class Scheduler:
-    def __init__(self, traces: list[Trace], scenario: Scenario, conc: int, seed: int) -> None:
-        self._traces = traces
+    def __init__(
+        self, traces: list[Trace], scenario: Scenario, conc: int, seed: int, *, is_whole: bool = True
+    ) -> None:
+        """Primers need only a trace for each lane. Given just those, it is `warm` until `take_all`."""
+        assert is_whole or len(traces) >= conc
+        self._traces, self._stride = traces, conc
         self._scenario = scenario
-        # A stride with a factor in common with the count would keep each lane among a few traces.
-        self._stride = next(stride for stride in count(conc) if math.gcd(stride, len(traces)) == 1)
         self.phase: Phase = "primer"
         self.window_end_s: float | None = None
         self.in_flight = 0
 
         self._plays: list[_Play] = []
         self._offsets_s: list[float] = []
+        self._positions: list[int] = []  # where each lane starts, in its first trace
         self._warmups: list[deque[_Step]] = []
         primers = [primer for lane in range(conc) for primer in self._place_lane(lane, seed)]
         # The context that has been idle longest goes first, and so is first in line for eviction.
         self._ready = deque(step for _, step in sorted(primers, key=lambda primer: -primer[0]))
-        self.unmeasured_left = len(self._ready) + sum(map(len, self._warmups))
-        self._leave_primers()
+        self.unmeasured_left = len(self._ready)
+        if is_whole:
+            self.take_all(traces)
 
         self._heap: list[tuple[float, int, _Play, int]] = []
         self._ties = count()
@@ -101,6 +105,16 @@ class Scheduler:
     @property
     def warm(self) -> bool:
         return not self.unmeasured_left
+
+    def take_all(self, traces: list[Trace]) -> None:
+        """They begin with those that it has."""
+        self._traces, conc = traces, len(self._positions)
+        # A stride with a factor in common with the count would keep each lane among a few traces.
+        self._stride = next(stride for stride in count(conc) if math.gcd(stride, len(traces)) == 1)
+        for lane, position in enumerate(self._positions):
+            self._plan_warmup(lane, position)
+        self.unmeasured_left += sum(map(len, self._warmups))
+        self._leave_primers()
 
     def open(self, now_s: float) -> None:
         self.phase = "measure"
@@ -190,7 +204,7 @@ class Scheduler:
         return _Play(lane, number, trace, trace.turns_before(position))
 
     def _place_lane(self, lane: int, seed: int) -> list[tuple[float, _Step]]:
-        """Choose where the lane starts and what it warms up on. Returns its primers, with their ages."""
+        """Choose where the lane starts. Returns its primers, with their ages."""
         trace = self._trace_for(lane, 0)
         starts_s = [call.start_s for call in trace.calls()]
         # Drawn as AIPerf draws it, so that one seed gives both tools the same starts.
@@ -217,10 +231,13 @@ class Scheduler:
         self._offsets_s.append(
             share_left * self._pause(gap_s if tree_cap_s is None else min(gap_s, tree_cap_s))
         )
+        self._positions.append(position)
+        return primers
 
+    def _plan_warmup(self, lane: int, position: int) -> None:
         # One call at a time, in recorded order: where the window finds a lane is then the same in every arm.
         warmup: deque[_Step] = deque()
-        number = 0
+        number, trace = 0, self._trace_for(lane, 0)
         for _ in range(self._scenario.warmup_requests):
             warmup.append((lane, number, trace, *trace.order[position]))
             position += 1
@@ -229,10 +246,9 @@ class Scheduler:
                 trace = self._trace_for(lane, number)
         self._warmups.append(warmup)
         self._plays.append(self._new_play(lane, number, position))
-        return primers
 
     def _leave_primers(self) -> None:
-        if self.phase == "primer" and not (self._ready or self.in_flight):
+        if self.phase == "primer" and self._warmups and not (self._ready or self.in_flight):
             self.phase = "warmup"
             self._ready.extend(warmup.popleft() for warmup in self._warmups if warmup)
 

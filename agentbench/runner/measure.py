@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import gc
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -41,8 +41,12 @@ async def measure(
     progress: Progress,
     *,
     searching: bool,
+    all_traces: Callable[[], Awaitable[list[Trace]]] | None = None,
 ) -> tuple[list[Sample], WindowEvent]:
-    """Returns the pooled samples, with only their host hits, and the window."""
+    """Returns the pooled samples, with only their host hits, and the window.
+
+    With `all_traces`, the `traces` are only the first ones, which are enough for the primers.
+    """
     scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
     clock, samples, front = progress.clock, SamplePool(infos), endpoints[launch.front]
     sampled = {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER}
@@ -68,9 +72,7 @@ async def measure(
             return f"{scheduler.phase} ({scheduler.unmeasured_left} requests before the window)"
         return "measure" if clock() < scheduler.window_end_s else "drain"
 
-    for block_tokens in {trace.block_tokens for trace in traces}:
-        pool.blocks(block_tokens)
-    scheduler = Scheduler(traces, scenario, conc, manifest.seed)
+    scheduler = Scheduler(traces, scenario, conc, manifest.seed, is_whole=not all_traces)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
@@ -98,6 +100,9 @@ async def measure(
             client.prompts_for(0, 0, traces[0])  # it goes through the whole file, so not on a request's time
         async with Driver(scheduler, client, scenario, conc) as driver:
             await driver.warm_up()
+            if all_traces:
+                scheduler.take_all(await all_traces())
+                await driver.warm_up()
             # A full collection that walked the traces would stall the loop for tens of milliseconds.
             gc.collect()
             gc.freeze()

@@ -1,8 +1,10 @@
 """Takes one point through launch, checks and replay, leaving its raw records."""
 
 import asyncio
+import contextlib
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from agentbench.core.endpoint import Endpoint, open_session
 from agentbench.core.errors import InputError, LaunchError
 from agentbench.core.point import VLLM
 from agentbench.core.secrets import mask
+from agentbench.core.text import tell
 from agentbench.offload import backend_of
 from agentbench.replay.driver import Abort
 from agentbench.results.counters import whole_point
@@ -26,10 +29,16 @@ from agentbench.sweep.planned import Planned
 from agentbench.validity.acceptance import check_golden
 from agentbench.validity.offload import is_out_of_sight, served_late
 from agentbench.validity.workers import check_workers
-from agentbench.workload.corpus import select_traces
+from agentbench.workload.corpus import first_selected, select_traces
 from agentbench.workload.text import TextPool
+from agentbench.workload.trace import Trace
 
-_WATCH_S = 0.2
+_WATCH_S, _READ_POLL_S = 0.2, 0.005
+_INTERRUPTED = "It was interrupted."
+
+
+class LateRefusal(InputError):
+    """Of traces that were read while the first point began. It has not gone beyond its primers."""
 
 
 class PointRun:
@@ -42,33 +51,78 @@ class PointRun:
         )
         self._recorder = Recorder(folder, self._manifest)
         self._log_bytes = {log: log.stat().st_size if launch.started else 0 for log in launch.logs.values()}
+        self._view = contextlib.ExitStack()
 
     async def run(self, interrupted: asyncio.Event, *, keep_server: bool) -> str | None:
         """Returns why there was no usable server, if so. Raises OSError if a record was not written."""
-        failure = None
-        with LiveView(self._progress, sys.stderr):
-            work = asyncio.create_task(self._work())
+        with self._view:
+            self._view.enter_context(LiveView(self._progress, sys.stderr))
+            rest = asyncio.create_task(self._read_rest(interrupted))
             try:
-                while not work.done():
-                    self._check(interrupted)
-                    await asyncio.wait([work], timeout=_WATCH_S)
-                if work.exception() and interrupted.is_set():  # Slurm signals the servers along with us
-                    self._check(interrupted)
-                await work
-            except Abort as abort:
-                self._abort(abort.reason, str(abort))
-                keep_server &= abort.reason in ("label", "proof", "target")
-            except (LaunchError, InputError) as error:
-                failure = self._abort("launch", str(error))
+                failure = await self._run(interrupted, rest, keep_server=keep_server)
+                await rest  # even if the point has stopped: a bad file is refused before a second one begins
             finally:
-                work.cancel()
-                await asyncio.wait([work])
-                finished = not work.cancelled() and not work.exception()
-                await self._end(stop=not keep_server or interrupted.is_set())
-                if finished:
-                    self._recorder.add(records.EndEvent(self._now_s(), self._recorder.requests))
-                self._close()
+                rest.cancel()
         return failure
+
+    async def _run(
+        self, interrupted: asyncio.Event, rest: asyncio.Task[None], *, keep_server: bool
+    ) -> str | None:
+        failure = None
+        work = asyncio.create_task(self._work(rest))
+        try:
+            while not work.done():
+                self._check(interrupted)
+                if rest.done():
+                    rest.result()
+                await asyncio.wait([work], timeout=_WATCH_S)
+            if work.exception() and interrupted.is_set():  # Slurm signals the servers along with us
+                self._check(interrupted)
+            await work
+        except Abort as abort:
+            self._abort(abort.reason, str(abort))
+            keep_server &= abort.reason in ("label", "proof", "target")
+        except (LaunchError, InputError) as error:
+            failure = self._abort("launch", str(error))
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            finished = not work.cancelled() and not work.exception()
+            await self._end(stop=not keep_server or interrupted.is_set())
+            if finished:
+                self._recorder.add(records.EndEvent(self._now_s(), self._recorder.requests))
+            self._close()
+        return failure
+
+    async def _read_rest(self, interrupted: asyncio.Event) -> None:
+        if not (reading := self._job.reading) or reading.is_whole:
+            return
+        try:
+            while not (reading.is_whole or interrupted.is_set()):
+                await asyncio.sleep(0 if reading.take_ready() else _READ_POLL_S)
+        except InputError as error:
+            raise LateRefusal(str(error)) from None
+        finally:
+            reading.close()
+        if reading.is_whole and (notes := reading.notes()):
+            self._view.close()  # or it would draw over them
+            tell(*notes)
+            self._view.enter_context(LiveView(self._progress, sys.stderr))
+
+    async def _all_traces(
+        self, rest: asyncio.Task[None], manifest: records.Manifest, limit_tokens: int | None, pool: TextPool
+    ) -> list[Trace]:
+        """Those that it replays. The manifest gets their fingerprint."""
+        await asyncio.shield(rest)
+        if self._job.reading and not self._job.reading.is_whole:
+            raise Abort("interrupted", _INTERRUPTED)
+        traces, selection = select_traces(
+            self._job.traces[manifest.scenario], manifest.scenario, limit_tokens
+        )
+        write_json(self._recorder.folder / MANIFEST, replace(manifest, traces=selection))
+        for block_tokens in {trace.block_tokens for trace in traces}:
+            pool.blocks(block_tokens)
+        return traces
 
     def skip(self, failure: str) -> None:
         """Its launch has just failed for another point."""
@@ -77,29 +131,31 @@ class PointRun:
 
     def _check(self, interrupted: asyncio.Event) -> None:
         if interrupted.is_set():
-            raise Abort("interrupted", "It was interrupted.")
+            raise Abort("interrupted", _INTERRUPTED)
         if self._recorder.error:
             raise Abort("error", "Its records could not be written.")
         if self._launch.started and self._launch.deaths():
             raise Abort("error", "A server died.")
 
-    async def _work(self) -> None:
+    async def _work(self, rest: asyncio.Task[None]) -> None:
         job, launch, scenario = self._job, self._launch, self._manifest.scenario
         async with open_session() as session:
             if not launch.started:
                 await launch.start(session, self._progress.say)
             endpoints = launch.endpoints(session, self._point)
             info = combined(infos := await self._confirm(endpoints))
-            traces, selection = select_traces(job.traces[scenario], scenario, info.max_model_len)
             pool, text_measured = await launch.text_pool(endpoints, info.model)
             manifest = replace(
                 self._manifest,
-                traces=selection,
                 text_measured=text_measured,
                 versions=self._manifest.versions | {records.ENGINE: info.version},
                 host_kv_tokens=self._host_tokens(info),
             )
             write_json(self._recorder.folder / MANIFEST, manifest)
+            all_traces = partial(self._all_traces, rest, manifest, info.max_model_len, pool)
+            first = [] if rest.done() else first_selected(job.traces[scenario], scenario, info.max_model_len)
+            is_early = len(first) >= self._point.conc
+            traces = first if is_early else await all_traces()
             launch.proof = launch.proof or await self._prove(endpoints, infos, pool, "opening")
             if launch.proof:
                 self._recorder.add(records.OffloadCheckEvent(self._now_s(), launch.proof))
@@ -115,6 +171,7 @@ class PointRun:
                 self._recorder,
                 self._progress,
                 searching=job.searching,
+                all_traces=all_traces if is_early else None,
             )
             had_served = launch.proof and (
                 launch.proof.served or whole_point(hits).of(records.BY_SOURCE, records.HOST_HIT)

@@ -33,7 +33,15 @@ from agentbench.runner.target import Sweep, Target
 from agentbench.serving.machine import backend_package, inherited_variables
 from agentbench.sweep.golden import shipped_edition
 from agentbench.sweep.planned import Planned, located
-from agentbench.workload.corpus import as_replayed, few_traces, load_traces, select_traces
+from agentbench.workload.corpus import (
+    as_replayed,
+    begin_reading,
+    few_traces,
+    load_traces,
+    read_first,
+    select_traces,
+)
+from agentbench.workload.reading import Reading
 from agentbench.workload.trace import Trace
 
 _DESCRIPTORS_PER_LANE, _SPARE_DESCRIPTORS = 4, 256
@@ -56,17 +64,33 @@ class Job:
     invocation: list[str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
     searching: bool = False  # for each arm's capacity, so that a point which misses its target is left early
+    # Until this is whole, `traces` has only the first ones. The first point to run reads the rest.
+    reading: Reading | None = None
 
 
-def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocation: list[str]) -> Job:
-    """The points run in the order that they have."""
-    allow_connections(max(one.point.conc for one in sweep.planned))
+def prepare(
+    sweep: Sweep,
+    seed: int,
+    out: Path,
+    proving: CheckOptions,
+    invocation: list[str],
+    *,
+    begun: Reading | None = None,
+    early: bool = False,
+) -> Job:
+    """The points run in the order that they have. `early`: they may begin before all traces are read."""
+    allow_connections(top_conc := max(one.point.conc for one in sweep.planned))
+    scenarios = {one.scenario for one in sweep.planned}
+    if begun and begun.scenario not in scenarios:
+        begun.close()
     traces: dict[Scenario, list[Trace]] = {}
-    fitted, planned = set(), []
+    fitted, planned, reading = set(), [], None
     for one in sweep.planned:
-        if one.scenario not in traces:
-            if one.scenario.traces:
-                tell(f"Loading traces from {one.scenario.traces}")
+        if one.scenario not in traces and one.scenario.traces:
+            lanes = top_conc if early and len(scenarios) == 1 else None
+            reading = _read(one.scenario, begun, lanes, sweep.target.max_model_len)
+            traces[one.scenario] = reading.traces
+        elif one.scenario not in traces:
             traces[one.scenario] = load_traces(one.scenario, seed)
         loaded = traces[one.scenario]
         with located(one.locate, "conc-list"):
@@ -92,7 +116,21 @@ def prepare(sweep: Sweep, seed: int, out: Path, proving: CheckOptions, invocatio
         proving=proving,
         invocation=invocation,
         secrets=point_secrets(one.point for one in sweep.planned),
+        reading=None if not reading or reading.is_whole else reading,
     )
+
+
+def _read(scenario: Scenario, begun: Reading | None, lanes: int | None, limit_tokens: int | None) -> Reading:
+    """With `lanes`, perhaps only as far as their first traces."""
+    tell(f"Loading traces from {scenario.traces}")
+    reading = begun if begun and begun.scenario == scenario else begin_reading(scenario)
+    if lanes:
+        read_first(reading, lanes, limit_tokens)
+    else:
+        reading.read()
+    if reading.is_whole:
+        tell(*reading.notes())
+    return reading
 
 
 def manifest_for(job: Job, planned: Planned, services: list[Service], url: str, *, reused: bool) -> Manifest:

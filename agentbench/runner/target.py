@@ -30,7 +30,6 @@ from agentbench.serving.machine import Machine, check_versions, host_shortage, r
 from agentbench.serving.processes import resolved
 from agentbench.simulator.points import simulated_points
 from agentbench.simulator.profile import Profile, load_profile
-from agentbench.simulator.server import setup_for
 from agentbench.sweep.axes import along_axes
 from agentbench.sweep.choices import Choices
 from agentbench.sweep.config import expand_config
@@ -219,6 +218,8 @@ def dry_target(planned: list[Planned]) -> tuple[Target, list[str]]:
 
 
 def simulate(profile_name: str | None, host: str, choices: Choices) -> Sweep:
+    from agentbench.simulator.server import setup_for
+
     scenario = choices.load_scenario("demo")
     profile_name = profile_name or ("demo" if scenario.shrink_tokens > 1 else "node")
     profile = load_profile(profile_name)

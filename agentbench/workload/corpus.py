@@ -8,22 +8,18 @@ import msgspec
 from agentbench.core.errors import InputError
 from agentbench.core.records import TraceSet
 from agentbench.core.scenario import Scenario
-from agentbench.core.text import counting, tell
+from agentbench.core.text import tell
 from agentbench.workload.assemble import assemble
 from agentbench.workload.fixed import fixed_calls
-from agentbench.workload.formats import mooncake
 from agentbench.workload.formats.mooncake import open_loop_trace
 from agentbench.workload.generator import generate
+from agentbench.workload.reading import Reading
 from agentbench.workload.recording import Recording
 from agentbench.workload.source import Source, find_source
 from agentbench.workload.tally import Tally
 from agentbench.workload.trace import Trace
 
 _LAST_REQUEST_S = 1.0
-_PATH_IS_KEPT = (
-    "A result records the path of its traces, which may name you or a project. To share one, first convert "
-    "the logs with `agentbench traces --out`."
-)
 
 
 def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
@@ -32,44 +28,60 @@ def load_traces(scenario: Scenario, seed: int) -> list[Trace]:
     elif scenario.traces is None:
         recordings = generate(seed)
     else:
-        source = find_source(scenario.traces, None, tally := Tally())
-        traces = read_source(source, scenario, tally)
-        tell(*tally.notes(), *[_PATH_IS_KEPT] * source.format.is_log)
+        traces = (reading := begin_reading(scenario)).read()
+        tell(*reading.notes())
         return traces
     return [assemble(recording, scenario) for recording in recordings]
+
+
+def begin_reading(scenario: Scenario) -> Reading:
+    assert scenario.traces
+    return Reading(find_source(scenario.traces, None, tally := Tally()), scenario, tally)
 
 
 def read_source(
     source: Source, scenario: Scenario, tally: Tally, keep: Callable[[Recording], None] | None = None
 ) -> list[Trace]:
-    """`keep` is given each recording, before the scenario shapes it."""
-    traces = []
-    sizes_mb, read_bytes = round(sum(file.stat().st_size for file in source.files) / 1e6), 0
-    with counting("MB of traces read", sizes_mb) as step:
+    return Reading(source, scenario, tally, keep).read()
 
-        def count(more_bytes: int) -> None:
-            nonlocal read_bytes
-            step(round((read_bytes + more_bytes) / 1e6) - round(read_bytes / 1e6))
-            read_bytes += more_bytes
 
-        tally.on_bytes = count
-        if source.format is mooncake.FORMAT and not keep:
-            return mooncake.read_traces(source.files, scenario, tally)
-        for recording in source.format.read(source.files, scenario, tally):
-            if keep:
-                keep(recording)
-            traces.append(assemble(recording, scenario))
-    if not traces:
-        seen = f"{source.name}: holds no trace, read as {source.format.title}."
-        raise InputError(" ".join((seen, *tally.notes(), "`agentbench traces --format` chooses another.")))
-    return traces
+def read_first(reading: Reading, count: int, server_limit_tokens: int | None) -> list[Trace]:
+    """At least until `select_traces` would keep so many, whatever follows them."""
+    scenario, limit, kept = reading.scenario, _limit(reading.scenario, server_limit_tokens), 0
+
+    def is_enough(trace: Trace) -> bool:
+        nonlocal kept
+        kept += _fitted(trace, scenario, limit) is not None
+        return kept >= count
+
+    return reading.read(is_enough)
+
+
+def first_selected(traces: list[Trace], scenario: Scenario, server_limit_tokens: int | None) -> list[Trace]:
+    """How the choice of `select_traces` begins, for a corpus of conversations that begins with these."""
+    limit = _limit(scenario, server_limit_tokens)
+    return [one for trace in traces if (one := _fitted(trace, scenario, limit))][: scenario.max_traces]
+
+
+def _limit(scenario: Scenario, server_limit_tokens: int | None) -> int | None:
+    return min(filter(None, (scenario.max_context_tokens, server_limit_tokens)), default=None)
+
+
+def _fitted(trace: Trace, scenario: Scenario, limit: int | None) -> Trace | None:
+    if not limit:
+        return trace
+    sizes = (call.input_tokens + call.asked_tokens for call in trace.calls())
+    too_long = next((i for i, size in enumerate(sizes) if size > limit), None)
+    if too_long is None:
+        return trace
+    return trace.first_calls(too_long) if too_long and scenario.over_long == "stop" else None
 
 
 def select_traces(
     traces: list[Trace], scenario: Scenario, server_limit_tokens: int | None = None
 ) -> tuple[list[Trace], TraceSet]:
     """Leave out or stop the traces that pass the context limit, then keep the first `max_traces`."""
-    limit = min(filter(None, (scenario.max_context_tokens, server_limit_tokens)), default=None)
+    limit = _limit(scenario, server_limit_tokens)
     used: list[Trace] = []
     left_out = stopped = 0
     whole = traces[0] if traces[0].open_loop else None
@@ -78,13 +90,9 @@ def select_traces(
     for trace in traces:
         if len(used) == scenario.max_traces:
             break
-        sizes = (call.input_tokens + call.asked_tokens for call in trace.calls())
-        too_long = next((i for i, size in enumerate(sizes) if limit and size > limit), None)
-        if too_long is None:
-            used.append(trace)
-        elif too_long and scenario.over_long == "stop":
-            used.append(trace.first_calls(too_long))
-            stopped += 1
+        if fitted := _fitted(trace, scenario, limit):
+            used.append(fitted)
+            stopped += fitted is not trace
         else:
             left_out += 1
     if not used:

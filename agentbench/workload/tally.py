@@ -10,6 +10,10 @@ _MOST_KEYS, _MOST_KEPT_KEYS = 20, 1000
 _UNIT = re.compile(r"_(s|ms|us|ns|secs?|seconds|tokens)$")
 
 
+def _ignore(_: int) -> None:
+    """Not a lambda, which could not be sent to another process."""
+
+
 @dataclass(slots=True)
 class Tally:
     # Each by a plural phrase, to stand after its count.
@@ -19,7 +23,7 @@ class Tally:
     # Of the calls for which the provider told its cached tokens.
     provider_input_tokens: int = 0
     provider_cached_tokens: int = 0
-    on_bytes: Callable[[int], None] = lambda _: None  # read from the disk
+    on_bytes: Callable[[int], None] = _ignore  # read from the disk
 
     def provider_cached(self, input_tokens: int, cached_tokens: int) -> None:
         self.provider_input_tokens += input_tokens

@@ -16,8 +16,8 @@ class HashIds:
         self._text, self._count = b"", 0
         self._runs: Runs = ()
 
-    def runs(self, text: bytes, most_blocks: int) -> Runs:
-        """`text` is valid JSON. Raises msgspec.ValidationError unless it is a list of integers."""
+    def runs(self, text: bytes, most_blocks: int, path: str) -> Runs:
+        """`text` is valid JSON. Raises ValueError, naming its `path`, unless it is a list of integers."""
         if self._count and text.startswith(self._text) and text.startswith(b",", len(self._text)):
             comma, known = len(self._text), self._count
         elif (comma := text.rfind(b",", 0, common_length(self._text, text))) > 0:
@@ -26,9 +26,10 @@ class HashIds:
             known = 0
         try:
             keys = _decode(b"[" + text[comma + 1 :] if known else text)
-        except msgspec.ValidationError:
-            _decode(text)  # whose error has the place in the whole list
-            raise
+        except msgspec.ValidationError as error:
+            cause, _, item = str(error).partition(" - at `$[")
+            item = item and f"[{known + int(item.removesuffix(']`'))}]"
+            raise ValueError(f"{cause} - at `{path}{item}`") from None
         self._count = min(known + len(keys), most_blocks)
         excess = known + len(keys) - self._count
         self._text = text.rsplit(b",", excess)[0] if excess else text[:-1]

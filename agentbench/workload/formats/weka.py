@@ -162,11 +162,7 @@ def _recording(session: _WekaSession, tally: Tally) -> Recording:
         if not input_tokens or output_tokens is None:
             raise ValueError(f"the call at t={raw.t:g} needs `in`, above 0, and `out`")
         whole_blocks = input_tokens // session.block_size  # a partial block cannot be reused
-        try:
-            blocks = hash_ids.runs(bytes(raw.hash_ids), whole_blocks)
-        except msgspec.ValidationError as error:
-            cause, _, item = str(error).removesuffix("`").partition(" - at `$")
-            raise ValueError(f"{cause} - at `{within}.requests[{position}].hash_ids{item}`") from None
+        blocks = hash_ids.runs(bytes(raw.hash_ids), whole_blocks, f"{within}.requests[{position}].hash_ids")
         duration_s = max(raw.api_time or 0.0, 0.0)
         return RecordedCall(
             raw.t + offset_s, position, duration_s, raw.model, input_tokens, output_tokens, blocks
