@@ -32,7 +32,7 @@ FAILING_TO_READ = """
 import os
 from agentbench.cli.main import main
 from agentbench.inputs import load
-os.sched_getaffinity = lambda _: {0, 1}
+os.sched_getaffinity = lambda _: range(2)
 load._FEWEST_BYTES_TO_SHARE = {fewest_bytes}
 load.read_run = lambda _: {fault}
 main()
