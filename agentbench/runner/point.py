@@ -113,7 +113,10 @@ class PointRun:
         self, rest: asyncio.Task[None], manifest: records.Manifest, limit_tokens: int | None, pool: TextPool
     ) -> list[Trace]:
         """Those that it replays. The manifest gets their fingerprint."""
+        phase = self._progress.phase
+        self._progress.say("reading the traces")
         await asyncio.shield(rest)
+        self._progress.phase = phase
         if self._job.reading and not self._job.reading.is_whole:
             raise Abort("interrupted", _INTERRUPTED)
         traces, selection = select_traces(
