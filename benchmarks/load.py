@@ -7,6 +7,7 @@ python benchmarks/load.py growth TRACES    40 of the traces, 10 copies of each, 
 """
 
 import json
+import os
 import re
 import sys
 import tempfile
@@ -21,6 +22,7 @@ import agentbench
 # Lanes, and seconds a token.
 LOADS = ((1536, 0.1), (1536, 0.02), (3072, 0.02), (6144, 0.02), (12_288, 0.02))
 SHARDS_CONC, SHARDS_S = 4096, 30
+GROWTH_RUNS = 3
 SOAK_S, SOAK_CONC = 1800, 256
 
 
@@ -94,7 +96,7 @@ def soak(traces, folder):
 
 
 def growth(traces, folder):
-    chosen, earlier = sorted(traces.glob("*.json"))[::10], None
+    chosen, fewest_s = sorted(traces.glob("*.json"))[::10], {}
     for number, copies in enumerate((1, 10, 100)):
         (corpus := folder / f"traces{number}").mkdir()
         for path in chosen:
@@ -102,14 +104,23 @@ def growth(traces, folder):
             name = json.dumps(json.loads(text)["id"])
             for copy in range(copies):
                 (corpus / f"{copy}-{path.name}").write_text(text.replace(name, f'{name[:-1]}-{copy}"', 1))
-        with timed_server() as (url, _):
-            cost, _, _ = run_agentbench(url, corpus, folder / str(number), 32, 1, grace_s=0)
-            now = notes(url)[1]["began_s"] - cost.began_s, cost.peak_mb
-        ratios = (
-            f" ({now[0] / earlier[0]:.1f} and {now[1] / earlier[1]:.1f} times the last)" if earlier else ""
-        )
-        print(f"{len(chosen) * copies:,} traces: sends after {now[0]:.1f} s, peak {now[1]:.0f} MB{ratios}")
-        earlier = now
+        os.sync()
+        # --resume needs the fingerprint, and so the whole corpus, before anything is sent.
+        for case, flags in (("primers first", ()), ("whole corpus first", ("--resume",))):
+            starts_s, peaks_mb = [], []
+            for run in range(GROWTH_RUNS + 1):  # the last is for the memory
+                with timed_server() as (url, _):
+                    load = (folder / f"{number} {case} {run}", 32, 1, *flags)
+                    cost, _, _ = run_agentbench(url, corpus, *load, closely=run == GROWTH_RUNS, grace_s=0)
+                    starts_s.append(notes(url)[1]["began_s"] - cost.began_s)
+                    peaks_mb.append(cost.peak_mb)
+            start_s = np.median(starts_s[:GROWTH_RUNS])
+            ratio = start_s / fewest_s.setdefault(case, start_s)
+            print(
+                f"{len(chosen) * copies:,} traces, {case}: sends after {start_s:.2f} s "
+                f"({ratio:.1f} times the first), peak {max(peaks_mb):.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

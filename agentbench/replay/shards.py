@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from itertools import count
 
+from agentbench.core.cores import usable_cores
 from agentbench.core.records import ClientEvent, Request
 from agentbench.replay import link
 from agentbench.replay.client import Client, Groundwork, Setup
@@ -33,7 +34,7 @@ def processes_for(conc: int, asked: int | None, *, open_loop: bool) -> int:
     """Unasked, half of the cores are left to the server, which is often on this machine."""
     if asked:
         return asked if open_loop else min(asked, conc)
-    return max(1, min(math.ceil(conc / LANES_A_PROCESS), len(os.sched_getaffinity(0)) // 2))
+    return max(1, min(math.ceil(conc / LANES_A_PROCESS), usable_cores() // 2))
 
 
 @dataclass(slots=True)

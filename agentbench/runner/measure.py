@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -41,8 +41,12 @@ async def measure(
     *,
     searching: bool,
     client_procs: int | None,
+    all_traces: Callable[[], Awaitable[list[Trace]]] | None,
 ) -> tuple[list[Sample], WindowEvent]:
-    """Returns the pooled samples, with only their host hits, and the window."""
+    """Returns the pooled samples, with only their host hits, and the window.
+
+    With `all_traces`, the `traces` are only the first ones, which are enough for the primers.
+    """
     scenario, conc, info = manifest.scenario, manifest.point.conc, combined(infos)
     clock, samples, front = progress.clock, SamplePool(infos), endpoints[launch.front]
     sampled = {name: endpoint for name, endpoint in endpoints.items() if name != ROUTER}
@@ -68,7 +72,7 @@ async def measure(
             return f"{scheduler.phase} ({scheduler.unmeasured_left} requests before the window)"
         return "measure" if clock() < scheduler.window_end_s else "drain"
 
-    scheduler = Scheduler(traces, scenario, conc, manifest.seed)
+    scheduler = Scheduler(traces, scenario, conc, manifest.seed, is_whole=not all_traces)
     progress.phase, progress.in_flight = phase, lambda: scheduler.in_flight
     sampler = Sampler(sampled, clock, record_sample, monitor_of(info).counter_delay_s)
     try:
@@ -94,6 +98,9 @@ async def measure(
     async with _beside(sampler.keep_sampling()), _beside(power()):
         async with clients as client, Driver(scheduler, client, scenario, conc, record) as driver:
             await driver.warm_up()
+            if all_traces:
+                scheduler.take_all(traces := await all_traces())
+                await driver.warm_up()
             await client.get_ready(Groundwork.of(traces))
             await sampler.mark("open")
             async with _beside(client.watch(recorder.add)):

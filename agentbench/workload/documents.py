@@ -43,12 +43,12 @@ def decoded(
         found += 1
         yield place, document
     if not (found or live):
-        raise InputError(f"{file}: the file is empty. Mend or remove it.")
+        raise InputError(f"{file}: the file is empty. Fix or remove it.")
 
 
 def unusable(place: str, what: str, cause: object) -> InputError:
     return InputError(
-        f"{place}: not a usable {what}: {cause}. Mend or remove it; docs/workload.md has the formats."
+        f"{place}: not a usable {what}: {cause}. Fix or remove it. See docs/guides/own-traffic.md#formats."
     )
 
 

@@ -175,7 +175,7 @@ def _events(file: Path, tally: Tally) -> Iterator[_Event]:
             is_repeated = (bool(total) and event.total == total) or (event.total, event.last) in seen
             seen.add((total := event.total, event.last))
             if is_repeated or not event.last[0]:
-                tally.skipped["usage lines that repeat the last, or tell of no call"] += 1
+                tally.skipped["usage lines that repeat the last, or belong to no call"] += 1
                 continue
         yield event
 
