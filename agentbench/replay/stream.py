@@ -18,8 +18,7 @@ _FEWEST_ESTIMATED = 3
 # Their text is trusted where the count of chunks nearly agrees, or it is so much of the whole reply.
 _AGREEING_SHARE, _PLAIN_SHARE = 0.5, 0.3
 
-# What nearly every read is. It needs none of the care for lines.
-_ONE_EVENT = re.compile(rb"data: (\{.*\})\n\n")
+_CR, _LF = b"\r\n"  # as numbers, which are quicker to look for
 
 _OVERFLOW = re.compile(
     r"context length|maximum context|context_length_exceeded|prompt is too long"
@@ -84,11 +83,6 @@ class _Chunk(msgspec.Struct, gc=False):
     error: Any = None
     object: str | None = None
 
-    def __post_init__(self) -> None:
-        # Where it has nothing to tell, a gateway may send zeros, or no keys, in place of null.
-        if self.usage and not (self.usage.prompt_tokens or self.usage.completion_tokens):
-            self.usage = None
-
 
 _decode = msgspec.json.Decoder(_Chunk).decode
 
@@ -125,9 +119,15 @@ class Reply:
 
     def feed(self, received: bytes, now_s: float) -> None:
         self._now_s = now_s
-        is_between_events = not (self._line or self._data or self._event or self._after_cr)
-        if is_between_events and b"\r" not in received and (whole := _ONE_EVENT.fullmatch(received)):
-            self._read_event(whole[1])
+        # Nearly every read is one whole event, which needs none of the care for lines.
+        if (
+            received[-3:] == b"}\n\n"
+            and received[:7] == b"data: {"
+            and received.find(_LF) + 2 == len(received) < MAX_EVENT_BYTES
+            and _CR not in received
+            and not (self._line or self._data or self._event or self._after_cr)
+        ):
+            self._read_event(received[6:-2])
             return
         # A line may end in CR, LF or CRLF, and a read may end between the CR and the LF.
         if self._after_cr and received.startswith(b"\n"):
@@ -244,7 +244,8 @@ class Reply:
         counted = None
         # Tokens can come without text. Counting them but not their time would shorten TPOT.
         has_grown = False
-        if usage := chunk.usage:
+        # Where it has nothing to tell, a gateway may send zeros, or no keys, in place of null.
+        if (usage := chunk.usage) and (usage.prompt_tokens or usage.completion_tokens):
             counted = usage.completion_tokens
             has_grown = 0 < (self.output_tokens or 0) < (counted or 0)
             self.input_tokens, self.output_tokens = usage.prompt_tokens, counted

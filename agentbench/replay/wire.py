@@ -20,7 +20,7 @@ _MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
 # A read that ends so, with a JSON event that ends an HTTP chunk, is not a reply's last. Such reads keep their
 # stamps and are parsed in batches, which costs a third as much as waking a cold parser for each.
 _MID_STREAM = b"}\n\n\r\n"
-_BATCH_BYTES, _BATCH_S = 16_384, 0.5
+_BATCH_BYTES, _BATCH_S = 16_384, 2.0
 
 
 @dataclass(frozen=True, slots=True)
