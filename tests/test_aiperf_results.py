@@ -84,7 +84,7 @@ def test_it_is_marked_wherever_it_stands_and_is_never_recommended(tmp_path):
     assert "unproven and unpaired" in found.said
     answer = cli("compare", ours, tmp_path / "history", "--slo", "ttft.p90<=100s").stdout
     assert "64 or more" in answer
-    assert "none serves at least 32 agents" in answer
+    assert "without offload serves at least 32 agents" in answer
     assert "no miss yet; unproven, unpaired" in answer
     assert cli("report", ours, tmp_path / "history", "--out", page := tmp_path / "r.html").returncode == 0
     assert "AIPerf, unproven, unpaired" in page.read_text()

@@ -166,7 +166,7 @@ def test_wide_brackets_give_bounds_and_ask_for_a_search(tmp_path):
     assert "run c.yaml --conc auto --slo 'ttft.p90<=2s' --resume --out" in said
     for offload in ("none", "lmcache"):
         write_arm(tmp_path / "level", offload, 8, (8, 64))
-    assert "these points do not show whether lmcache can serve more" in answer(tmp_path / "level")
+    assert "these points do not show whether the capacity of lmcache is higher" in answer(tmp_path / "level")
 
 
 def test_a_capacity_that_is_not_monotonic_or_not_repeatable_says_so(tmp_path):
@@ -273,3 +273,10 @@ def test_a_forecast_ends_in_the_answer_follows_its_config_and_can_be_priced_agai
     assert "Concurrency 900 misses the target with any amount of DRAM" in said
     assert f" {7 / served:.3g} misses at" in compare(tmp_path / "f.json", "--gpu-hour-price", 5).said
     assert cli("report", tmp_path / "f.json", "--out", tmp_path / "f.html").returncode == 0
+
+
+def test_the_differences_of_arms_that_share_no_concurrency_name_none(tmp_path):
+    write_arm(tmp_path, "lmcache", 50, (50, 55))
+    write_arm(tmp_path, "none", 30, (30, 33))
+    said = cli("compare", tmp_path, "--slo", SLO).stdout
+    assert "offload: [" in said and "(concurrency" not in said

@@ -40,7 +40,7 @@ def warnings_sentence(pairs: list[Pair], sized: list[Arm]) -> str | None:
         parts.append(f"{code} ({'all points' if len(same) == len(points) > 1 else where})")
     if not parts:
         return None
-    return f"Warnings affect these figures: {listed(parts)}. agentbench check has the details."
+    return f"Warnings affect these figures: {listed(parts)}. `agentbench check FOLDER` has the details."
 
 
 def _bearing(pair: Pair) -> Iterator[tuple[str, str, int]]:

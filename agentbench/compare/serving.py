@@ -152,14 +152,15 @@ def _misses_by_losses(result: Result) -> bool:
 def _sentence(chosen: Capacity, peers: list[Capacity], field: _Field) -> str:
     plain, least = field.plain(chosen), "" if chosen.bracket.is_tight else "at least "
     serves = f"serves {least}{chosen.served} agent{'s' * (chosen.served > 1)} within the target"
+    subject = "The arm without offload" if chosen.arm.name == "none" else chosen.arm.name
     if len(field.arms) == 1:
-        return f"{chosen.arm.name} {serves}."
+        return f"{subject} {serves}."
     open_twins = [
         one for one in field.arms if field.plain(one) is chosen and not _is_settled(one, chosen, field)
     ]
     if open_twins or not all(_is_settled(one, chosen, field) for one in peers):
         others = listed(one.arm.name for one in dict.fromkeys((*open_twins, *peers)))
-        return f"{chosen.arm.name} {serves}, but these points do not show whether {others} can serve more."
+        return f"{subject} {serves}, but these points do not show whether the capacity of {others} is higher."
     clauses = [f"Use {chosen.arm.name}: it {serves}"]
     if len({one.gpus for one in field.arms}) > 1:
         clauses[0] += ", the most for each GPU"

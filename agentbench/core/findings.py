@@ -191,7 +191,8 @@ OF_RUNS = {
         "The first text of a reply came with more than four tokens plus one step's drafts, or more than two "
         "plus the drafts if the reply is known to open with text. The level depends on the "
         "[damage](#damage).",
-        "Something holds tokens back. Turn off the gateway's buffering, or attach to the server directly.",
+        "Turn off the gateway's buffering, or attach to the server directly. If there is no gateway, the "
+        "server was probably short of CPU.",
     ),
     "stream-late": Entry(
         ("error", "warning"),

@@ -66,7 +66,8 @@ def basis(pair: Pair) -> str:
 
 def difference_text(difference: Difference, comparison: Comparison) -> tuple[str, str]:
     """The setting, and who has which value."""
-    everywhere = set(difference.concs) == {pair.conc for pair in comparison.pairs}
+    # With no pairs, the arms share no concurrency, and each is taken at its capacity.
+    everywhere = set(difference.concs) >= {pair.conc for pair in comparison.pairs}
     where = "" if everywhere else f" (concurrency {listed(difference.concs)})"
     kind = {"argument": "", "server": "the server's "}.get(difference.kind, f"{difference.kind} ")
     return one_line(f"{kind}{difference.name}{where}"), one_line(who_has(list(difference.values)))

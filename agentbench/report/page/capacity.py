@@ -1,5 +1,6 @@
 """The charts of a target: each arm's way to its bounds, and capacity against DRAM."""
 
+import re
 from statistics import median_high
 
 from agentbench.compare.arms import Arm
@@ -27,8 +28,9 @@ def capacity_charts(arms: list[Arm], looks: dict[Arm, Look]) -> list[Figure]:
 def _against_bound(
     found: list[Capacity], looks: dict[Arm, Look], stamped: list[str], place: int, bound: Condition
 ) -> Figure:
-    """A miss that has no figure is a star on the bound."""
-    unit, data, values = "s" if "<" in bound.condition else "tok/s", [], [bound.limit]
+    """A miss that has no figure is an arrow at the bound. No line leads to it, or it would look measured."""
+    unit, past = ("s", "triangle-up") if "<" in bound.condition else ("tok/s", "triangle-down")
+    data, values = [], [bound.limit]
     for one in found:
         each = {
             conc: [r.figures.slo.conditions[place] for r in side.results if r.valid and r.figures.slo]
@@ -41,12 +43,9 @@ def _against_bound(
         values += typical.values()
         if missed := [conc for conc in each if conc not in typical and one.misses(conc, place)]:
             said = [plot.text(name, f"concurrency {conc}", "a miss without a figure") for conc in missed]
-            marker = {"symbol": "star", "size": 12, "color": looks[one.arm].colour}
+            marker = {"symbol": past, "size": 14, "color": looks[one.arm].colour}
             spots = {"x": missed, "y": [bound.limit] * len(missed), "hovertext": said}
             data.append(line | spots | {"mode": "markers", "marker": marker, "showlegend": not typical})
-            if last := max((conc for conc in typical if conc < missed[0]), default=None):
-                link = {"x": [last, missed[0]], "y": [typical[last], bound.limit], "hoverinfo": "skip"}
-                data.append(line | link | {"mode": "lines", "showlegend": False})
     limit = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": bound.limit, "y1": bound.limit}
     return plot.figure(
         f"Against {bound.condition}",
@@ -54,7 +53,7 @@ def _against_bound(
         [one.arm for one in found],
         356,
         xaxis=plot.axis("Agents", rangemode="tozero"),
-        yaxis=plot.wide_axis(unit, values),
+        yaxis=plot.wide_axis(f"{re.split('[<>]', bound.condition)[0]}, {unit}", values),
         shapes=[limit | {"line": {"color": INK, "width": 1, "dash": "dot"}}],
     )
 
