@@ -17,7 +17,7 @@ def test_backends_are_compared_in_an_empty_folder(tmp_path, source):
     if source == "wheel":
         subprocess.run([programs / "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
         (package,) = tmp_path.glob("*.whl")
-    subprocess.run([programs / "pip", "install", "-q", package], check=True)
+    subprocess.run([programs / "pip", "install", "-q", "--no-compile", package], check=True)
     empty.mkdir()
     flags = ["--offload", "none,vllm-simple", "--conc", "48", "--slo", "ttft.p90<=500ms", "--duration", "4"]
     flags += ["--draft-tokens", "3", "--client-procs", "2"] if source == "git" else []

@@ -164,7 +164,7 @@ SCENARIO = (
     flag(
         "--scenario",
         "NAME|FILE",
-        "How to replay the workload: agentic-coding, fixed-seq-len, small-model, smoke, demo, cpu, or a file.",
+        "The replay's settings: agentic-coding, fixed-seq-len, small-model, smoke, demo, cpu, or a file.",
     ),
 )
 WORKLOAD = (

@@ -12,7 +12,7 @@ RUNNING, WAITING = "#b9aee4", "#882255"  # what a request is doing
 # The first four are Okabe and Ito's, which colour-blind readers can tell apart.
 _ARMS = "#0072b2", "#e69f00", "#cc79a7", "#56b4e9", "#8c5a2b", "#6b8e23"
 _NO_OFFLOAD = "#7a8494"
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "hexagon", "star")
+_SYMBOLS = ("circle", "square", "diamond", "cross", "pentagon", "hexagon", "star")  # triangles mark misses
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 
 
