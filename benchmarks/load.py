@@ -1,6 +1,6 @@
 """How much the client can carry, and for how long.
 
-python benchmarks/load.py lanes TRACES     1,536 lanes at 100 ms a token, then more until it is client-bound
+python benchmarks/load.py lanes TRACES     ever more lanes in one process, until it is client-bound
 python benchmarks/load.py shards TRACES    the CPU that a chunk takes with one sending process, and with two
 python benchmarks/load.py soak TRACES      30 minutes at concurrency 256, against a server with faults
 python benchmarks/load.py growth TRACES    40 of the traces, 10 copies of each, and 100
@@ -19,28 +19,26 @@ from clients import notes, run_agentbench, timed_server
 
 import agentbench
 
-# Lanes, and seconds a token.
-LOADS = ((1536, 0.1), (1536, 0.02), (3072, 0.02), (6144, 0.02), (12_288, 0.02))
+LANES, LANES_S = (1536, 6144, 12_288, 16_384), 30
 SHARDS_CONC, SHARDS_S = 4096, 30
 GROWTH_RUNS = 3
 SOAK_S, SOAK_CONC = 1800, 256
 
 
 def lanes(traces, folder):
-    for number, (conc, token_s) in enumerate(LOADS):
-        with timed_server("--token-s", token_s) as (url, server):
-            duration_s = 45 if number else 120
+    for number, conc in enumerate(LANES):
+        with timed_server() as (url, server):
             cost, _, point = run_agentbench(
-                url, traces, folder / str(number), conc, duration_s, "--client-procs=1", grace_s=0
+                url, traces, folder / str(number), conc, LANES_S, "--client-procs=1", grace_s=0
             )
-            server_share = sum(server.cpu_times()[:2]) / duration_s
+            server_share = sum(server.cpu_times()[:2]) / LANES_S
             sent = sum(note["sent"] for note in notes(url).values() if note["asked"] > 1)
         summary = agentbench.read_summary(point)
         bound = next((f["level"] for f in summary["findings"] if f["code"] == "client-bound"), "no")
         client = summary["client"]
         print(
-            f"{conc} lanes, {token_s * 1e3:g} ms a token: {sent / duration_s:,.0f} chunks/s, "
-            f"{sum(summary['requests'].values()) / duration_s:.0f} requests/s, peak {cost.peak_mb:,.0f} MB, "
+            f"{conc} lanes: {sent / LANES_S:,.0f} chunks/s, "
+            f"{sum(summary['requests'].values()) / LANES_S:.0f} requests/s, peak {cost.peak_mb:,.0f} MB, "
             f"CPU {client['cpu_share']:.0%} (server {server_share:.0%} at most), "
             f"lag p99 {client['loop_lag_p99_s'] * 1e3:.1f} ms, client-bound: {bound}",
             flush=True,

@@ -44,7 +44,7 @@ def test_latencies_are_over_the_calls_that_both_reached_and_throughput_over_the_
     assert found.row("interactivity_tps.p90")["verdict"] == "better"
     assert ttft["arm_cache"] == pytest.approx({"gpu_share": 0.4, "host_share": 0.4, "computed_share": 0.2})
     assert "points the other way over all calls" in found.said
-    assert "both reached 50% of the calls" in cli("compare", tmp_path).stdout
+    assert "50% of the requests in common" in cli("compare", tmp_path).stdout
 
 
 def test_repeats_show_what_one_run_cannot(tmp_path):

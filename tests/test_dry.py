@@ -47,7 +47,7 @@ def test_flags_that_do_not_make_a_dry_run(engines, words, said):
 
 @pytest.mark.parametrize("command", ["run", "check", "predict"])
 def test_without_vllm_the_message_has_the_command_that_sets_it_up(command, monkeypatch):
-    assert "pip install '.[dry]'" in refusal(command, "dsv4-b200", "--dry", env={"PATH": "/nowhere"})
+    assert "pip install -e '.[dry]'" in refusal(command, "dsv4-b200", "--dry", env={"PATH": "/nowhere"})
 
 
 @pytest.mark.parametrize(

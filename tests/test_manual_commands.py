@@ -22,7 +22,7 @@ def test_the_commands_that_no_test_runs_only_set_up_and_name_what_exists():
                 assert "\ntest:" in makefile
             case ("source", script):
                 assert f"VENV ?= {script.removesuffix('/bin/activate')}\n" in makefile
-            case ("pip", "install", package):
+            case ("pip", "install", "-e", package):
                 assert set(re.fullmatch(r"\.\[(.+)\]", package)[1].split(",")) <= set(extras)
             case _:
                 pytest.fail(f"No test takes this command: {step}")

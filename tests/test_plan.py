@@ -143,7 +143,7 @@ def test_conc_picks_rows_and_an_unlisted_value_takes_the_nearest():
     done = cli("plan", "kimik3-mi355x", "--conc", "1,64", "--offload", "none,lmcache", "--json")
     points = [(i["point"]["conc"], i["point"]["offload"], i["point"]["dcp"]) for i in json.loads(done.stdout)]
     assert points == [(1, "none", 1), (64, "lmcache", 8)]
-    assert "No row lists conc 64, so it takes the rows of conc 72." in done.stderr
+    assert "Concurrency 64 runs with the settings that the config gives for 72." in done.stderr
 
 
 def test_gpu_hours_count_a_load_for_each_launch_and_repeats_interleave(tmp_path):
@@ -206,3 +206,10 @@ def test_a_plan_shows_no_secret(tmp_path):
     text = cli("plan", write_config(tmp_path, {}, server=server)).stdout
     assert "docker run" in text
     assert "secret_" not in text
+
+
+def test_a_row_that_inferencex_starts_by_a_script_is_not_passed_off_as_the_submitted_launch(tmp_path):
+    config = write_config(tmp_path, {})
+    assert "by a script" not in cli("plan", config).stderr
+    master = config.rename(tmp_path / "amd-master.yaml")
+    assert "are not the submitted launch" in cli("plan", master).stderr

@@ -140,9 +140,9 @@ def test_what_the_model_s_own_config_rules_out(tmp_path, refused, model, changes
         (
             {"available_bytes": 99e9},
             "dram-gb",
-            ["100 GB is above the available memory, 99.0 GB", "Lower dram-gb"],
+            ["100 GB is above the available memory, 99.0 GB", "Lower --dram-gb"],
         ),
-        ({"cgroup_bytes": 64e9}, "dram-gb", ["cgroup, 64.0 GB", "Lower dram-gb"]),
+        ({"cgroup_bytes": 64e9}, "dram-gb", ["cgroup, 64.0 GB", "Lower --dram-gb"]),
         (
             {"shm_bytes": 1e9, "versions": {"lmcache": "0.5.3"}},
             "dram-gb",

@@ -7,7 +7,7 @@ import random
 import pytest
 from knee import SLO, knee_server, search, verdicts
 from scripted import Scripted, delta
-from support import cli, compare, refusal, run, write_config
+from support import check, cli, compare, refusal, run, write_config
 
 from agentbench.core.records import Request
 from agentbench.results.bracket import Guess, bracket, next_conc
@@ -87,6 +87,8 @@ def test_it_finds_a_knee_and_goes_on_after_its_budget_without_measuring_twice(tm
     assert {summary["window_s"] for summary in done.summaries if summary["slo"]["met"]} == {1.5}
     # A point that was left is no fault, and says nothing of a looser target.
     assert "misses at 13" in compare(done.out).said
+    _, levels, said = check(done.out / left["point"]["name"])
+    assert "left-early" not in levels and "valid point" not in said
     assert (
         "also at" not in (stricter := compare(done.out, "--slo", "ttft.p95<=190ms").said)
         and "misses at 13" in stricter

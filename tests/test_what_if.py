@@ -70,7 +70,7 @@ def test_no_caveat_stands_where_none_applies(tmp_path):
 
 @pytest.mark.skipif(find_spec("aiconfigurator_core") is not None, reason="the extra `kernels` is installed")
 def test_generic_times_name_the_extra_that_replaces_them(tmp_path):
-    assert "pip install '.[kernels]'" in forecast(tmp_path, *model_flags(tmp_path), "--gpu", "h100")[1]
+    assert "pip install -e '.[kernels]'" in forecast(tmp_path, *model_flags(tmp_path), "--gpu", "h100")[1]
 
 
 @pytest.mark.parametrize(

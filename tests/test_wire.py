@@ -109,8 +109,14 @@ async def test_chunks_that_are_parsed_together_keep_the_times_at_which_they_came
     assert reply.status(3) == "ok"
 
 
-async def test_an_error_ends_the_request_though_the_server_then_falls_silent(monkeypatch):
+async def test_an_unreadable_event_ends_the_request_though_the_server_then_falls_silent(monkeypatch):
     monkeypatch.setattr("agentbench.replay.wire._BATCH_S", 0.1)
+    await streamed([delta(content="a"), event({"choices": 5})], reply := Reply())
+    assert (reply.status(3), reply.error[:16]) == ("failed", "unreadable event")
+
+
+async def test_an_error_waits_for_no_batch(monkeypatch):
+    monkeypatch.setattr("agentbench.replay.wire._BATCH_S", 600)
     await streamed([delta(content="a"), event({"error": {"message": "no room"}})], reply := Reply())
     assert (reply.status(3), reply.error) == ("failed", "no room")
 

@@ -147,7 +147,7 @@ def _describe(point: Point, info: ServerInfo, sizes: WorkerSizes) -> Iterator[st
     yield f"The GPU holds {sizes.gpu_tokens:,} tokens{each}: {sizes.gpu_blocks:,} blocks in {kv} a GPU,"
     yield f"beside {weights} of weights{estimate}."
     if info.most_prefix_tokens:
-        yield f"That is of requests in flight; cached prefixes can reach {info.most_prefix_tokens:,}."
+        yield f"That counts running requests; cached prefixes can reach {info.most_prefix_tokens:,}."
     if point.offloads:
         held = f"holds {info.host_kv_tokens:,} tokens" if info.host_kv_tokens else "is of unknown size"
         chunks = f" in chunks of {info.chunk_tokens:,}" if "chunk-size" in backend_of(point).settings else ""

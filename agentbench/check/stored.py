@@ -62,6 +62,9 @@ def _check_measured(folder: Path, rules: Rules) -> Checked:
     run = read_run(folder)
     summary, point = summarize(run), run.manifest.point
     findings, passed = list(summary.findings), "The records make a valid point."
+    if summary.left_early:  # which is no fault, and which no export takes
+        passed = "A search stopped it once it had missed the target, so it is no result."
+        findings = [found for found in findings if found.code != "left-early"]
     if verdict := _acceptance(run, rules):
         # The reviewer's curves decide, not the value that the submitter's run wrote down.
         kept = [found for found in findings if found.code not in _ABOUT_CURVES or found.level == "error"]

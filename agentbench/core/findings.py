@@ -243,7 +243,8 @@ OF_RUNS = {
         ("error", "warning"),
         "The client's own delay is part of the measured latencies. It is an error if event loop lag at p99 "
         "is above both `max-loop-lag-s` and a tenth of the median TTFT or decode time, in any of its "
-        "processes. Any stall of 100 ms is a warning.",
+        "processes. In an open-loop replay, whose TTFT includes the send lag, the same limit applies to "
+        "that. Any stall of 100 ms is a warning.",
         "Give agentbench idle cores of its own, and raise --client-procs if client.cpu_share is near 1.",
     ),
     "scrapes-missed": Entry(

@@ -17,7 +17,7 @@ from agentbench.dry.models import Note, Source, gather
 from agentbench.dry.plugin.protocol import PACKAGE, SETTINGS, DrySettings
 
 TRIED = {"vllm": "0.33.0", "lmcache": "0.5.7.post1"}
-SET_UP = "Set it up with `pip install '.[dry]'` in a clone of agentbench."
+SET_UP = "Set it up with `pip install -e '.[dry]'` in a clone of agentbench."
 
 _ENTRY_POINTS = f"""\
 [vllm.platform_plugins]

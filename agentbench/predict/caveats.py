@@ -24,7 +24,7 @@ def caveats(point: Point, sizes: Sizes, selection: TraceSet, trial: Trial) -> It
 def _of_sizes(point: Point, sizes: Sizes, trial: Trial) -> Iterator[str]:
     setup, kv = trial.setup, sizes.kv
     if kv and not sizes.shape:
-        yield f"{point.model}: config.json is not at hand, so its KV is taken to be the profile's."
+        yield f"{point.model}: config.json was not found, so its KV is taken to be the profile's."
     if kv and point.dram_gb and (copies := host_token_bytes(kv, point) / kv.token_bytes) > 1.01:
         held = setup.tiers.host_tokens * point.engines
         yield (

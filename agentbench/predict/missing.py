@@ -43,7 +43,9 @@ def _lacks_kind(one: Planned, sizes: Sizes) -> bool:
 
 def _reasons(one: Planned, sizes: Sizes) -> list[str]:
     no_kind = "no kind of GPU is named" if _lacks_kind(one, sizes) and _inputs(one, sizes) else ""
-    no_cache = "" if sizes.gpu or sizes.shape or not sizes.kv else "its config.json is not at hand"
+    no_cache = (
+        "" if sizes.gpu or sizes.shape or not sizes.kv else "its config.json could not be found or fetched"
+    )
     no_room = "its host tier is smaller than one token" if sizes.kv and not sizes.host else ""
     return [sizes.no_kv_reason, sizes.no_estimate_reason * (not sizes.gpu), no_kind, no_cache, no_room]
 

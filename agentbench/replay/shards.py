@@ -184,7 +184,8 @@ async def _spawn(number: int) -> _Shard:
             *(sys.executable, "-P", "-m", "agentbench.replay.sender", str(number)),
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            # With our path, or it could import another copy of agentbench.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,
         )
     return _Shard(number, process, *await asyncio.open_unix_connection(sock=ours))
@@ -197,8 +198,12 @@ async def open_client(setup: Setup, processes: int) -> AsyncIterator[Client | Sh
         return
     shards = Shards(setup)
     try:
-        await shards.start(processes)
-        yield shards
-    finally:
-        await shards.close()
+        try:
+            await shards.start(processes)
+            yield shards
+        finally:
+            await shards.close()
+    except Abort:
+        shards.check()  # a process that hangs looks like a server that does
+        raise
     shards.check()

@@ -17,8 +17,8 @@ from agentbench.core.endpoint import trusting, why_unconnected
 from agentbench.replay.stream import Reply, error_message
 
 _MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
-# A read that ends so, with a JSON event that ends an HTTP chunk, is not a reply's last. Such reads keep their
-# stamps and are parsed in batches, which costs a third as much as waking a cold parser for each.
+# A read that ends so, with a JSON event that ends an HTTP chunk, ends no reply unless it is an error. Such
+# reads keep their stamps and are parsed in batches, which costs less than waking a cold parser for each.
 _MID_STREAM = b"}\n\n\r\n"
 _BATCH_BYTES, _BATCH_S = 16_384, 2.0
 
@@ -116,9 +116,9 @@ class _Reader(asyncio.Protocol):
         # Once a read: between chunks that came together, only our own parsing would be timed.
         self._batch.append((self._clock(), data))
         self._batch_bytes += len(data)
-        if self._batch_bytes > _BATCH_BYTES or not data.endswith(_MID_STREAM):
+        if self._batch_bytes > _BATCH_BYTES or not data.endswith(_MID_STREAM) or data.find(b"error") >= 0:
             self.catch_up()
-        elif not self._timer:  # or an error would go unseen, if the server then fell silent
+        elif not self._timer:  # or an unreadable event would go unseen, if silence followed
             self._timer = self.ended.get_loop().call_later(_BATCH_S, self.catch_up)
 
     def catch_up(self) -> None:

@@ -19,7 +19,7 @@ from agentbench.results.metrics import Metric
 EXPECTED = (*SHARES, "delivered_share")
 LEGEND = (
     "Each ratio is arm / baseline. The 95% confidence intervals hold jointly, so more arms and "
-    "concurrencies widen them. Latencies are over the calls that both reached. "
+    "concurrencies widen them. Latencies are over the requests that both completed. "
     f"A verdict needs the whole interval to lie more than {SMALLEST_WIN:.0%} from 1."
 )
 
@@ -60,7 +60,7 @@ def basis(pair: Pair) -> str:
     repeats = len(pair.baseline.results), len(pair.arm.results)
     parts = list(dict.fromkeys(mark for result in pair.results for mark in result.marks))
     if pair.shared_share is not None:
-        parts.append(f"both reached {pair.shared_share:.0%} of the calls" if pair.paired else "not paired")
+        parts.append(f"{pair.shared_share:.0%} of the requests in common" if pair.paired else "not paired")
     return ", ".join(parts + [f"{repeats[1]} runs against {repeats[0]}"] * (max(repeats) > 1))
 
 

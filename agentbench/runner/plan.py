@@ -68,7 +68,7 @@ def _as_launched(one: Planned, more_args: Sequence[str], notes: list[str], *, do
                     check_model(own, shape)
             elif (own.dcp or 1) > 1 or _USUAL_TP % (own.tp or 1):
                 checker, size = "only the engine" if download else "`run`", "TP" if own.dcp == 1 else "DCP"
-                notes.append(f"{model}: config.json is not at hand, so {checker} checks {size} against it.")
+                notes.append(f"{model}: config.json was not found, so {checker} checks {size} against it.")
     return point
 
 

@@ -185,7 +185,7 @@ class PointRun:
 
     async def _confirm(self, endpoints: dict[str, Endpoint]) -> dict[str, records.ServerInfo]:
         """Records what each worker says of itself, and stops a point that this contradicts."""
-        self._progress.say("reading the server")
+        self._progress.say("confirming the server's settings")
         point, infos = self._point, await self._launch.infos(endpoints)
         self._recorder.add(records.ServerEvent(self._now_s(), info := combined(infos)))
         for name in infos if point.workers else ():

@@ -191,7 +191,7 @@ def _model(one: Planned, profile: Profile | None, download: bool) -> tuple[Shape
     if named_irregular(point.model, point.model_prefix):
         return None, "not all its layers keep KV for every token"
     if not profile or not (size := element_bytes(point)):
-        return None, "its config.json is not at hand"
+        return None, "its config.json could not be found or fetched"
     token_bytes = profile.kv_bytes_per_token * size / (profile.kv_element_bytes or size)
     return None, Kv(token_bytes, profile.kv_heads, profile.kv_heads == 1)
 

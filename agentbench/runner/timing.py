@@ -20,7 +20,7 @@ _GENERIC = (
     f"Times are generic: they are the profile `{GENERIC_PROFILE}`'s and not this model's, and may be off "
     "several times over. The shares move with them."
 )
-_INSTALL = "For this model's, run `pip install '.[kernels]'` in a clone of agentbench, or give --profile."
+_INSTALL = "For this model's, run `pip install -e '.[kernels]'` in a clone of agentbench, or give --profile."
 
 Traces = Callable[[], list[Trace]]  # read only where they are needed
 

@@ -104,7 +104,8 @@ def host_shortage(point: Point, machine: Machine) -> str | None:
         if room_bytes is not None and (point.dram_gb or 0) * BYTES_PER_GB > max(room_bytes, 0):
             return (
                 f"The budget of {point.dram_gb:g} GB is above the {name}, "
-                f"{room_bytes / BYTES_PER_GB:,.1f} GB. Lower dram-gb or dram-utilization{other_remedy}."
+                f"{room_bytes / BYTES_PER_GB:,.1f} GB. Lower --dram-gb, or the config's dram-gb or "
+                f"dram-utilization{other_remedy}."
             )
     return None
 

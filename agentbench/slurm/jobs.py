@@ -94,8 +94,10 @@ def _submit(order: Order, request: JobRequest, name: str) -> None:
         )
         executor.submit(inside.work)
     except RuntimeError as error:
+        said = " ".join(dict.fromkeys(str(error).strip().splitlines()))
         raise SlurmError(
-            f"Slurm refused the job of {request.planned[0].point.name}: {str(error).strip()}"
+            f"Slurm refused the job of {request.planned[0].point.name}: {said}\nA partition or an account "
+            "goes under `slurm` in the --runners file, or in SBATCH_PARTITION and SBATCH_ACCOUNT."
         ) from None
     finally:
         del os.environ[VARIABLE]

@@ -32,6 +32,7 @@ from agentbench.sweep.schema import AgenticGroup, FixedGroup, ServerKeys
 from agentbench.sweep.settings import drafting_for, listed_lengths, merge_servers, server_for, variables_of
 from agentbench.sweep.speculation import for_launch
 from agentbench.sweep.srt import launch
+from agentbench.sweep.srt.master import is_master
 from agentbench.sweep.srt.recipe import Recipe
 from agentbench.sweep.srt.selection import recipe_for, unknown_keys
 from agentbench.sweep.srt.tree import Tree, root_above, tree_root
@@ -40,6 +41,11 @@ from agentbench.sweep.templates import fill
 from agentbench.sweep.workers import with_workers
 
 MAX_POINTS = 50_000
+
+_NOT_THE_SCRIPT = (
+    "InferenceX launches some of these rows by a script, which agentbench does not run. They get "
+    "agentbench's own arguments, and so are not the submitted launch."
+)
 
 
 def expand_config(
@@ -147,7 +153,9 @@ def _pick_concurrencies(
     listed = sorted({conc for row in rows for conc in row.concs})
     nearest = {conc: min((abs(other - conc), other) for other in listed)[1] for conc in wanted}
     notes = [
-        f"No row lists conc {c}, so it takes the rows of conc {n}." for c, n in nearest.items() if c != n
+        f"Concurrency {c} runs with the settings that the config gives for {n}."
+        for c, n in nearest.items()
+        if c != n
     ]
     return {row.keys: [conc for conc in wanted if nearest[conc] in row.concs] for row in rows}, notes
 
@@ -309,6 +317,7 @@ def _stated_points(
                 reason=reason,
                 refusal=refusal,
                 has_recipe=row.has_recipe,
+                notes=(_NOT_THE_SCRIPT,) * (is_master(row.file) and not (row.has_recipe or reason)),
                 load_s=server.load_estimate,
                 warmup_s=server.warmup_estimate,
                 stated=stated,
@@ -335,7 +344,11 @@ def _why_not(row: ConfigRow, speculates: bool, flags: Drafting) -> str | None:
         return f"{row.locate(('multinode',))}{seen}. Give their arguments in a server block."
     if speculates and not (row.entry.speculative or row.row.speculative or flags.draft_tokens):
         seen = f"The row has spec-decoding {row.row.spec_decoding}, but nothing says how"
-        return f"{row.locate(('spec-decoding',))}{seen}. Add a speculative block with draft-tokens."
+        remedy = "Add a speculative block with draft-tokens"
+        if is_master(row.file) and not row.has_recipe:
+            seen += ", except its script, which agentbench does not run"
+            remedy = "Start that yourself and use --url, or add a server and a speculative block"
+        return f"{row.locate(('spec-decoding',))}{seen}. {remedy}."
     return None
 
 

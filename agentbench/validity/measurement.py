@@ -105,12 +105,15 @@ def check_client(run: Run, figures: Figures) -> Iterator[Finding]:
         return
     latency_s = min(ttft_s, e2e_s - ttft_s) or ttft_s
     longest_s = max(max(event.lags_us, default=0) for event in run.events_of(ClientEvent)) / 1e6
-    material = lag_s > max(run.manifest.scenario.max_loop_lag_s, _LAG_SHARE * latency_s)
+    # An open loop times a request from when it was due. A backlog of them need not delay the event loop.
+    send_lag_s = figures.client.send_lag_p99_s or 0.0
+    late_s = max(lag_s, send_lag_s) if run.manifest.open_loop else lag_s
+    material = late_s > max(run.manifest.scenario.max_loop_lag_s, _LAG_SHARE * latency_s)
     if material or longest_s >= _STALL_S:
         seen = (
-            f"The client ran up to {longest_s * 1e3:.0f} ms late ({lag_s * 1e3:.0f} ms at p99), and that "
-            f"delay is inside the latencies (median TTFT {ttft_s * 1e3:.0f} ms). Requests left "
-            f"{(figures.client.send_lag_p99_s or 0) * 1e3:.0f} ms late at p99."
+            f"The client ran up to {longest_s * 1e3:.0f} ms late ({lag_s * 1e3:.0f} ms at p99), and sent "
+            f"requests {send_lag_s * 1e3:.0f} ms late at p99. That can inflate the latencies (median TTFT "
+            f"{ttft_s * 1e3:.0f} ms)."
         )
         yield finding("client-bound", "error" if material else "warning", seen)
 

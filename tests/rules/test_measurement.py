@@ -208,3 +208,12 @@ def test_the_server_may_have_worked_on_a_request_beyond_what_it_told(summary, un
 )
 def test_a_missed_reading_is_told_only_of_a_source_that_has_metrics(expect, source, findings):
     expect(findings, samples=window(counted(many(100)), sample(500, {}, source=source, error="slow")))
+
+
+@pytest.mark.parametrize(
+    ("open_loop", "send_lag_s", "findings"),
+    [(True, 0.049, None), (True, 0.051, "error client-bound...51 ms late at p99"), (False, 0.4, None)],
+)
+def test_send_lag_counts_where_it_is_part_of_ttft(expect, open_loop, send_lag_s, findings):
+    requests = many(100, ttft_s=0.5, e2e_s=3.0, send_lag_s=send_lag_s)
+    expect(findings, requests=requests, manifest={"open_loop": open_loop})

@@ -12,10 +12,14 @@ _WITHOUT_BEARING = ("power", "require-power", "num-nodes", "dwdp-size")
 _OURS = {"server", "speculative"}
 
 
+def is_master(file: YamlFile) -> bool:
+    return file.path.name.endswith("master.yaml")
+
+
 def is_inferencex_s(file: YamlFile, key: Any) -> bool:
     """An entry with a block of ours was copied or edited by a user, whose slips must be refused."""
     value = file.data[key]
-    return file.path.name.endswith("master.yaml") and not (isinstance(value, dict) and _OURS & value.keys())
+    return is_master(file) and not (isinstance(value, dict) and _OURS & value.keys())
 
 
 def read_entry(file: YamlFile, key: str) -> tuple[Any, list[UnknownKey]]:
