@@ -65,7 +65,9 @@ def in_turn(traces, folder, duration_s):
         show(f"  run {folder.name}: agentbench", ours := figures(cost, calls, log := notes(url)))
     with timed_server() as (url, _):
         plan = sorted((log[call.note] for call in calls), key=lambda note: note["began_s"])
-        show(f"  run {folder.name}: bare reader", bare := figures(*run_bare(url, plan, folder), notes(url)))
+        # It loads no traces, and its peak memory would be that of this process, which it is forked from.
+        bare = [np.nan, np.nan, *figures(*run_bare(url, plan, folder), notes(url))[2:]]
+        show(f"  run {folder.name}: bare reader", bare)
     return ours, bare
 
 

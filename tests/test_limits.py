@@ -33,7 +33,7 @@ def capped(*arguments):
         ("plan", "c.yaml", "a: &a [*a]", "1,000,000 values"),
         ("traces", "t.json", 2**33, "536,870,912 characters"),
         ("traces", "t.jsonl", 2**33, "536,870,912 characters"),
-        ("traces", "t.json", DEEP_TRACE, "recursion"),
+        ("traces", "t.json", DEEP_TRACE, "while deserializing"),
         ("traces", "t.json", json.dumps(conversation("t", 1, out=10**9)), "20000000"),
         ("check", "c.txt", 2**33, "limit of 67,108,864 bytes"),
         ("check", "c.txt", "vllm serve m --port 1\n" * 5000, "limit of 1,000 launches"),
