@@ -5,7 +5,7 @@ import gzip
 import time
 
 import pytest
-from scripted import DONE, delta, event, private_ca, usage
+from scripted import DONE, delta, private_ca, usage
 
 from agentbench.replay.stream import Reply
 from agentbench.replay.wire import find_route, post
@@ -80,48 +80,3 @@ async def test_tls_is_verified_by_the_server_s_name(tmp_path):
     status, _, head = await exchange(answer, url=url, tls=tls, ca_file=str(certificate))
     assert (status, head.split(b"\r\n")[0]) == ("ok", b"POST /a%20b HTTP/1.1")
     assert all(line in head for line in (b"\r\nHost: localhost:", b"\r\nA: b\r\n", b"\r\nC: d\r\n"))
-
-
-async def streamed(steps, reply, timeout_s=30):
-    """The server writes each step, and then holds the connection open. Returns when each was written."""
-    written_s = []
-
-    async def serve(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(OK + CHUNKED)
-        for step in steps:
-            await asyncio.sleep(0.01)
-            written_s.append(time.monotonic())
-            writer.write(chunk(step))
-        await reader.read()
-        writer.close()
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        route = await find_route(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", {}, None)
-        await asyncio.wait_for(post(route, {}, [], reply, time.monotonic), timeout_s)
-    return written_s
-
-
-async def test_chunks_that_are_parsed_together_keep_the_times_at_which_they_came():
-    steps = [*[delta(content="a")] * 3, *[delta()] * 3, delta(finish="length"), usage(3, 3), DONE]
-    written_s = await streamed(steps, reply := Reply())
-    assert written_s[0] < reply.first_text_s < written_s[2] < reply.last_text_s < written_s[5]
-    assert reply.status(3) == "ok"
-
-
-async def test_an_unreadable_event_ends_the_request_though_the_server_then_falls_silent(monkeypatch):
-    monkeypatch.setattr("agentbench.replay.wire._BATCH_S", 0.1)
-    await streamed([delta(content="a"), event({"choices": 5})], reply := Reply())
-    assert (reply.status(3), reply.error[:16]) == ("failed", "unreadable event")
-
-
-async def test_an_error_waits_for_no_batch(monkeypatch):
-    monkeypatch.setattr("agentbench.replay.wire._BATCH_S", 600)
-    await streamed([delta(content="a"), event({"error": {"message": "no room"}})], reply := Reply())
-    assert (reply.status(3), reply.error) == ("failed", "no room")
-
-
-async def test_a_reply_that_is_cut_counts_all_that_had_come():
-    with pytest.raises(TimeoutError):
-        await streamed([delta(content="a"), usage(3, 1)], reply := Reply(), timeout_s=0.4)
-    assert (reply.input_tokens, reply.output_tokens) == (3, 1)

@@ -128,8 +128,7 @@ class Client:
         try:
             await post(self._setup.route, headers, body, reply, self.clock)
         except asyncio.CancelledError:
-            status = reply.status(send.output_tokens) if reply.over else "cut"
-            on_record(self._record(send, reply, status, start_s))
+            on_record(self._record(send, reply, "cut", start_s))
             raise
         finally:
             del self._replies[id(reply)]

@@ -1,8 +1,9 @@
 """One timed request on a connection of its own.
 
-A chunk is stamped in the callback that receives it. An HTTP library would first wake a task for each, which
-doubles the CPU and stamps it later. A pooled connection may be closed by the server just as we write to it,
-and we could not know whether the request was read, so could neither fail nor repeat it.
+A chunk is stamped and read in the callback that receives it. An HTTP library would first wake a task for
+each, which doubles the CPU and stamps it later. Parsing in batches saves nothing under load, and adds lag.
+A pooled connection may be closed by the server just as we write to it, and we could not know whether the
+request was read, so could neither fail nor repeat it.
 """
 
 import asyncio
@@ -17,10 +18,6 @@ from agentbench.core.endpoint import trusting, why_unconnected
 from agentbench.replay.stream import Reply, error_message
 
 _MAX_HEAD_BYTES = _ERROR_BODY_BYTES = 65_536
-# A read that ends so, with a JSON event that ends an HTTP chunk, ends no reply unless it is an error. Such
-# reads keep their stamps and are parsed in batches, which costs less than waking a cold parser for each.
-_MID_STREAM = b"}\n\n\r\n"
-_BATCH_BYTES, _BATCH_S = 16_384, 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +75,6 @@ async def post(
         body.clear()
         await reader.ended
     finally:
-        reader.catch_up()  # a reply that is cut counts as far as it came
         transport.abort()
 
 
@@ -108,29 +104,12 @@ class _Reader(asyncio.Protocol):
         self._status = 0  # until the head is whole
         self._begun = False
         self._refusal: bytearray | None = None  # the body, if it is no stream
-        self._batch: list[tuple[float, bytes]] = []
-        self._batch_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
-        # Once a read: between chunks that came together, only our own parsing would be timed.
-        self._batch.append((self._clock(), data))
-        self._batch_bytes += len(data)
-        if self._batch_bytes > _BATCH_BYTES or not data.endswith(_MID_STREAM) or data.find(b"error") >= 0:
-            self.catch_up()
-        elif not self._timer:  # or an unreadable event would go unseen, if silence followed
-            self._timer = self.ended.get_loop().call_later(_BATCH_S, self.catch_up)
-
-    def catch_up(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        batch, self._batch, self._batch_bytes, self._timer = self._batch, [], 0, None
-        for self._read_s, data in batch:
-            self._parse(data)
-
-    def _parse(self, data: bytes) -> None:
         if (parser := self._parser) is None:
             return
+        # Once a read: between chunks that came together, only our own parsing would be timed.
+        self._read_s = self._clock()
         try:
             parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -174,7 +153,6 @@ class _Reader(asyncio.Protocol):
             self._end(None)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.catch_up()
         runs_to_close = self._status and not self._headers.keys() & {b"content-length", b"transfer-encoding"}
         how = f"{type(error).__name__}: {error}" if error else "the server closed the connection"
         when = "during" if self._status else "before"
