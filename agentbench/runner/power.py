@@ -18,14 +18,13 @@ from agentbench.core.point import Point
 from agentbench.core.records import PowerReading, PowerSource
 from agentbench.core.service import Service
 from agentbench.core.workers import node_count
+from agentbench.replay.lag import Clock
 from agentbench.runner.target import Target
 from agentbench.serving.dcgm import read_exporter
 from agentbench.serving.meter import INTERVAL_S
 
 _BEFORE_LAUNCH_S = 15.0  # an idle driver first has to wake each GPU
 _TOOLS: dict[str, PowerSource] = {"nvidia-smi": "nvml", "amd-smi": "amd-smi"}
-
-Clock = Callable[[], float]
 
 
 def _local_source(target: Target, point: Point) -> PowerSource | None:
